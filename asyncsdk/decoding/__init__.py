@@ -1,0 +1,1 @@
+"""Guided decoding. All but `wire` runs inside vLLM's core process."""

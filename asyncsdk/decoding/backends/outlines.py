@@ -1,0 +1,109 @@
+"""Outlines: turns the constraint into an automaton over tokens, which can take seconds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import outlines_core
+from outlines_core.json_schema import build_regex_from_schema
+
+from asyncsdk.decoding.backends.base import Compiler, Matcher
+from asyncsdk.decoding.vocabulary import Mask, Vocabulary
+from asyncsdk.schemas.programs import Program
+
+_GAP = "(?:gap){0}"
+"""Marks the places where Outlines allows whitespace."""
+_LONGEST_FORCED = 64
+
+
+class _Automaton:
+    """An index, with what has been worked out about its states. Matchers only read it."""
+
+    def __init__(self, index: outlines_core.Index, vocabulary: Vocabulary) -> None:
+        self.index = index
+        self.vocabulary = vocabulary
+        self._forced: dict[int, tuple[bytes, int] | None] = {}
+
+    def only_step(self, state: int) -> tuple[bytes, int] | None:
+        if state not in self._forced:
+            tokens = self.vocabulary.spell(bytes(range(256)))
+            steps = [
+                (self.vocabulary.pieces[token], following)
+                for token in tokens
+                if (following := self.index.get_next_state(state, token)) is not None
+            ]
+            alone = len(steps) == 1 and not self.index.is_final_state(state)
+            self._forced[state] = steps[0] if alone else None
+        return self._forced[state]
+
+
+class OutlinesMatcher(Matcher):
+    def __init__(self, automaton: _Automaton) -> None:
+        self._automaton = automaton
+        self._index = automaton.index
+        self._states = [self._index.get_initial_state()]
+
+    def consume(self, tokens: Sequence[int]) -> int:
+        for count, token in enumerate(tokens):
+            state = self._index.get_next_state(self._states[-1], token)
+            if state is None:
+                return count
+            self._states.append(state)
+        return len(tokens)
+
+    def rollback(self, count: int) -> None:
+        del self._states[len(self._states) - count :]
+
+    def fill(self, mask: Mask) -> None:
+        tokens = self._index.get_allowed_tokens(self._states[-1])
+        mask[:] = self._automaton.vocabulary.mask_of(tokens or ())
+
+    def is_complete(self) -> bool:
+        return bool(self._index.is_final_state(self._states[-1]))
+
+    def forced(self) -> bytes:
+        text, state = b"", self._states[-1]
+        while len(text) < _LONGEST_FORCED and (step := self._automaton.only_step(state)):
+            text, state = text + step[0], step[1]
+        return text
+
+
+class OutlinesCompiler(Compiler):
+    name = "outlines"
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        tokens = defaultdict(list)
+        for token, piece in enumerate(vocabulary.pieces):
+            if piece:
+                tokens[piece].append(token)
+        self._tokens = outlines_core.Vocabulary(vocabulary.eos, dict(tokens))
+
+    def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:
+        pattern = program.text
+        if program.kind == "json":
+            pattern = build_regex_from_schema(program.text, _GAP)
+            pattern = re.sub(f"(?<=[,:]){re.escape(_GAP)}", " ", pattern).replace(_GAP, "")
+        # Its automaton drops a branch that an earlier one is a prefix of, such as `C++` after `C`,
+        # unless the match has to reach the end.
+        automaton = _Automaton(
+            outlines_core.Index(f"(?:{pattern})$", self._tokens), self.vocabulary
+        )
+        return lambda: OutlinesMatcher(automaton), _size(automaton.index, self.vocabulary)
+
+
+def _size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
+    """Estimated from the states that single bytes reach, and a sample of tokens in each."""
+    steps = vocabulary.spell(bytes(range(0x20, 0x7F)))
+    sample = range(0, vocabulary.size, 512)
+    states = [index.get_initial_state()]
+    seen = {*states, None}
+    for state in states:
+        following = {index.get_next_state(state, token) for token in steps} - seen
+        seen |= following
+        states += following
+    found = sum(index.get_next_state(it, token) is not None for it in states for token in sample)
+    return 16 * (512 * found + 64 * len(states))
+
+
+COMPILER = OutlinesCompiler

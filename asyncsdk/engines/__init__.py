@@ -1,0 +1,1 @@
+"""Where tokens come from: one small interface, and the engines that implement it."""

@@ -1,0 +1,137 @@
+"""The embedded engine's life: import, build, warm up, serve, shut down."""
+
+import asyncio
+import importlib.util
+import os
+import threading
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
+
+from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
+from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.embedded.children import Lifeline
+from asyncsdk.engines.embedded.manners import environment_put_back, no_hub_bars, quiet_logging
+from asyncsdk.engines.embedded.progress import show_progress
+from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
+from asyncsdk.options import Options
+from asyncsdk.prompts import build_prompt
+from asyncsdk.result import Delta, Stats
+from asyncsdk.schemas.spec import Backend, Plan, Spec
+
+if TYPE_CHECKING:
+    from asyncsdk.engines.embedded.frontend import Frontend
+    from asyncsdk.engines.embedded.vllm_api import Vllm
+
+NOT_INSTALLED = (
+    "vLLM is not installed. In a checkout of asyncsdk, run `pip install '.[gpu]'` for a GPU, or "
+    "`uv sync` for a CPU. With pip, a CPU needs "
+    "`pip install '.[cpu]' --extra-index-url https://download.pytorch.org/whl/cpu`."
+)
+
+# A build borrows the process's environment, so two cannot overlap.
+_build_lock = threading.Lock()
+
+
+class EmbeddedEngine(Engine):
+    """vLLM's `AsyncLLM`, with its core in a child process."""
+
+    def __init__(self, args: EngineArgs, defaults: Options) -> None:
+        self.model = args.model
+        self.args = args
+        self._defaults = defaults
+        self._phase = ""
+        self._abandoned = False
+        self._lifeline: Lifeline | None = None
+        self._vllm: Vllm | None = None
+        self._frontend: Frontend | None = None
+
+    @property
+    def dead(self) -> bool:
+        return self._vllm is not None and self._vllm.dead
+
+    async def start(self) -> None:
+        if importlib.util.find_spec("vllm") is None:
+            raise ConfigError(NOT_INSTALLED)
+        self._phase, self._abandoned = "Importing vLLM", False
+        self._lifeline = lifeline = Lifeline()
+        progress = asyncio.create_task(show_progress(self.model, lambda: self._phase))
+        building = asyncio.create_task(asyncio.to_thread(self._build, lifeline))
+        try:
+            await asyncio.shield(building)
+            self._phase = "Warming up"
+            await self._warm_up()
+        except asyncio.CancelledError:
+            self._abandoned = True
+            lifeline.close()  # The children end, and the build fails with them.
+            await asyncio.gather(building, return_exceptions=True)
+            raise
+        except ConfigError:
+            raise
+        except Exception as error:
+            cause = _explain(self.model, error, lifeline.cause())
+            raise EngineStartError(cause, log=lifeline.output()) from error
+        finally:
+            progress.cancel()
+            await asyncio.wait([progress])
+
+    async def aclose(self) -> None:
+        vllm, self._vllm, self._frontend = self._vllm, None, None
+        try:
+            if vllm is not None:
+                await vllm.aclose()
+        finally:
+            if self._lifeline is not None:
+                self._lifeline.close()
+
+    async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
+        assert self._frontend is not None
+        assert self._lifeline is not None
+        try:
+            async with aclosing(self._frontend.generate(request)) as events:
+                async for event in events:
+                    yield event
+        except EngineDeadError as error:
+            if cause := self._lifeline.cause():
+                error.add_note(f"The engine reported: {cause}")
+            raise
+
+    async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
+        assert self._frontend is not None
+        return await self._frontend.prepare(spec, backend)
+
+    async def stats(self) -> Stats:
+        assert self._frontend is not None
+        return await self._frontend.stats()
+
+    def _build(self, lifeline: Lifeline) -> None:
+        with _build_lock, environment_put_back(), quiet_logging(), lifeline.adopting():
+            os.environ.update(settings.environment(self.args))
+            from asyncsdk.engines.embedded import frontend, vllm_api
+
+            if vllm_api.on_cpu():
+                os.environ.update(settings.cpu_environment(self.args))
+            self._phase = f"Loading {self.model}"
+            if not self._abandoned:
+                arguments = settings.vllm_arguments(self.args, on_cpu=vllm_api.on_cpu())
+                with no_hub_bars():
+                    self._vllm = vllm_api.Vllm(arguments)
+                self._frontend = frontend.Frontend(self._vllm, self.args)
+                self.default_temperature = self._vllm.sampling_defaults.get("temperature", 1.0)
+
+    async def _warm_up(self) -> None:
+        """Pay the first request's one-off costs now, and see that the hook answers."""
+        await self.stats()
+        await asyncio.to_thread(importlib.import_module, "asyncsdk.schemas.building")
+        request = Request(new_request_id(), build_prompt("Hi", {}), None, {"max_tokens": 2})
+        with suppress(RequestError):  # Such as a context too short for the chat template.
+            async for _ in self.generate(request):
+                pass
+
+
+def _explain(model: str, error: Exception, child_cause: str | None) -> str:
+    cause = child_cause or f"{type(error).__name__}: {error}"
+    if child_cause is None and "Failed core proc(s)" in cause and "-9" in cause:
+        cause = "its process was killed, most likely for lack of memory"
+    return f"The engine could not start {model!r}: {cause}"

@@ -1,0 +1,72 @@
+"""Keeps vLLM's start from leaving marks on the host process."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+# Notices about the machine that libraries print, with handlers of their own, while we start.
+_CHATTY_LOGGERS = ("torch.utils.cpp_extension", "huggingface_hub.utils._http")
+_NULL_HANDLER = logging.NullHandler()
+
+
+@contextmanager
+def environment_put_back() -> Iterator[None]:
+    """Undo this thread's changes to the environment, and keep those of the host's threads."""
+    builder = threading.current_thread()
+    before: dict[str, str | None] = {}
+    plain = type(os.environ)
+
+    def note(name: str) -> None:
+        if threading.current_thread() is builder:
+            before.setdefault(name, os.environ.get(name))
+        else:
+            before.pop(name, None)
+
+    class Watched(plain):  # type: ignore[valid-type,misc]
+        def __setitem__(self, name: str, value: str) -> None:
+            note(name)
+            super().__setitem__(name, value)
+
+        def __delitem__(self, name: str) -> None:
+            note(name)
+            super().__delitem__(name)
+
+    os.environ.__class__ = Watched
+    try:
+        yield
+    finally:
+        os.environ.__class__ = plain
+        for name, value in list(before.items()):
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def no_hub_bars() -> Iterator[None]:
+    """The hub draws bars even for cached files, and even into a log file. We show our own."""
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    with nullcontext() if "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ else disable_progress_bars():
+        yield
+
+
+@contextmanager
+def quiet_logging() -> Iterator[None]:
+    """Let vLLM log as a library should: to the host's handlers, or else nowhere."""
+    builder = threading.current_thread()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != builder.ident or record.levelno >= logging.ERROR
+
+    logging.getLogger("vllm").addHandler(_NULL_HANDLER)
+    for name in _CHATTY_LOGGERS:
+        logging.getLogger(name).addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        for name in _CHATTY_LOGGERS:
+            logging.getLogger(name).removeFilter(from_elsewhere)

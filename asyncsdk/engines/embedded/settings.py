@@ -1,0 +1,86 @@
+"""Turns `EngineArgs` into vLLM's arguments and environment, with defaults that suit a guest."""
+
+import os
+import secrets
+import sys
+from typing import Any
+
+from asyncsdk.engines.args import EngineArgs
+
+HOOK = "asyncsdk.decoding.hook.build_scheduler"
+CPU_KV_CACHE_BYTES = 2**30
+
+
+def environment(args: EngineArgs) -> dict[str, str]:
+    """The variables to set while the engine is built. Those that the user has set win."""
+    defaults = {"VLLM_LOGGING_LEVEL": "WARNING"}
+    if "VLLM_DO_NOT_TRACK" not in os.environ:
+        defaults["VLLM_NO_USAGE_STATS"] = "1"
+    if not _spans_nodes(args):
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        defaults |= {
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+        }
+    chosen = {name: value for name, value in defaults.items() if name not in os.environ}
+    return chosen | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # A threaded host must not fork.
+
+
+def cpu_environment(args: EngineArgs) -> dict[str, str]:
+    """More of the same, for an engine on CPU."""
+    defaults = {}
+    if args.enforce_eager is not False:
+        # Or the first request for logprobs would hold up all others while a C++ compiler runs.
+        defaults["TORCHDYNAMO_DISABLE"] = "1"
+    sizes = (args.tensor_parallel_size, args.pipeline_parallel_size, args.data_parallel_size)
+    if (
+        max(sizes) == 1
+        and args.distributed_executor_backend in (None, "uni")
+        and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ  # Only a worker process can be bound.
+    ):
+        # A lone worker runs inside the core process, which saves a process and its start.
+        defaults |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(_cpu_threads())}
+    return {name: value for name, value in defaults.items() if name not in os.environ}
+
+
+def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
+    """Keyword arguments for `AsyncEngineArgs`."""
+    given = args.model_dump(exclude={"backend", "drafts", "extra"}, exclude_none=True) | args.extra
+    # vLLM's default seed is 0, with which every run of a program would draw the same samples.
+    defaults: dict[str, Any] = {"scheduler_cls": HOOK, "seed": secrets.randbelow(2**31)}
+    if on_cpu:
+        # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
+        defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
+        if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
+            defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+    return defaults | given
+
+
+def _spans_nodes(args: EngineArgs) -> bool:
+    return (
+        "ray" in (args.distributed_executor_backend, args.extra.get("data_parallel_backend"))
+        or args.distributed_executor_backend == "external_launcher"
+        or args.extra.get("nnodes", 1) > 1
+        or "data_parallel_address" in args.extra
+    )
+
+
+def _cpu_threads() -> int:
+    """One thread for each usable physical core but one, which is left to the host."""
+    import psutil
+
+    logical = os.cpu_count() or 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
+    cores = usable * (psutil.cpu_count(logical=False) or logical) // logical
+    return max(1, min(cores, _container_cores() or cores) - 1)
+
+
+def _container_cores() -> int | None:
+    """More threads than a container's quota would make each step wait on the throttle."""
+    try:
+        with open("/sys/fs/cgroup/cpu.max", encoding="ascii") as file:
+            quota, period = file.read().split()
+        return max(1, int(quota) // int(period))
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,157 @@
+"""Every call into vLLM from the host process, and the translation of its errors.
+
+`decoding/hook.py` is its counterpart in the core process.
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+import msgspec
+from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
+from vllm.config.logging import LoggingConfig
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
+from vllm.reasoning import ReasoningParserManager
+from vllm.renderers import ChatParams
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError as VllmDeadError
+
+from asyncsdk._checks import reject_unknown
+from asyncsdk.decoding import wire
+from asyncsdk.errors import (
+    AsyncSDKError,
+    ConfigError,
+    EngineDeadError,
+    EngineError,
+    OverloadedError,
+    RequestError,
+)
+from asyncsdk.prompts import Message
+
+T = TypeVar("T")
+
+SAMPLING_FIELDS = [name for name in SamplingParams.__struct_fields__ if not name.startswith("_")]
+# Time to stop its workers. After that the core only tears down Python, which takes seconds.
+_SHUTDOWN_SECONDS = 1.0
+
+
+def on_cpu() -> bool:
+    return bool(current_platform.is_cpu())
+
+
+def sampling_params(values: Mapping[str, Any], guidance: wire.Guidance | None) -> SamplingParams:
+    values = {**values, "output_kind": RequestOutputKind.DELTA}
+    if guidance is not None:
+        # The placeholder makes vLLM ask the hook for a grammar; the real one rides beside it.
+        values["structured_outputs"] = StructuredOutputsParams(json_object=True)
+        values["extra_args"] = {**values.get("extra_args", {}), wire.KEY: guidance.encode()}
+    try:
+        params = SamplingParams(**values)
+        # vLLM does not check types, and a wrong one would break the core as it reads the request.
+        msgspec.msgpack.decode(msgspec.msgpack.encode(params), type=SamplingParams)
+    except Exception as error:
+        raise ConfigError(f"vLLM refuses these options: {error}") from error
+    params.skip_clone = True
+    return params
+
+
+class Vllm:
+    """A running `AsyncLLM`. Building one blocks; all else runs on the engine's loop."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+        reject_unknown(arguments, known, "vLLM argument in `extra`:")
+        arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
+        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
+        config = self._llm.vllm_config
+        self.max_model_len: int = config.model_config.max_model_len
+        self.sampling_defaults: dict[str, Any] = config.model_config.get_diff_sampling_param()
+        self._tokenizer = self._llm.renderer.get_tokenizer()
+        # Tokenizers that are not Hugging Face's have their template built in.
+        self.has_chat_template = bool(getattr(self._tokenizer, "chat_template", True))
+        name = config.structured_outputs_config.reasoning_parser
+        self._parser_class = ReasoningParserManager.get_reasoning_parser(name) if name else None
+        self.reasoning_parser({})  # Fails now if the tokenizer lacks the parser's markers.
+
+    @property
+    def dead(self) -> bool:
+        return bool(self._llm.errored)
+
+    def reasoning_parser(self, template_arguments: Mapping[str, Any]) -> Any:
+        if self._parser_class is None:
+            return None
+        return self._parser_class(self._tokenizer, chat_template_kwargs=dict(template_arguments))
+
+    async def render_text(self, text: str) -> Any:
+        return (await self._llm.renderer.render_cmpl_async([{"prompt": text}]))[0]
+
+    async def render_chat(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
+        params = ChatParams(chat_template_kwargs={"add_generation_prompt": True, **arguments})
+        _, prompts = await self._llm.renderer.render_chat_async([list(messages)], params)
+        return prompts[0]
+
+    async def generate(
+        self,
+        request_id: str,
+        prompt: Any,
+        params: SamplingParams,
+        *,
+        priority: int,
+        adapter: LoRARequest | None,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        outputs = self._llm.generate(
+            prompt,
+            params,
+            request_id,
+            priority=priority,
+            lora_request=adapter,
+            reasoning_ended=True,  # The hook tracks thinking itself, to count it in the budget.
+        )
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    yield output
+        except Exception as error:
+            raise self._translate(error) from error
+
+    async def ask_hook(self, question: str, *arguments: str) -> str:
+        """Call the hook by way of the core's utility calls, which are looked up by name."""
+        call = self._llm.engine_core.call_utility_async(wire.UTILITY, question, *arguments)
+        return str(await self._unless_dead(call))
+
+    async def aclose(self) -> None:
+        cores = getattr(self._llm.engine_core.resources.engine_manager, "processes", ())
+        self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
+        for core in cores:
+            core.join(10 * _SHUTDOWN_SECONDS)  # vLLM kills a slow one, but does not wait for it.
+        await asyncio.sleep(0)  # It leaves its sockets for the loop to close.
+
+    async def _unless_dead(self, call: Awaitable[T]) -> T:
+        """vLLM leaves a utility call waiting for ever if the core dies before it answers."""
+        answer = asyncio.ensure_future(call)
+        try:
+            # Built off the loop, the engine has no output handler until its first request.
+            self._llm._run_output_handler()
+            await asyncio.wait([answer, self._llm.output_handler], return_when="FIRST_COMPLETED")
+            if not answer.done():
+                raise VllmDeadError
+            return answer.result()
+        except Exception as error:
+            raise self._translate(error) from error
+        finally:
+            answer.cancel()
+
+    def _translate(self, error: Exception) -> AsyncSDKError:
+        if isinstance(error, VllmDeadError) or self.dead:
+            return EngineDeadError("The engine has died. `await client.start()` brings it back.")
+        if isinstance(error, GracefulHTTPError):
+            return OverloadedError(str(error))
+        cause = error if str(error) else error.__cause__  # `EngineGenerateError` is empty.
+        if isinstance(cause, VLLMClientError | ValueError):
+            return RequestError(str(cause))
+        return EngineError(str(cause))

@@ -1,0 +1,103 @@
+"""Every error that the SDK raises, apart from the built-in `TimeoutError`.
+
+AsyncSDKError
+├── ConfigError
+├── SchemaError
+├── RequestError
+├── ClosedError
+├── OutputError
+│   ├── TruncatedOutputError
+│   └── InvalidOutputError
+└── EngineError
+    ├── EngineStartError
+    ├── EngineDeadError
+    └── OverloadedError
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from asyncsdk.result import Usage
+
+_NO_USAGE = Usage()
+
+
+class AsyncSDKError(Exception):
+    """The root of the tree."""
+
+
+class ConfigError(AsyncSDKError):
+    """A bad engine argument or option, or vLLM is not installed."""
+
+
+class SchemaError(AsyncSDKError):
+    """This constraint cannot be used. `path`, `keyword` and `backend` are set where known."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        path: str | None = None,
+        keyword: str | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.path = path
+        self.keyword = keyword
+        self.backend = backend
+
+
+class RequestError(AsyncSDKError):
+    """This request cannot run: its prompt is empty or too long, or its adapter is bad."""
+
+
+class ClosedError(AsyncSDKError):
+    """The client is not started, or the stream was aborted."""
+
+
+class OutputError(AsyncSDKError):
+    """The model answered, but not with a valid value. `text` is what it wrote."""
+
+    def __init__(self, message: str, *, text: str = "", usage: Usage = _NO_USAGE) -> None:
+        super().__init__(message)
+        self.text = text
+        self.usage = usage
+
+
+class TruncatedOutputError(OutputError):
+    """The token budget ran out before the constraint was met."""
+
+
+class InvalidOutputError(OutputError):
+    """The finished text failed validation. Each of `errors` has a `loc`, `msg` and `type`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        text: str = "",
+        usage: Usage = _NO_USAGE,
+        errors: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        super().__init__(message, text=text, usage=usage)
+        self.errors = list(errors)
+
+
+class EngineError(AsyncSDKError):
+    """The engine failed, through no fault of the request."""
+
+
+class EngineStartError(EngineError):
+    """The engine did not start. The message gives the cause, and `log` its last output."""
+
+    def __init__(self, message: str, *, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class EngineDeadError(EngineError):
+    """The engine has died. `Client.start()` brings it back."""
+
+
+class OverloadedError(EngineError):
+    """There is no room for this request now. Try again later."""

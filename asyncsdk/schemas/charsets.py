@@ -1,0 +1,93 @@
+"""Sets of characters, as sorted ranges of code points."""
+
+import sys
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+import regex
+
+Charset = tuple[tuple[int, int], ...]
+
+EVERYTHING: Charset = ((0, sys.maxunicode),)
+_SURROGATES: Charset = ((0xD800, 0xDFFF),)
+_LAST_SCRIPT = 0x323AF  # No letter or digit lies beyond.
+
+
+def union(ranges: Iterable[tuple[int, int]]) -> Charset:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return tuple(merged)
+
+
+def complement(charset: Charset) -> Charset:
+    edges = [-1, *(edge for span in charset for edge in span), sys.maxunicode + 1]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return tuple((low + 1, high - 1) for low, high in gaps if low + 1 < high)
+
+
+def without(charset: Charset, removed: Charset) -> Charset:
+    return complement(union((*complement(charset), *removed)))
+
+
+def of(characters: str) -> Charset:
+    return union((ord(character), ord(character)) for character in characters)
+
+
+@lru_cache(maxsize=64)
+def matching(pattern: str) -> Charset:
+    r"""The characters that a one-character pattern such as `\p{Lu}` matches."""
+    runs = regex.finditer(f"(?:{pattern})+", _all_characters())
+    found = [(run.start(), run.end() - 1) for run in runs]
+    if found and found[-1][1] == _LAST_SCRIPT + 1:
+        found[-1] = (found[-1][0], sys.maxunicode)
+    return tuple(found)
+
+
+def with_both_cases(charset: Charset) -> Charset:
+    letters = (chr(code) for low, high in charset for code in range(low, min(high, 0x58F) + 1))
+    others = "".join(other for letter in letters if len(other := letter.swapcase()) == 1)
+    return union((*charset, *of(others)))
+
+
+def example(charset: Charset) -> str:
+    """A plain member of the set."""
+    for character in "a0A-_.":
+        if any(low <= ord(character) <= high for low, high in charset):
+            return character
+    printable = without(charset, ((0, 0x1F), *_SURROGATES)) or without(charset, _SURROGATES)
+    return chr(printable[0][0]) if printable else ""
+
+
+def to_regex(charset: Charset) -> str:
+    """Write the set in the syntax that all four backends read."""
+    if len(charset) == 1 and charset[0][0] == charset[0][1]:
+        character = chr(charset[0][0])
+        return "\\" + character if character in r"\.^$*+?()[]{}|" else _escape(charset[0][0], "/")
+    if charset == EVERYTHING:
+        return r"[\s\S]"
+    # Some backends list every member of a range, so a huge set is written by what it lacks.
+    if not charset or charset[-1][1] == sys.maxunicode:
+        return f"[^{class_body(complement(charset))}]"
+    return f"[{class_body(charset)}]"
+
+
+def class_body(charset: Charset) -> str:
+    special = r"\]^-[&~|/"
+    return "".join(
+        _escape(low, special) + ("" if low == high else "-" + _escape(high, special))
+        for low, high in without(charset, _SURROGATES)
+    )
+
+
+def _escape(code: int, special: str) -> str:
+    plain = code >= 0x20 and not 0x7F <= code <= 0xA0 and chr(code) not in special
+    return chr(code) if plain else f"\\x{code:02x}"
+
+
+@cache
+def _all_characters() -> str:
+    return "".join(map(chr, range(_LAST_SCRIPT + 2)))

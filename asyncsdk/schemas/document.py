@@ -1,0 +1,206 @@
+"""A checked JSON Schema of any draft, with its references and a validator that cannot hang."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import jsonschema
+from jsonschema import validators
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from asyncsdk.errors import SchemaError
+from asyncsdk.schemas import limits, patterns
+
+# A schema that names no draft is read as the newest one under which it is valid.
+_DRAFTS: dict[int, Any] = {
+    2020: jsonschema.Draft202012Validator,
+    2019: jsonschema.Draft201909Validator,
+    7: jsonschema.Draft7Validator,
+    6: jsonschema.Draft6Validator,
+    4: jsonschema.Draft4Validator,
+    3: jsonschema.Draft3Validator,
+}
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies")
+_NESTED = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends"),
+)
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+
+class Node(NamedTuple):
+    """A subschema, where it stands, and what its references are relative to."""
+
+    keywords: Mapping[str, Any]
+    path: str
+    resolver: Any
+
+
+ANYTHING: Mapping[str, Any] = {}
+NOTHING: Mapping[str, Any] = {"enum": []}
+
+
+class Document:
+    def __init__(self, source: str, *, trusted: bool = False) -> None:
+        """Parse and check a schema. A `trusted` one skips the slow check against its draft."""
+        limits.check("schema", len(source), limits.SCHEMA_CHARACTERS, "characters")
+        self.source = source
+        try:
+            schema = json.loads(source)
+        except (ValueError, RecursionError) as error:
+            raise SchemaError(f"The schema is not JSON: {error}") from None
+        limits.check_depth(schema)
+        self.draft = 2020 if trusted else _checked_draft(schema)
+        stock = _DRAFTS[self.draft]
+        self._specification = specification_with(stock.ID_OF(stock.META_SCHEMA))
+        resource: Resource[Any] = self._specification.create_resource(schema)
+        registry: Registry[Any] = Registry()  # It has no way to fetch anything.
+        self.root = _node(schema, "#", registry.resolver_with_root(resource))
+        self._check_reachable()
+        self._validator = _time_limited(stock)(
+            schema, registry=registry, format_checker=_DRAFTS[2020].FORMAT_CHECKER
+        )
+
+    def child(self, node: Node, *steps: str | int) -> Node:
+        schema: Any = node.keywords
+        for step in steps:
+            schema = schema[step]
+        resolver = node.resolver
+        if isinstance(schema, dict):
+            resolver = resolver.in_subresource(self._specification.create_resource(schema))
+        escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+        return _node(schema, "/".join((node.path, *escaped)), resolver)
+
+    def children(self, node: Node, keyword: str) -> list[Node]:
+        """The subschemas under a keyword, whether it holds one or a list of them."""
+        value = node.keywords.get(keyword)
+        if isinstance(value, list):
+            return [self.child(node, keyword, index) for index in range(len(value))]
+        return [self.child(node, keyword)] if isinstance(value, dict | bool) else []
+
+    def targets(self, node: Node) -> list[Node]:
+        """What the node refers to."""
+        found = []
+        for keyword in REFERENCES:
+            if isinstance(reference := node.keywords.get(keyword), str):
+                try:
+                    resolved = node.resolver.lookup(reference)
+                except (Unresolvable, ValueError, TypeError, AttributeError):
+                    resolved = None
+                if resolved is None or not isinstance(resolved.contents, dict | bool):
+                    raise SchemaError(
+                        f"{keyword} {reference!r} at {node.path} points to no schema in this "
+                        "document. Remote references are never fetched.",
+                        path=node.path,
+                        keyword=keyword,
+                    )
+                found.append(_node(resolved.contents, unquote(reference), resolved.resolver))
+        return found
+
+    def errors(self, instance: Any) -> Iterator[jsonschema.ValidationError]:
+        """May raise `TimeoutError`, if a pattern takes too long."""
+        yield from self._validator.iter_errors(instance)
+
+    def allows(self, node: Node, instance: Any) -> bool:
+        errors = self._validator.descend(instance, node.keywords, resolver=node.resolver)
+        return next(errors, None) is None
+
+    def _check_reachable(self) -> None:
+        seen: set[int] = set()
+        pending = [self.root]
+        while pending:
+            node = pending.pop()
+            keywords = node.keywords
+            if id(keywords) in seen:
+                continue
+            seen.add(id(keywords))
+            if isinstance(keywords, dict):
+                # On meeting one, jsonschema would change to its own validator, with no time limit.
+                keywords.pop("$schema", None)
+            for keyword in ("pattern", "patternProperties"):
+                _check_patterns(node, keyword)
+            pending += self.targets(node)
+            for keyword in _NESTED:
+                pending += self.children(node, keyword)
+            for keyword in _MAPS:
+                if isinstance(named := keywords.get(keyword), dict):
+                    names = [name for name, value in named.items() if isinstance(value, dict)]
+                    pending += [self.child(node, keyword, name) for name in names]
+
+
+def _node(schema: Any, path: str, resolver: Any) -> Node:
+    if not isinstance(schema, dict):
+        schema = NOTHING if schema is False else ANYTHING
+    return Node(schema, path, resolver)
+
+
+def _checked_draft(schema: Any) -> int:
+    candidates = _DRAFTS
+    if isinstance(schema, dict) and isinstance(address := schema.get("$schema"), str):
+        for number, draft in _DRAFTS.items():
+            if (f"draft-0{number}" if number < 10 else f"draft/{number}-") in address:
+                candidates = {number: draft}
+    problems = []
+    for number, draft in candidates.items():
+        problem = jsonschema.exceptions.best_match(draft(draft.META_SCHEMA).iter_errors(schema))
+        if problem is None and (number > 3 or len(candidates) == 1):
+            return number  # Draft 3 lets unknown types through, so it has to be named.
+        problems.append(problem)
+    steps = [str(step) for step in problems[0].absolute_path]
+    while steps and steps[-1].isdigit():
+        steps.pop()
+    path, keyword = "/".join(["#", *steps[:-1]]), steps[-1] if steps else None
+    raise SchemaError(
+        f"The schema is broken at {'/'.join(['#', *steps])}: {problems[0].message:.300}",
+        path=path,
+        keyword=keyword,
+    )
+
+
+def _check_patterns(node: Node, keyword: str) -> None:
+    value = node.keywords.get(keyword)
+    for pattern in [value] if isinstance(value, str) else value if isinstance(value, dict) else ():
+        try:
+            patterns.compile_checked(pattern)
+        except SchemaError as error:
+            message = f"{error} It is the {keyword} at {node.path}."
+            raise SchemaError(message, path=node.path, keyword=keyword) from None
+
+
+@cache
+def _time_limited(stock: Any) -> Any:
+    """The draft's validator, with each keyword that matches patterns under a time limit."""
+
+    def pattern(validator: Any, source: str, instance: Any, schema: Any) -> Iterator[Any]:
+        if isinstance(instance, str) and not patterns.search(source, instance):
+            yield jsonschema.ValidationError(f"{instance!r} does not match {source!r}")
+
+    def pattern_properties(validator: Any, rules: Any, instance: Any, schema: Any) -> Iterator[Any]:
+        for key in instance if isinstance(instance, dict) else ():
+            for source, rule in rules.items():
+                if patterns.search(source, key):
+                    yield from validator.descend(instance[key], rule, path=key, schema_path=source)
+
+    def without_patterned_keys(check: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(validator: Any, rule: Any, instance: Any, schema: Any) -> Any:
+            if isinstance(instance, dict) and (sources := schema.get("patternProperties")):
+                instance = {
+                    key: value
+                    for key, value in instance.items()
+                    if not any(patterns.search(source, key) for source in sources)
+                }
+                schema = {name: it for name, it in schema.items() if name != "patternProperties"}
+            return check(validator, rule, instance, schema)
+
+        return checked
+
+    overrides: dict[str, Any] = {"pattern": pattern, "patternProperties": pattern_properties}
+    for keyword in ("additionalProperties", "unevaluatedProperties"):
+        if keyword in stock.VALIDATORS:
+            overrides[keyword] = without_patterned_keys(stock.VALIDATORS[keyword])
+    return validators.extend(stock, overrides)  # type: ignore[no-untyped-call]

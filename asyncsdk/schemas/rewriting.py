@@ -1,0 +1,397 @@
+"""Rewrites a JSON Schema of any draft into shapes, and notes the rules that do not carry over.
+
+A place in a document is governed by a list of subschemas that must all hold. `$ref` and `allOf`
+lengthen the list, and `anyOf` and its kin split it. What remains is merged keyword by keyword.
+Objects are closed only after that, so that no branch shuts out the properties of another.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from asyncsdk.errors import SchemaError
+from asyncsdk.schemas import formats, patterns
+from asyncsdk.schemas.document import ANYTHING, NOTHING, Document, Node
+from asyncsdk.schemas.shapes import Pattern, Shape, dumps, settle
+from asyncsdk.schemas.spec import Rule
+
+_MOST_SHAPES = 100_000
+_MOST_BRANCHES = 128
+
+_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_TYPE_KEYWORDS = {
+    "object": (
+        *("properties", "required", "additionalProperties", "patternProperties"),
+        *("propertyNames", "minProperties", "maxProperties"),
+    ),
+    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
+    "string": ("pattern", "minLength", "maxLength"),
+    "number": (*_NUMBER_BOUNDS, "multipleOf"),
+}
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+
+_Decided = frozenset[tuple[int, str]]
+_Split = tuple[Node, str, str, list[list[Node]]]
+
+
+def rewrite(document: Document) -> tuple[Shape, list[Rule]]:
+    rewriter = _Rewriter(document)
+    root = rewriter.run()
+    if root.example is None:
+        raise SchemaError("No value can satisfy this schema: its rules contradict each other.")
+    return root, rewriter.unenforced
+
+
+class _Rewriter:
+    def __init__(self, document: Document) -> None:
+        self.unenforced: list[Rule] = []
+        self._document = document
+        self._known: dict[object, Shape] = {}
+        self._pending: deque[tuple[Shape, list[Node], _Decided, int]] = deque()
+        self._made_up: dict[str, Any] = {}
+        self._one_ofs: list[tuple[Shape, Node]] = []
+
+    def run(self) -> Shape:
+        root = self._shape([self._document.root], "#")
+        while self._pending:
+            if len(self._known) > _MOST_SHAPES:
+                raise SchemaError(f"The schema combines into more than {_MOST_SHAPES:,} parts.")
+            self._fill(*self._pending.popleft())
+        settle(root)
+        for shape, node in self._one_ofs:
+            if not _all_disjoint(shape.options):
+                self._leave(node, "oneOf")
+        return root
+
+    def _shape(
+        self, nodes: Sequence[Node], path: str, decided: _Decided = frozenset(), branches: int = 1
+    ) -> Shape:
+        """The shape of all `nodes` together. It is filled in later, so that it may be cyclic."""
+        flat = self._flatten(nodes)
+        key = (tuple(id(node.keywords) for node in flat), decided)
+        if key not in self._known:
+            path = flat[-1].path if flat else path
+            self._known[key] = Shape(path, description=self._description(nodes, flat))
+            self._pending.append((self._known[key], flat, decided, branches))
+        return self._known[key]
+
+    def _flatten(self, nodes: Sequence[Node]) -> list[Node]:
+        flat: dict[int, Node] = {}
+        seen: set[int] = set()
+
+        def visit(node: Node) -> None:
+            if not node.keywords or id(node.keywords) in seen:
+                return
+            seen.add(id(node.keywords))
+            for target in self._document.targets(node):
+                visit(target)
+            if "$ref" in node.keywords and self._document.draft <= 7:
+                return  # These drafts ignore whatever stands beside a reference.
+            for keyword in ("allOf", "extends")[: 1 + (self._document.draft == 3)]:
+                for part in self._document.children(node, keyword):
+                    visit(part)
+            if node.keywords.keys() - {"$ref", "title", "$defs", "definitions"}:
+                flat[id(node.keywords)] = node
+
+        for node in nodes:
+            visit(node)
+        return list(flat.values())
+
+    @staticmethod
+    def _description(nodes: Sequence[Node], flat: Sequence[Node]) -> str | None:
+        found = (node.keywords.get("description") for node in (*nodes, *flat))
+        return next((text for text in found if isinstance(text, str)), None)
+
+    def _fill(self, shape: Shape, nodes: list[Node], decided: _Decided, branches: int) -> None:
+        if (values := self._listed_values(nodes)) is not None:
+            shape.kind, shape.values = "enum", values
+            return
+        for node, keyword, name, alternatives in self._splits(nodes):
+            if (mark := (id(node.keywords), keyword + name)) in decided:
+                continue
+            if branches > 1 and branches * len(alternatives) > _MOST_BRANCHES:
+                self._leave(node, keyword)
+                continue
+            shape.kind = "union"
+            shape.options = [
+                self._shape(
+                    [*nodes, *more], node.path, decided | {mark}, branches * len(alternatives)
+                )
+                for more in alternatives
+            ]
+            if keyword == "oneOf":
+                self._one_ofs.append((shape, node))
+            return
+
+        nodes = [*nodes, *(more for node in nodes for more in self._negation(node))]
+        kinds = _types(nodes)
+        if kinds is not None and len(kinds) == 1:
+            self._fill_typed(shape, kinds[0], nodes)
+        elif kinds is not None:
+            shape.kind, shape.options = "union", [Shape(shape.path) for _ in kinds]
+            for option, kind in zip(shape.options, kinds, strict=True):
+                self._fill_typed(option, kind, nodes)
+
+    def _listed_values(self, nodes: list[Node]) -> list[Any] | None:
+        for node in nodes:
+            if "const" in node.keywords or isinstance(node.keywords.get("enum"), list):
+                listed = node.keywords.get("enum", [node.keywords.get("const")])
+                if node.keywords.keys() <= {"enum", "title", "description"}:
+                    nodes = [other for other in nodes if other is not node]
+                elif len(listed) > 100:  # Looking each value up in the list itself is quadratic.
+                    rest = {key: it for key, it in node.keywords.items() if key != "enum"}
+                    nodes = [it._replace(keywords=rest) if it is node else it for it in nodes]
+                allows = self._document.allows
+                return [value for value in listed if all(allows(it, value) for it in nodes)]
+        return None
+
+    def _splits(self, nodes: list[Node]) -> Iterator[_Split]:
+        """Each choice between alternatives that the nodes hold."""
+        document = self._document
+        for node in nodes:
+            if options := document.children(node, "anyOf"):
+                yield node, "anyOf", "", [[option] for option in options]
+            if options := document.children(node, "oneOf"):
+                yield node, "oneOf", "", [[it, *self._ruling_out(it, options)] for it in options]
+            if condition := document.children(node, "if"):
+                otherwise = self._opposite(condition[0])
+                if otherwise is None:
+                    self._leave(node, "if")
+                met = [*condition, *document.children(node, "then")]
+                yield node, "if", "", [met, [*(otherwise or ()), *document.children(node, "else")]]
+            for keyword in _DEPENDENCIES:
+                for name, needs in _mapping(node, keyword).items():
+                    names = [needs] if isinstance(needs, str) else needs
+                    listed = isinstance(names, list)
+                    present = [self._node(node, {"required": [name, *(names if listed else ())]})]
+                    present += [] if listed else [document.child(node, keyword, name)]
+                    yield node, keyword, name, [[self._absent(node, name)], present]
+
+    def _ruling_out(self, chosen: Node, options: list[Node]) -> Iterator[Node]:
+        for option in options:
+            if option is not chosen and option.keywords.keys() == {"required"}:
+                yield from self._opposite(option) or ()
+
+    def _negation(self, node: Node) -> list[Node]:
+        if self._document.draft == 3 and "disallow" in node.keywords:
+            self._leave(node, "disallow")
+        for negated in self._document.children(node, "not"):
+            if (opposite := self._opposite(negated)) is not None:
+                return opposite
+            self._leave(node, "not")
+        return []
+
+    def _opposite(self, node: Node) -> list[Node] | None:
+        """Nodes that no instance of this one satisfies, in the simple cases."""
+        match {key: it for key, it in node.keywords.items() if key not in ("title", "description")}:
+            case {"required": [str(name)], **rest} if not rest:
+                return [self._absent(node, name)]
+            case {"type": str(kind), **rest} if not rest and kind != "integer":
+                others = [it for it in _TYPES if it != kind and (it, kind) != ("integer", "number")]
+                return [self._node(node, {"type": others})]
+            case {"properties": dict(rules), **rest} if len(rules) == 1:
+                ((name, rule),) = rules.items()
+                if rest in ({}, {"required": [name]}) and rule and "$ref" not in dumps(rule):
+                    keywords = {"properties": {name: {"not": rule}}, "required": [name]}
+                    return [self._node(node, keywords)]
+        return None
+
+    def _absent(self, near: Node, name: str) -> Node:
+        return self._node(near, {"type": "object", "$absent": name})
+
+    def _node(self, near: Node, keywords: dict[str, Any]) -> Node:
+        # Nodes are known by identity, so equal made-up ones must be the same object.
+        return near._replace(keywords=self._made_up.setdefault(dumps(keywords), keywords))
+
+    def _fill_typed(self, shape: Shape, kind: str, nodes: list[Node]) -> None:
+        shape.kind = kind
+        if kind == "object":
+            self._fill_object(shape, nodes)
+        elif kind == "array":
+            self._fill_array(shape, nodes)
+        elif kind == "string":
+            self._fill_string(shape, nodes)
+        elif kind in ("integer", "number"):
+            self._fill_number(shape, nodes)
+
+    def _fill_number(self, shape: Shape, nodes: list[Node]) -> None:
+        for node in nodes:
+            for keyword in _NUMBER_BOUNDS:
+                flag = "exclusive" + keyword.capitalize()  # Up to draft 4, it is a boolean.
+                _tighten(shape, flag if node.keywords.get(flag) is True else keyword, node, keyword)
+            keyword = "divisibleBy" if self._document.draft == 3 else "multipleOf"
+            if step := node.keywords.get(keyword):
+                known = shape.bounds.setdefault("multipleOf", step)
+                if isinstance(known, int) and isinstance(step, int):
+                    shape.bounds["multipleOf"] = math.lcm(known, step)
+                elif known != step:
+                    self._leave(node, keyword)
+        if shape.bounds.get("multipleOf") == 1:
+            shape.kind = "integer"
+            del shape.bounds["multipleOf"]
+
+    def _fill_string(self, shape: Shape, nodes: list[Node]) -> None:
+        _tighten_size(shape, "Length", nodes)
+        for node in nodes:
+            if isinstance(source := node.keywords.get("pattern"), str):
+                shape.patterns.append(Pattern("pattern", source))
+            if isinstance(name := node.keywords.get("format"), str):
+                shape.format = name
+                if name in formats.PATTERNS:
+                    shape.patterns.append(Pattern("format", formats.PATTERNS[name]))
+                else:
+                    self._leave(node, "format")
+
+    def _fill_array(self, shape: Shape, nodes: list[Node]) -> None:
+        _tighten_size(shape, "Items", nodes)
+        children = self._document.children
+        layouts = []
+        for node in nodes:
+            positional = isinstance(node.keywords.get("items"), list)
+            first, then = ("items", "additionalItems") if positional else ("prefixItems", "items")
+            layouts.append((children(node, first), children(node, then)))
+            shape.unique |= node.keywords.get("uniqueItems") is True
+            if "contains" in node.keywords:
+                self._leave(node, "contains")
+                least = int(node.keywords.get("minContains", 1))
+                shape.bounds["minItems"] = max(shape.bounds.get("minItems", 0), least)
+        for index in range(max((len(prefix) for prefix, _ in layouts), default=0)):
+            rules = [it for prefix, rest in layouts for it in prefix[index : index + 1] or rest]
+            shape.prefix.append(self._shape(rules, shape.path))
+        rules = [rule for _, rest in layouts for rule in rest]
+        rules = rules or [rule for node in nodes for rule in children(node, "unevaluatedItems")]
+        if rules or not shape.prefix or shape.bounds.get("minItems", 0) > len(shape.prefix):
+            shape.rest = self._shape(rules, shape.path)
+
+    def _fill_object(self, shape: Shape, nodes: list[Node]) -> None:
+        _tighten_size(shape, "Properties", nodes)
+        children = self._document.children
+        listed = [name for node in nodes for name in _mapping(node, "properties")]
+        required = [name for node in nodes for name in self._required(node)]
+        shape.required = set(required)
+        key_rules = [rule for node in nodes for rule in children(node, "propertyNames")]
+        keys = self._listed_values(self._flatten(key_rules))
+        for name in dict.fromkeys([*listed, *required, *map(str, keys or ())]):
+            rules = [rule for node in nodes for rule in self._rules_for(node, name)]
+            if not all(self._document.allows(rule, name) for rule in key_rules):
+                rules = [key_rules[0]._replace(keywords=NOTHING)]
+            shape.properties[name] = self._shape(rules, shape.path)
+        if keys is not None:
+            return
+
+        more = [(node, rule) for node in nodes for rule in children(node, "additionalProperties")]
+        for node in nodes:
+            for source in _mapping(node, "patternProperties"):
+                own = self._document.child(node, "patternProperties", source)
+                rules = [own, *(rule for owner, rule in more if owner is not node)]
+                shape.patterned[source] = self._shape(rules, shape.path)
+        rules = [rule for _, rule in more]
+        rules = rules or [
+            rule for node in nodes for rule in children(node, "unevaluatedProperties")
+        ]
+        closed = shape.patterned or any("properties" in node.keywords for node in nodes)
+        too_few = not shape.patterned and shape.bounds.get("minProperties", 0) > len(listed)
+        if rules or too_few or not closed:
+            shape.rest = self._shape(rules, shape.path)
+        if key_rules and (shape.rest or shape.patterned):
+            self._restrict_keys(shape, self._flatten(key_rules))
+
+    def _restrict_keys(self, shape: Shape, rules: list[Node]) -> None:
+        keywords = {key: it for rule in rules for key, it in rule.keywords.items()}
+        source = keywords.pop("pattern", None) or formats.PATTERNS.get(keywords.get("format", ""))
+        if source is None and keywords.keys() & {"minLength", "maxLength"}:
+            least, most = keywords.pop("minLength", 0), keywords.pop("maxLength", "")
+            source = rf"^[\s\S]{{{least},{most}}}$"
+        inexact = len(rules) > 1 or keywords.keys() - {"type", "title", "description"}
+        if inexact or (source and shape.patterned):
+            self.unenforced.append(Rule(shape.path, "propertyNames"))
+        if source and shape.rest and not shape.patterned:
+            shape.patterned, shape.rest = {source: shape.rest}, None
+
+    def _required(self, node: Node) -> list[str]:
+        if self._document.draft == 3:
+            return [name for name, it in _mapping(node, "properties").items() if it.get("required")]
+        names = node.keywords.get("required")
+        return names if isinstance(names, list) else []
+
+    def _rules_for(self, node: Node, name: str) -> list[Node]:
+        """What one subschema demands of the value under a name."""
+        if node.keywords.get("$absent") == name:
+            return [node._replace(keywords=NOTHING)]
+        child = self._document.child
+        rules = [child(node, "properties", name)] if name in _mapping(node, "properties") else []
+        for source in _mapping(node, "patternProperties"):
+            if patterns.search(source, name):
+                rules.append(child(node, "patternProperties", source))
+        rules = rules or self._document.children(node, "additionalProperties")
+        return [rule for rule in rules if rule.keywords is not ANYTHING]
+
+    def _leave(self, node: Node, keyword: str) -> None:
+        self.unenforced.append(Rule(node.path, keyword))
+
+
+def _mapping(node: Node, keyword: str) -> dict[str, Any]:
+    value = node.keywords.get(keyword)
+    return value if isinstance(value, dict) else {}
+
+
+def _types(nodes: list[Node]) -> list[str] | None:
+    """The types that all nodes allow; where none is stated, those that the keywords speak of."""
+    stated = [node.keywords["type"] for node in nodes if node.keywords.get("type", "any") != "any"]
+    if not stated:
+        present = {keyword for node in nodes for keyword in node.keywords}
+        implied = [kind for kind, words in _TYPE_KEYWORDS.items() if present.intersection(words)]
+        if any(node.keywords.get("format") in formats.PATTERNS for node in nodes):
+            implied = implied or ["string"]
+        return implied or None
+    kinds = list(_TYPES)
+    for names in stated:
+        names = [names] if isinstance(names, str) else names
+        kinds = [it for it in kinds if it in names or (it == "integer" and "number" in names)]
+    return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
+
+
+def _tighten_size(shape: Shape, size: str, nodes: list[Node]) -> None:
+    for node in nodes:
+        for keyword in (f"min{size}", f"max{size}"):
+            _tighten(shape, keyword, node, keyword)
+    shape.bounds = {keyword: int(it) for keyword, it in shape.bounds.items()}
+    if not shape.bounds.get(f"min{size}", 1):
+        del shape.bounds[f"min{size}"]
+
+
+def _tighten(shape: Shape, bound: str, node: Node, keyword: str) -> None:
+    value = node.keywords.get(keyword)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        stricter = max if "min" in bound.lower() else min
+        shape.bounds[bound] = stricter(value, shape.bounds.get(bound, value))
+
+
+def _all_disjoint(options: list[Shape]) -> bool:
+    if len(options) > _MOST_BRANCHES:
+        return False
+    return all(_disjoint(a, b) for index, a in enumerate(options) for b in options[:index])
+
+
+def _disjoint(a: Shape, b: Shape, depth: int = 3) -> bool:
+    """Whether no value is sure to satisfy both, going by types, constants and required keys."""
+    if not depth or "any" in (a.kind, b.kind):
+        return False
+    if "union" in (a.kind, b.kind):
+        union, other = (a, b) if a.kind == "union" else (b, a)
+        return all(_disjoint(option, other, depth - 1) for option in union.options)
+    if a.kind == b.kind == "enum":
+        return not any(value in b.values for value in a.values)
+    if a.kind == b.kind == "object":
+        shared = a.required & b.required
+        return any(_disjoint(a.properties[it], b.properties[it], depth - 1) for it in shared)
+    return not _families(a) & _families(b)
+
+
+def _families(shape: Shape) -> set[str]:
+    names = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
+    if shape.kind == "enum":
+        return {names.get(type(value), "number") for value in shape.values}
+    return {"number" if shape.kind == "integer" else shape.kind}

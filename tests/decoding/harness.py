@@ -1,0 +1,71 @@
+"""Drives the real backends with the real tokenizer, and a random number generator as the model."""
+
+from functools import cache
+
+import llguidance
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.router import Router
+from asyncsdk.decoding.vocabulary import Vocabulary, unpack
+from asyncsdk.decoding.wire import Guidance
+from asyncsdk.schemas.constraint import constraint_for
+from tests.models import SMALL
+
+EOS = 2
+
+
+@cache
+def vocabulary():
+    with open(hf_hub_download(SMALL, "tokenizer.json"), encoding="utf-8") as file:
+        tokenizer = llguidance.LLTokenizer(file.read(), eos_token=EOS)
+    return Vocabulary(tokenizer, tokenizer.vocab_size)
+
+
+@cache
+def router():
+    return Router(vocabulary())
+
+
+def compiled(schema, backend="auto"):
+    return router().route(Guidance(constraint_for(schema).spec, backend)).result()
+
+
+def guide_for(schema, backend="auto", stops=(EOS,), **keywords):
+    return Guide(compiled(schema, backend), vocabulary(), stops, **keywords)
+
+
+def allowed(guide):
+    mask = np.zeros(vocabulary().words, np.int32)
+    guide.fill(mask)
+    assert guide.failure is None
+    return np.flatnonzero(unpack(mask))
+
+
+def text_of(guide):
+    return b"".join(vocabulary().pieces[token] for token in guide.answer).decode(errors="replace")
+
+
+def admits(schema, text, backend="auto"):
+    guide = guide_for(schema, backend)
+    tokens = [*vocabulary().encode(text.encode()), EOS]
+    return guide.consume(tokens) == len(tokens)
+
+
+@cache
+def _punctuation():
+    return np.array([any(byte in b'"]},)' for byte in piece) for piece in vocabulary().pieces])
+
+
+def walk(guide, rng, steps, punctuation=0.3):
+    """Write random allowed tokens, leaning towards punctuation so that strings come to an end."""
+    for _ in range(steps):
+        tokens = allowed(guide)
+        closing = tokens[_punctuation()[tokens] | (tokens == EOS)]
+        pool = closing if len(closing) and rng.random() < punctuation else tokens
+        token = int(pool[rng.randrange(len(pool))])
+        assert guide.consume([token]) == 1, (text_of(guide), vocabulary().pieces[token])
+        if guide.stopped:
+            break
+    return text_of(guide)

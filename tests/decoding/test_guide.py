@@ -1,0 +1,143 @@
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from asyncsdk import EngineError, Grammar, Regex
+from asyncsdk.decoding import guide as guide_module
+from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.thinking import Thinking
+from asyncsdk.decoding.vocabulary import unpack
+from tests.decoding.harness import EOS, admits, allowed, compiled, guide_for, vocabulary, walk
+from tests.hard_types import Lamp, Story
+from tests.models import ARITHMETIC_GBNF, ARITHMETIC_LARK, BACKENDS, LANGUAGES
+
+
+def write(guide, text):
+    tokens = vocabulary().encode(text.encode())
+    assert guide.consume(tokens) == len(tokens)
+    return {vocabulary().pieces[token] for token in allowed(guide)}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_layout_is_fixed(backend):
+    assert admits(Lamp, '{"lit": true, "dimmed": false}', backend)
+    for text in (
+        '{"lit":true,"dimmed":false}',
+        '{ "lit": true, "dimmed": false}',
+        '{"lit": true,\n"dimmed": false}',
+        '{"dimmed": false, "lit": true}',
+        '{"lit": true, "dimmed": false, "more": 1}',
+        '{"lit": true, "dimmed": false} ',
+    ):
+        assert not admits(Lamp, text, backend), text
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_option_that_begins_another_hides_none(backend):
+    for language in ("C", "C++", "C#", "Java", "JavaScript"):
+        assert admits(Regex(LANGUAGES), language, backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_all_stop_tokens_are_allowed_at_the_end_and_only_there(backend):
+    stops = {EOS, 0, vocabulary().ids[b"."]}
+    for stop in stops:
+        guide = guide_for(Regex(r"a\.?b"), backend, stops)
+        assert write(guide, "a") == {b"b"}
+        assert not guide.consume([stop])
+        write(guide, "b")
+        assert set(allowed(guide)) == stops
+        assert guide.consume([stop])
+        assert guide.stopped
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_requests_share_no_state(backend):
+    first, second = guide_for(Story, backend), guide_for(Story, backend)
+    write(first, '{"story": "Once')
+    assert b'{"' in write(second, "")
+    assert write(second, '{"story": "", "happy": true}') == {b""}
+    assert b" upon" in write(first, "")
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
+@pytest.mark.parametrize("text", [ARITHMETIC_LARK, ARITHMETIC_GBNF])
+def test_a_number_has_one_point(backend, text):
+    assert admits(Grammar(text), "-(111.9+2)*3", backend)
+    assert not admits(Grammar(text), "111.9.", backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_digits_cannot_run_on(backend):
+    after = write(guide_for(list[int], backend), "[" + "7" * guide_module.LONGEST_NUMBER)
+    assert b"]" in after
+    assert b"7" not in after
+
+
+def test_a_run_goes_on_where_the_constraint_demands_it():
+    assert b"7" in write(guide_for(Regex(r"\d{200}")), "7" * 150)
+
+
+def test_blanks_cannot_run_on():
+    grammar = Grammar('start: "a" "b"\n%ignore " "')
+    after = write(guide_for(grammar), "a" + " " * guide_module.LONGEST_BLANK_RUN)
+    assert b"b" in after
+    assert not any(piece.isspace() for piece in after)
+
+
+def test_control_characters_never_enter_a_json_string():
+    after = write(guide_for({"type": "string", "maxLength": 9}, "xgrammar"), '"a')
+    assert not any(byte < 0x20 for piece in after for byte in piece)
+
+
+class Panic(BaseException):
+    """Like the exception that a Rust panic turns into."""
+
+
+@pytest.mark.parametrize("method", ["fill", "consume", "is_complete", "rollback", "forced"])
+def test_a_panic_becomes_the_requests_own_error(method):
+    healthy = compiled(Lamp)
+
+    def panic(*_):
+        raise Panic("index out of bounds")
+
+    def new_matcher():
+        matcher = healthy.new_matcher()
+        setattr(matcher, method, panic)
+        return matcher
+
+    guide = Guide(dataclasses.replace(healthy, new_matcher=new_matcher), vocabulary(), [EOS])
+    mask = np.zeros(vocabulary().words, np.int32)
+    guide.forced()
+    guide.rollback(guide.consume(vocabulary().encode(b'{"')))
+    guide.fill(mask)
+    assert list(np.flatnonzero(unpack(mask))) == [EOS]
+    assert guide.consume([EOS]) == 0
+    with pytest.raises(EngineError, match=r"llguidance backend failed.*index out of bounds"):
+        guide.report().raise_if_failed()
+
+
+def thinking_until(marker):
+    return Thinking([1], lambda tokens: tokens[-len(marker) :] == marker, marker)
+
+
+def test_constraint_starts_after_the_thinking_and_rolls_back_into_it():
+    marker = vocabulary().encode(b"</think>")
+    guide = guide_for(Lamp, thinking=thinking_until(marker))
+    assert b"The" in write(guide, "Let me see. ")
+    assert EOS not in allowed(guide)
+    assert guide.consume(marker) == len(marker)
+    assert write(guide, "{") <= {b'"'}
+    guide.rollback(2)
+    assert guide.is_thinking
+    assert b"The" in write(guide, "")
+
+
+def test_budget_counts_the_thinking():
+    marker = vocabulary().encode(b"</think>")
+    guide = guide_for(Lamp, thinking=thinking_until(marker), budget=30)
+    assert walk(guide, random.Random(0), 30, punctuation=0).startswith('{"lit": ')
+    assert guide.stopped
+    assert guide.report().closed_early

@@ -1,0 +1,151 @@
+"""Seeded random walks through every backend's masks."""
+
+import dataclasses
+import datetime
+import decimal
+import random
+import uuid
+from typing import Annotated, Literal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field, NaiveDatetime
+from typing_extensions import TypedDict
+
+from asyncsdk import Choice, Grammar, InvalidOutputError, Regex, SchemaError
+from asyncsdk.schemas import formats
+from asyncsdk.schemas.constraint import constraint_for
+from tests.decoding.harness import admits, compiled, guide_for, text_of, walk
+from tests.hard_types import CASES
+from tests.models import ARITHMETIC_GBNF, ARITHMETIC_LARK, BACKENDS, LANGUAGES
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    y: float
+
+
+class Tagged(TypedDict):
+    tag: Literal["a", 1, None]
+
+
+class Moment(BaseModel):
+    day: datetime.date
+    local: NaiveDatetime
+    span: datetime.timedelta
+    id: uuid.UUID
+    price: Annotated[decimal.Decimal, Field(max_digits=3)]
+
+
+class Order(BaseModel):
+    note: str
+    points: list[Point]
+    extra: Point | None = None
+    code: str = Field(min_length=6)
+
+
+SQL = r"""
+start: "SELECT" column ("," column)* "FROM" NAME [where]
+column: NAME | NAME "(" column ")"
+where: "WHERE" NAME "=" (ESCAPED_STRING | INT)
+NAME: /[a-z]+/
+%import common (ESCAPED_STRING, INT)
+%ignore " "
+"""
+
+SCHEMAS = {name: case.schema for name, case in CASES.items() if name != "cross_field"} | {
+    "list": list[Point],
+    "union": int | Tagged | None,
+    "tuple": tuple[bool, str],
+    "int_keys": dict[int, bool],
+    "moment": Moment,
+    "order": Order,
+    "languages": Regex(LANGUAGES),
+    "address": Regex(r"[a-z]+@[a-z]+\.(com|org)"),
+    "choice": Choice(["no", "a long way of saying yes", "né/雨"]),
+    "lark": Grammar(ARITHMETIC_LARK),
+    "gbnf": Grammar(ARITHMETIC_GBNF),
+    "sql": Grammar(SQL),
+}
+
+
+def compiled_or_none(schema, backend):
+    try:
+        return compiled(schema, backend)
+    except SchemaError as error:
+        refusal = error
+    assert refusal.backend == backend != "llguidance"
+    return None
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_closed_walks_are_valid_and_in_budget(name, backend):
+    schema = SCHEMAS[name]
+    if compiled_or_none(schema, backend):
+        budget = 110 if name == "moment" else 36
+        for seed in range(3 if backend == "lm-format-enforcer" else 8):
+            guide = guide_for(schema, backend, budget=budget + seed)
+            text = walk(guide, random.Random(seed), budget + seed, punctuation=seed / 10)
+            assert guide.stopped, text
+            constraint_for(schema).parse(text)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=25)
+@given(name=st.sampled_from(list(CASES)), seed=st.integers(0, 2**32))
+def test_free_walks_give_a_value_or_a_typed_error(backend, name, seed):
+    schema = CASES[name].schema
+    if compiled_or_none(schema, backend):
+        guide = guide_for(schema, backend)
+        text = walk(guide, random.Random(seed), 60, punctuation=0.5)
+        try:
+            constraint_for(schema).parse(text)
+        except InvalidOutputError:
+            assert not guide.stopped or name == "cross_field", text
+
+
+@settings(max_examples=20)
+@given(
+    name=st.sampled_from(["order", "list", "runaway_list", "dict_values", "lark", "gbnf", "sql"]),
+    prefix=st.integers(0, 14),
+    seed=st.integers(0, 2**32),
+)
+def test_closing_from_a_random_prefix_stays_in_budget_despite_rollbacks(name, prefix, seed):
+    rng, schema = random.Random(seed), SCHEMAS[name]
+    free = guide_for(schema)
+    walk(free, rng, prefix)
+    guide = guide_for(schema, budget=len(free.answer) + 40)
+    assert guide.consume(free.answer) == len(free.answer)
+    for _ in range(40):
+        before = len(guide.answer)
+        walk(guide, rng, min(3, len(free.answer) + 40 - before))  # A draft that is then rejected.
+        guide.rollback(len(guide.answer) - before + guide.stopped)
+        walk(guide, rng, 1, punctuation=0.1)
+        if guide.stopped:
+            break
+    assert guide.stopped, text_of(guide)
+    constraint_for(schema).parse(text_of(guide))
+
+
+@pytest.mark.parametrize("name", formats.PATTERNS)
+def test_formats_admit_only_what_validates(name):
+    schema = {"type": "string", "format": name}
+    for seed in range(6):
+        budget = 48 if "uuid" in name or "time" in name else 16
+        text = walk(guide_for(schema, budget=budget), random.Random(seed), budget, punctuation=0.05)
+        constraint_for(schema).parse(text)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hard_types_admit_the_valid_text_and_never_return_the_invalid(name):
+    case = CASES[name]
+    constraint_for(case.schema).parse(case.valid)
+    # Its valid text has the keys out of their declared order.
+    assert admits(case.schema, case.valid) != (name == "extra_keys_order")
+    if case.invalid is not None:
+        with pytest.raises(InvalidOutputError):
+            constraint_for(case.schema).parse(case.invalid)
+        assert admits(case.schema, case.invalid) == (name == "cross_field")

@@ -1,0 +1,106 @@
+import asyncio
+import io
+import sys
+from types import SimpleNamespace
+
+import pytest
+from pydantic import ValidationError
+
+from asyncsdk import Client, ConfigError, EngineArgs
+from asyncsdk.engines.args import EngineKeywords
+from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.embedded.progress import show_progress
+
+
+def test_keywords_mirror_the_fields():
+    assert {"model", *EngineKeywords.__annotations__} == EngineArgs.model_fields.keys()
+
+
+def test_args_are_frozen_and_distrust_remote_code():
+    args = EngineArgs(model="m")
+    assert args.trust_remote_code is False
+    with pytest.raises(ValidationError):
+        args.seed = 1
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"max_model_length": 1}, "Did you mean 'max_model_len'"),
+        ({"tensor_parallel_size": 0}, "'tensor_parallel_size'.*greater than 0"),
+        ({"backend": "guidence"}, "'backend'.*llguidance"),
+        ({"extra": {"dtype": "half"}}, "move it out"),
+        ({"extra": {"scheduler_cls": "x"}}, "is taken"),
+        ({"max_loras": 2}, "enable_lora"),
+        ({"defaults": {"max_token": 1}}, "Did you mean 'max_tokens'"),
+        ({"max_in_flight": 0}, "at least 1"),
+    ],
+)
+def test_bad_arguments_are_named(keywords, message):
+    with pytest.raises(ConfigError, match=message):
+        Client("m", **keywords)
+
+
+def test_keywords_beside_whole_args_are_refused():
+    with pytest.raises(ConfigError, match="seed"):
+        Client(EngineArgs(model="m"), seed=1)
+
+
+@pytest.mark.parametrize(
+    ("old", "warning", "new"),
+    [
+        ({"swap_space": 4}, "`swap_space` is dropped", {}),
+        ({"max_context_len_to_capture": 8192}, "is dropped", {}),
+        ({"disable_log_requests": False}, "translated", {"enable_log_requests": True}),
+        ({"guided_decoding_backend": "outlines"}, "translated", {"backend": "outlines"}),
+        ({"guided_decoding_backend": "guidance"}, "translated", {"backend": "llguidance"}),
+        ({"tokenizer_mode": "slow"}, "translated", {}),
+    ],
+)
+def test_old_arguments_are_translated_or_dropped(old, warning, new):
+    with pytest.warns(FutureWarning, match=warning):
+        assert EngineArgs(model="m", **old) == EngineArgs(model="m", **new)
+
+
+def test_disable_log_stats_is_kept():
+    args = EngineArgs(model="m", disable_log_stats=False)
+    assert settings.vllm_arguments(args, on_cpu=False)["disable_log_stats"] is False
+
+
+def test_cpu_defaults_are_modest_and_give_way():
+    modest = settings.vllm_arguments(EngineArgs(model="m"), on_cpu=True)
+    assert (modest["kv_cache_memory_bytes"], modest["enforce_eager"]) == (2**30, True)
+    own = EngineArgs(model="m", gpu_memory_utilization=0.5, enforce_eager=False)
+    assert "kv_cache_memory_bytes" not in settings.vllm_arguments(own, on_cpu=True)
+    assert settings.vllm_arguments(own, on_cpu=True)["enforce_eager"] is False
+    assert "enforce_eager" not in settings.vllm_arguments(EngineArgs(model="m"), on_cpu=False)
+
+
+def test_usage_reporting_is_off_unless_asked_for(monkeypatch):
+    monkeypatch.delenv("VLLM_NO_USAGE_STATS", raising=False)
+    assert settings.environment(EngineArgs(model="m"))["VLLM_NO_USAGE_STATS"] == "1"
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
+    assert "VLLM_NO_USAGE_STATS" not in settings.environment(EngineArgs(model="m"))
+
+
+def test_an_engine_that_spans_nodes_is_not_held_to_loopback():
+    args = EngineArgs(model="m", distributed_executor_backend="ray")
+    assert "VLLM_HOST_IP" not in settings.environment(args)
+
+
+async def test_progress_follows_a_download(tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    blobs = tmp_path / "models--org--name" / "blobs"
+    blobs.mkdir(parents=True)
+    (blobs / "weights.incomplete").write_bytes(bytes(3_000_000))
+    constants = SimpleNamespace(HF_HUB_CACHE=tmp_path)
+    monkeypatch.setitem(sys.modules, "huggingface_hub.constants", constants)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    task = asyncio.create_task(show_progress("org/name", lambda: "Loading"))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert "Downloading org/name: 3 MB" in terminal.getvalue()
