@@ -94,9 +94,8 @@ async def test_other_kinds_of_constraint(client):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 async def test_closing_fills_required_fields_within_the_budget(client, backend):
-    prompt = CASES["runaway_string"].prompt
+    prompt = 'Copy this: {"story": "A red kite rose over the hill and flew far out to sea."}'
     options = {"schema": Story, "backend": backend, "temperature": 0, "max_tokens": 13}
-    options["show_schema"] = False
     with pytest.raises(TruncatedOutputError):
         await client.generate(prompt, **options)
     result = await client.generate(prompt, on_limit="close", **options)

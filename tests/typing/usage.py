@@ -1,4 +1,4 @@
-"""The API as a user calls it. mypy checks this file; an ignore that it does not need is an error."""
+"""The API as a user calls it. mypy checks this file, and an ignore it does not need fails."""
 
 import re
 from enum import Enum

@@ -36,8 +36,7 @@ from asyncsdk.prompts import Message
 T = TypeVar("T")
 
 SAMPLING_FIELDS = [name for name in SamplingParams.__struct_fields__ if not name.startswith("_")]
-# Time to stop its workers. After that the core only tears down Python, which takes seconds.
-_SHUTDOWN_SECONDS = 1.0
+_SHUTDOWN_SECONDS = 5.0
 
 
 def on_cpu() -> bool:
@@ -128,7 +127,7 @@ class Vllm:
         cores = getattr(self._llm.engine_core.resources.engine_manager, "processes", ())
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         for core in cores:
-            core.join(10 * _SHUTDOWN_SECONDS)  # vLLM kills a slow one, but does not wait for it.
+            core.join(_SHUTDOWN_SECONDS)  # vLLM kills a slow one, but does not wait for it.
         await asyncio.sleep(0)  # It leaves its sockets for the loop to close.
 
     async def _unless_dead(self, call: Awaitable[T]) -> T:
