@@ -1,5 +1,6 @@
 """Typed, streaming, structured generation on an embedded vLLM engine."""
 
+from asyncsdk.batch.outcome import Outcome
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.errors import (
@@ -38,6 +39,7 @@ __all__ = [
     "LoRA",
     "Logprob",
     "Options",
+    "Outcome",
     "OutputError",
     "OverloadedError",
     "Plan",

@@ -2,12 +2,15 @@
 
 import re
 import time
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import anyio
 
+from asyncsdk.batch.job import BatchOptions, Built, Call, Job, Row, Rows, Settings, split_options
+from asyncsdk.batch.outcomes import Outcomes
 from asyncsdk.engines.args import EngineArgs, EngineKeywords
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.embedded import EmbeddedEngine
@@ -25,6 +28,8 @@ T = TypeVar("T")
 
 MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
+# The engine arguments that a checkpoint counts as part of the model.
+_MODEL_ARGUMENTS = {"revision", "tokenizer", "dtype", "quantization", "reasoning_parser", "backend"}
 
 
 class Client:
@@ -53,6 +58,7 @@ class Client:
             args = model if isinstance(model, EngineArgs) else EngineArgs(model, **engine_args)
             model = EmbeddedEngine(args, self._defaults)
         self._engine = model
+        self._max_in_flight = max_in_flight
         self._host = EngineHost(model, _count("max_in_flight", max_in_flight))
 
     def __repr__(self) -> str:
@@ -170,6 +176,91 @@ class Client:
             raise first from first.__cause__
         return [results[index] for index in range(n)]
 
+    @overload
+    def map(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row], Built],
+        *,
+        schema: re.Pattern[str] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, str]: ...
+    @overload
+    def map(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row], Built],
+        *,
+        schema: type[T] | Form[T],
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, T]: ...
+    @overload
+    def map(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row], Built],
+        *,
+        schema: object,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]: ...
+    def map(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row], Built],
+        *,
+        schema: object = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]:
+        """Generate from `prompt(row)` for many rows at once, and yield each row's `Outcome`."""
+        return Outcomes(Job(rows, prompt, *self._prepare_run(schema, options)))
+
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[str] | None], Built],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: re.Pattern[str] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, str]: ...
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[T] | None], Built],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: type[T] | Form[T],
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, T]: ...
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[Any] | None], Built],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: object,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]: ...
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[Any] | None], Built],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: object = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]:
+        """Like `map`, but `prompt(row, previous)` sees the last good result of the row's key.
+
+        Rows with one key run in order, and different keys together. No `key` means one chain.
+        """
+        return Outcomes(
+            Job(rows, prompt, *self._prepare_run(schema, options), chained=True, key=key)
+        )
+
     async def prepare(self, schema: object, backend: Backend = "auto") -> Plan:
         """Compile and cache a constraint ahead of use, and say how it will be enforced.
 
@@ -193,6 +284,25 @@ class Client:
     ) -> tuple[Prompt, Options]:
         merged = merge_options(self._defaults, options, constrained=schema is not None)
         return build_prompt(prompt, merged), merged
+
+    def _prepare_run(self, schema: object, given: BatchOptions) -> tuple[Call, Settings]:
+        settings, options = split_options(given)
+        merged = merge_options(self._defaults, options, constrained=schema is not None)
+        call = Call(
+            generate=lambda prompt: self._generate(build_prompt(prompt, merged), schema, merged),
+            schema=schema,
+            options=merged,
+            model=self._describe_model,
+        )
+        return call, replace(settings, concurrency=min(settings.concurrency, self._max_in_flight))
+
+    def _describe_model(self) -> dict[str, Any]:
+        described = {"model": self._engine.model}
+        if isinstance(self._engine, EmbeddedEngine):
+            described |= self._engine.args.model_dump(
+                include=_MODEL_ARGUMENTS, exclude_defaults=True
+            )
+        return described
 
     async def _generate(self, prompt: Prompt, schema: object, options: Options) -> Result[Any]:
         began = time.monotonic()

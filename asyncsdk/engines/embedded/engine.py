@@ -77,8 +77,11 @@ class EmbeddedEngine(Engine):
             await asyncio.wait([progress])
 
     async def aclose(self) -> None:
+        frontend = self._frontend
         vllm, self._vllm, self._frontend = self._vllm, None, None
         try:
+            if frontend is not None:
+                await frontend.adapters.aclose()
             if vllm is not None:
                 await vllm.aclose()
         finally:

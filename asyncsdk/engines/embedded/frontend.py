@@ -3,12 +3,14 @@
 import math
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from asyncsdk._checks import reject_unknown
 from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Request, Summary
+from asyncsdk.engines.embedded.adapters import Adapters
 from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
 from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm, sampling_params
 from asyncsdk.errors import ConfigError, EngineError, RequestError
@@ -26,6 +28,7 @@ class Frontend:
     def __init__(self, vllm: Vllm, args: EngineArgs) -> None:
         self._vllm = vllm
         self._args = args
+        self.adapters = Adapters(vllm)
 
     async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
         options = request.options
@@ -52,16 +55,19 @@ class Frontend:
             close=options.get("on_limit") == "close",
             thinking=template_arguments if splitter else None,
         )
-        outputs = self._vllm.generate(
+        send = partial(
+            self._vllm.generate,
             request.id,
             prompt,
             sampling_params(values, guidance),
             priority=options.get("priority") or 0,
-            adapter=None,
         )
 
         written = 0
-        async with aclosing(outputs):
+        async with (
+            self.adapters.using(options.get("lora")) as adapter,
+            aclosing(send(adapter=adapter)) as outputs,
+        ):
             async for output in outputs:
                 completion = output.outputs[0]
                 written += len(completion.token_ids)

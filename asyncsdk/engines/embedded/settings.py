@@ -6,8 +6,10 @@ import sys
 from typing import Any
 
 from asyncsdk.engines.args import EngineArgs
+from asyncsdk.errors import ConfigError
 
 HOOK = "asyncsdk.decoding.hook.build_scheduler"
+LORA_EXTENSION = "asyncsdk.decoding.lora_fix.AdapterLoader"
 CPU_KV_CACHE_BYTES = 2**30
 
 
@@ -54,6 +56,10 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
         defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+    if args.enable_lora:
+        if "worker_extension_cls" in given:
+            raise ConfigError("`worker_extension_cls` is taken: enable_lora=True needs it.")
+        defaults["worker_extension_cls"] = LORA_EXTENSION
     return defaults | given
 
 

@@ -7,6 +7,7 @@ import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -59,6 +60,11 @@ def sampling_params(values: Mapping[str, Any], guidance: wire.Guidance | None) -
     return params
 
 
+def _lora_request(number: int, folder: Path) -> LoRARequest:
+    # vLLM tells adapters apart by name in some places, and by number in others.
+    return LoRARequest(f"adapter-{number}", number, str(folder))
+
+
 class Vllm:
     """A running `AsyncLLM`. Building one blocks; all else runs on the engine's loop."""
 
@@ -101,14 +107,14 @@ class Vllm:
         params: SamplingParams,
         *,
         priority: int,
-        adapter: LoRARequest | None,
+        adapter: tuple[int, Path] | None,
     ) -> AsyncGenerator[RequestOutput, None]:
         outputs = self._llm.generate(
             prompt,
             params,
             request_id,
             priority=priority,
-            lora_request=adapter,
+            lora_request=adapter and _lora_request(*adapter),
             reasoning_ended=True,  # The hook tracks thinking itself, to count it in the budget.
         )
         try:
@@ -122,6 +128,16 @@ class Vllm:
         """Call the hook by way of the core's utility calls, which are looked up by name."""
         call = self._llm.engine_core.call_utility_async(wire.UTILITY, question, *arguments)
         return str(await self._unless_dead(call))
+
+    async def load_adapter(self, number: int, folder: Path) -> str | None:
+        """Load an adapter, and return what is wrong with it, if anything."""
+        arguments = (_lora_request(number, folder).lora_name, number, str(folder))
+        call = self._llm.collective_rpc("asyncsdk_load_adapter", args=arguments)
+        layers, faults = zip(*await self._unless_dead(call), strict=True)
+        return max(faults) or (None if any(layers) else "it changes none of this model's layers")
+
+    async def unload_adapter(self, number: int) -> None:
+        await self._unless_dead(self._llm.remove_lora(number))
 
     async def aclose(self) -> None:
         cores = getattr(self._llm.engine_core.resources.engine_manager, "processes", ())

@@ -1,0 +1,3 @@
+from asyncsdk.cli import main
+
+main()

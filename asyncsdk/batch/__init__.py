@@ -1,0 +1,1 @@
+"""Many rows at batch speed: `map` and `chain`, and their checkpoints."""

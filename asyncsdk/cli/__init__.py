@@ -1,0 +1,35 @@
+"""The `asyncsdk` command."""
+
+import sys
+
+import typer
+
+from asyncsdk.cli.batch import batch
+from asyncsdk.cli.explain import explain
+from asyncsdk.cli.generate import generate
+from asyncsdk.cli.reporting import Exit, exit_code, note
+from asyncsdk.errors import AsyncSDKError
+
+app = typer.Typer(
+    help="Typed, streaming, structured generation on vLLM.",
+    epilog="Exit codes: 0 done; 1 a request or some rows failed; 2 bad usage or input; "
+    "3 the engine or server failed; 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(generate)
+app.command()(batch)
+app.command()(explain)
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        app(argv, prog_name="asyncsdk")
+    except (AsyncSDKError, OSError) as error:  # A `TimeoutError` is an `OSError`.
+        note("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
+        sys.exit(exit_code(error))
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)

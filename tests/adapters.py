@@ -1,0 +1,42 @@
+"""Writes real LoRA adapters for the small model, in PEFT's format."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+HIDDEN, INNER, KEYS, LAYERS, VOCABULARY = 576, 1536, 192, 30, 49152
+
+
+def random_weights(seed, *, rank=8, hidden=HIDDEN, prefix="model.layers", ends=False):
+    """Strong enough to change the output. With `ends`, the embedding and the head change too."""
+    rng = np.random.default_rng(seed)
+
+    def noise(*shape, size=0.09):
+        return rng.normal(0, size, shape).astype(np.float32)
+
+    shapes = {
+        "self_attn.q_proj": (hidden, hidden),
+        "self_attn.v_proj": (hidden, KEYS),
+        "mlp.down_proj": (INNER, hidden),
+    }
+    weights = {}
+    for layer in range(0, LAYERS, 3):
+        for name, (inputs, outputs) in shapes.items():
+            weights[f"{prefix}.{layer}.{name}.lora_A.weight"] = noise(rank, inputs)
+            weights[f"{prefix}.{layer}.{name}.lora_B.weight"] = noise(outputs, rank)
+    if ends:
+        weights["model.embed_tokens.lora_embedding_A"] = noise(rank, VOCABULARY, size=0.1)
+        weights["model.embed_tokens.lora_embedding_B"] = noise(hidden, rank, size=0.1)
+        weights["lm_head.lora_A.weight"] = noise(rank, hidden)
+        weights["lm_head.lora_B.weight"] = noise(VOCABULARY, rank)
+    return weights
+
+
+def save_adapter(folder, weights, *, rank=8):
+    folder.mkdir(exist_ok=True)
+    config = {"r": rank, "lora_alpha": rank, "target_modules": ["q_proj", "v_proj", "down_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", **config}))
+    named = {f"base_model.model.{name}": tensor for name, tensor in weights.items()}
+    save_file(named, folder / "adapter_model.safetensors")
+    return folder
