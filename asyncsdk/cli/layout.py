@@ -92,12 +92,13 @@ def _fit(
         return (-1,), layout
     headers = _possible_headers(records) if search else records[:1]
     header = max(headers, key=hits)
+    if header.width > 1 and all(it.startswith(" ") for it in header.cells[1 : header.width]):
+        return _fit(replace(layout, spaced=True), lines, wanted, search=search)
     body = [it for it in records if it.line > header.line] or [header]
     size = len(header.cells)
     regular = sum(header.width <= len(it.cells) and it.width <= size for it in body) / len(body)
-    spaced = header.width > 1 and all(it.startswith(" ") for it in header.cells[1 : header.width])
     score = (hits(header), size > 1 and regular > 0.5, regular, -header.line, size)
-    return score, replace(layout, header_line=header.line, spaced=spaced)
+    return score, replace(layout, header_line=header.line)
 
 
 def _possible_headers(records: list[Record]) -> list[Record]:

@@ -1,0 +1,190 @@
+import asyncio
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from asyncsdk import Client, EngineDeadError, RequestError
+from asyncsdk.testing import ScriptedEngine
+from tests.batch.scripts import echo, prompts
+from tests.cli.ocr import DOCS, example, sample_lines
+
+BATCH = ("batch", "in.csv", "-o", "out.csv")
+ECHO = (*BATCH, "-p", "{{ text }}")
+
+
+class Verdict(BaseModel):
+    text: str
+    items: list[int]
+    error: bool = False
+
+
+VERDICT = ("--schema", f"{__name__}:Verdict", "-O", "show_schema=false")
+
+
+@pytest.fixture(autouse=True)
+def source(cli):
+    Path("in.csv").write_text("File Name,Text\na1,one\na2,two\nb1,007\na3,four\n")
+
+
+def written(name="out.csv"):
+    with open(name, encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
+def files():
+    return sorted(path.name for path in Path().iterdir())
+
+
+def test_the_output_has_the_inputs_columns_the_result_and_the_error(cli):
+    run = cli(*BATCH, "-p", "{{ file_name }} {{ row['Text'] }} {{ next.text if next else 'end' }}")
+    assert (run.code, run.out, run.err) == (0, "", "4 computed, 0 restored, 0 failed.\n")
+    assert written() == [
+        ["File Name", "Text", "result", "error"],
+        ["a1", "one", "a1 one two", ""],
+        ["a2", "two", "a2 two 007", ""],
+        ["b1", "007", "b1 007 four", ""],
+        ["a3", "four", "a3 four end", ""],
+    ]
+    assert files() == ["in.csv", "out.csv", "out.csv.checkpoint"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "last"),
+    [
+        ((), "one/two/007/four/"),
+        (("--group-by", "file_name[0]"), "one/two/four/"),
+        (("--group-by", "file_name[0]", "--adjacent"), "four/"),
+    ],
+)
+def test_groups(cli, flags, last):
+    cli(*BATCH, "-p", "{{ previous }}{{ text }}/", *flags)
+    assert written()[-1][2] == last
+
+
+def test_fields_get_columns_that_never_overwrite_the_inputs(cli):
+    rows = b'{"text": "a", "n": null}\n{"text": "b", "n": 2}\n'
+    replies = [{"text": "x", "items": [1]}, {"text": "y", "items": []}]
+    run = cli(
+        "batch",
+        "-",
+        "-p",
+        "{{ text }}{{ n }}{{ previous.items }}",
+        *VERDICT,
+        replies=replies,
+        stdin=rows,
+    )
+    assert run.prompts == ["a", "b2[1]"]
+    assert json.loads(run.out.splitlines()[0]) == {
+        "text": "a",
+        "n": None,
+        "result_text": "x",
+        "items": [1],
+        "error": False,
+        "result_error": None,
+    }
+
+
+def test_a_failed_row_sets_the_exit_code_and_only_it_is_retried(cli):
+    run = cli(*ECHO, "--concurrency", "1", replies=["1", RequestError("Too long.")])
+    assert run.code == 1
+    assert "row 2: Too long." in run.err
+    assert written()[2][2:] == ["", "RequestError: Too long."]
+    run = cli(*ECHO)
+    assert (run.code, run.prompts) == (0, ["two"])
+    assert [row[2] for row in written()[1:]] == ["1", "two", "007", "four"]
+    assert len(cli(*ECHO, "--no-resume").prompts) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "error", "code"),
+    [((), EngineDeadError("Gone."), 3), (("--fail-fast",), RequestError("Gone."), 1)],
+)
+def test_a_run_that_stops_leaves_the_old_output(cli, flags, error, code):
+    Path("out.csv").write_text("old")
+    run = cli(*ECHO, "--concurrency", "1", *flags, replies=["1", error])
+    assert (run.code, written()) == (code, [["old"]])
+    assert "Error: Gone." in run.err
+    assert files() == ["in.csv", "out.csv", "out.csv.checkpoint"]
+    assert "one" not in cli(*ECHO).prompts
+
+
+def test_text_never_becomes_a_formula_unless_asked(cli):
+    cells = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
+    Path("in.csv").write_text("\n".join(["text,=head", *(f"{it},-1.5" for it in cells)]))
+    cli(*ECHO)
+    assert written()[0][1] == "'=head"
+    assert written()[1:] == [[f"'{it}", "-1.5", f"'{it}", ""] for it in cells]
+    cli(*ECHO, "--verbatim")
+    assert written()[1:] == [[it, "-1.5", it, ""] for it in cells]
+    cli(*ECHO, "-o", "out.jsonl")
+    lines = Path("out.jsonl").read_text().splitlines()
+    assert [json.loads(line)["result"] for line in lines] == cells
+
+
+def test_cells_are_never_templates(cli):
+    Path("in.csv").write_text("text\n{{ 6 * 7 }}\n{% if %}\n")
+    assert cli(*BATCH, "-p", "{{ previous }}{{ text }}").prompts[1] == "{{ 6 * 7 }}{% if %}"
+
+
+def test_a_row_that_breaks_the_template_fails_alone(cli):
+    assert cli(*BATCH, "-p", "{{ text[3] }}").code == 1
+    assert [row[2] for row in written()[1:]] == ["", "", "", "r"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        ((*BATCH, "-p", "{{ txet }}"), "no column 'txet'"),
+        ((*BATCH, "-p", "{% if text == 'x' %}{{ next.nope }}{% endif %}"), "no column 'nope'"),
+        ((*BATCH, "-p", "{{ previous.nope }}", *VERDICT), "no field 'nope'"),
+        ((*BATCH, "-p", "{text}"), "uses no column"),
+        ((*BATCH, "-p", "{{ text"), "wrong at line 1"),
+        ((*BATCH, "-p", "{{ text | nope }}"), "No filter"),
+        ((*BATCH, "-p", "{{ text.__class__.__mro__ }}"), "unsafe"),
+        ((*BATCH, "-p", "{{ previous }}", "--group-by", "page"), "no column 'page'"),
+        ((*BATCH, "-p", "{{ previous }}", "--group-by", "text[3]"), "fails on row 1"),
+        (BATCH, "--prompt"),
+        ((*BATCH, "--prompt-file", "nope.jinja"), "nope.jinja cannot be read"),
+        (("batch", "nope.csv", "-p", "{{ text }}"), "nope.csv cannot be read"),
+        ((*ECHO, "-o", "in.csv"), "the same file"),
+        ((*ECHO, "-o", "out.xlsx"), "must end in"),
+        ((*ECHO, "-o", "nope/out.csv"), "cannot be written"),
+        ((*ECHO, "--checkpoint", "notes.txt"), "not an asyncsdk checkpoint"),
+        ((*ECHO, "--lora", "./nope"), "no such folder"),
+        ((*ECHO, "--encoding", "nope"), "no text encoding"),
+    ],
+)
+def test_mistakes_are_reported_before_the_model_loads(cli, argv, cause):
+    Path("notes.txt").write_text("notes")
+    run = cli(*argv)
+    assert (run.code, run.started) == (2, False)
+    assert cause in run.err
+    assert files() == ["in.csv", "notes.txt"]
+
+
+def test_a_dry_run_prints_the_prompts(cli):
+    run = cli(*ECHO, "--dry-run")
+    assert (run.code, run.started, files()) == (0, False, ["in.csv"])
+    assert json.loads(run.out.splitlines()[2]) == {"prompt": "007"}
+
+
+def test_the_documented_command_does_the_job_of_the_ocr_example(cli):
+    manual = (DOCS / "cli.md").read_text(encoding="utf-8")
+    command = re.search(r"^asyncsdk (batch docs/examples/.*?)\n```", manual, re.M | re.S)[1]
+    Path("docs").symlink_to(DOCS)
+    run = cli(*shlex.split(command.replace("\\\n", "")))
+    assert run.code == 0
+
+    async def by_script(engine):
+        async with Client(engine) as client:
+            await example.correct(client, sample_lines(), None, "saved")
+
+    asyncio.run(by_script(engine := ScriptedEngine(respond=echo)))
+    assert len(run.prompts) == 12
+    assert sorted(run.prompts) == sorted(prompts(engine))
+    assert run.engine.requests[0].options == engine.requests[0].options

@@ -1,0 +1,111 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from asyncsdk import EngineStartError, LoRA
+from asyncsdk.cli import arguments
+
+TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    Path("tags.json").write_text(json.dumps(TAGS), encoding="utf-16")
+    Path("sum.lark").write_text('start: "1" ("+" "1")*')
+    Path("own_types.py").write_text("Numbers = list[int]")
+
+
+@pytest.mark.parametrize(
+    ("flags", "good"),
+    [
+        (("--schema", "tags.json"), '["a", "b"]'),
+        (("--schema", "own_types:Numbers"), "[1, 2]"),
+        (("--regex", "[0-9]+"), "42"),
+        (("--choice", "yes", "--choice", "no"), "no"),
+        (("--grammar", "sum.lark"), "1+1"),
+    ],
+)
+def test_generate_holds_the_answer_to_its_constraint(cli, flags, good):
+    run = cli("generate", "Hi", *flags, replies=[good])
+    assert (run.code, run.out, run.err) == (0, f"{good}\n", "")
+    run = cli("generate", "Hi", *flags, replies=["neither"])
+    assert run.code == 1
+    assert "not valid" in run.err
+
+
+def test_generate_reads_standard_input_and_says_when_it_was_cut_off(cli):
+    run = cli("generate", "-", "--max-tokens", "1", stdin="Olá mundo".encode())
+    assert (run.code, run.out) == (0, "Olá \n")
+    assert "cut off" in run.err
+
+
+def test_flags_reach_the_request_and_the_engine(cli):
+    Path("tuned").mkdir()
+    Path("tuned/adapter_config.json").write_text('{"r": 24}')
+    flags = "--raw --temperature 0 -O seed=7 -O stop=1 --lora tuned -e max-model-len=64"
+    run = cli("generate", "Hi", *flags.split())
+    assert run.arguments == {"max_model_len": 64, "enable_lora": True, "max_lora_rank": 32}
+    expected = {"raw": True, "temperature": 0, "seed": 7, "stop": "1", "lora": LoRA("tuned")}
+    assert expected.items() <= run.engine.requests[0].options.items()
+
+
+def test_url_and_key_reach_the_remote_client(monkeypatch):
+    monkeypatch.setattr(arguments.Client, "remote", lambda *given: given, raising=False)
+    url = "http://127.0.0.1:1/v1"
+    assert arguments.client_from(None, url, "key", None, {}) == (url, None, "key")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--regex a --choice b", "cannot go together"),
+        ("--regex (", "pattern"),
+        ("--schema nope.json", "cannot be read"),
+        ("--schema sum.lark", "is not JSON"),
+        ("--schema own_types:Nope", "cannot be loaded"),
+        ("-O temprature=0", "Did you mean 'temperature'"),
+        ("-O seed", "NAME=VALUE"),
+        ("-O temperature=1 --temperature 0", "twice"),
+        ("-O stop=a --regex a", "cannot go with a schema"),
+        ("-e max_model_length=9", "Did you mean 'max_model_len'"),
+        ("--api-key k", "needs --url"),
+    ],
+)
+def test_mistakes_are_reported_before_the_model_loads(cli, flags, cause):
+    run = cli("generate", "Hi", *flags.split())
+    assert (run.code, run.started, run.out) == (2, False, "")
+    assert cause in run.err
+
+
+def test_an_engine_failure_has_an_exit_code_of_its_own(cli):
+    run = cli("generate", "Hi", replies=[EngineStartError("No memory.")])
+    assert (run.code, run.err) == (3, "Error: No memory.\n")
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_explain_names_the_rules_left_to_validation(cli, monkeypatch, installed):
+    if not installed:
+        monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    run = cli("explain", "--schema", "tags.json", "--json")
+    rules = [{"path": "#", "keyword": "uniqueItems"}]
+    assert json.loads(run.out) == {"backend": "llguidance", "unenforced": rules}
+    assert bool(run.err) != installed
+    assert "#  uniqueItems" in cli("explain", "--schema", "tags.json").out
+    assert cli("explain", "--grammar", "sum.lark", "--backend", "outlines").code == 2
+
+
+@pytest.mark.parametrize("command", ["generate", "batch", "explain"])
+def test_help_has_examples(cli, command):
+    assert f"  asyncsdk {command} " in cli(command, "--help").out
+
+
+def test_the_module_runs_and_explain_loads_no_engine():
+    argv = ["-X", "importtime", "-m", "asyncsdk", "explain", "--regex", "a+"]
+    root = Path(__file__).parents[2]
+    run = subprocess.run([sys.executable, *argv], cwd=root, capture_output=True, text=True)
+    assert run.stdout.startswith("Backend: llguidance\nEvery rule")
+    assert not {"torch", "vllm"} & set(run.stderr.split())
