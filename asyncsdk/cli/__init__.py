@@ -1,5 +1,6 @@
 """The `asyncsdk` command."""
 
+import io
 import sys
 
 import typer
@@ -26,6 +27,8 @@ app.command()(explain)
 
 
 def main(argv: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are data, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(argv, prog_name="asyncsdk")
     except (AsyncSDKError, OSError) as error:  # A `TimeoutError` is an `OSError`.

@@ -24,5 +24,8 @@ def find_column(name: str, columns: Sequence[str], file: str) -> str:
         nearest = get_close_matches(name, columns, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         listed = ", ".join(f"{it!r:.60}" for it in columns[:40])
-        raise ConfigError(f"{file} has no column {name!r}.{hint} Its columns are {listed}.")
+        raise ConfigError(
+            f"{file} has no column {name!r}.{hint} Its columns are {listed}. "
+            "(If those are not its header, see --header-line and --delimiter.)"
+        )
     return found[0]

@@ -147,6 +147,8 @@ def open_table(
             raise ConfigError(f"{name} is empty.")
         suffix = path.suffix.lower()
         if suffix in (*JSON_SUFFIXES, ".json") or start.startswith('{"'):
+            if start.startswith("["):
+                raise ConfigError(f"{name} is a JSON array. Write one object on each line instead.")
             if delimiter or header_line:
                 raise ConfigError(f"{name} is JSON Lines, which has no delimiter or header line.")
             yield JsonLines(text, name)

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from asyncsdk import EngineStartError, LoRA
 from asyncsdk.cli import arguments
 
+ROOT = Path(__file__).parents[2]
 TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 
 
@@ -103,9 +105,17 @@ def test_help_has_examples(cli, command):
     assert f"  asyncsdk {command} " in cli(command, "--help").out
 
 
+def test_results_are_utf8_in_any_locale():
+    argv = ["-m", "asyncsdk", "batch", "-", "-p", "{{ text }}", "--dry-run"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    out = subprocess.check_output(
+        [sys.executable, *argv], input="text\nação".encode(), cwd=ROOT, env=environment
+    )
+    assert out.decode() == '{"prompt": "ação"}\n'
+
+
 def test_the_module_runs_and_explain_loads_no_engine():
     argv = ["-X", "importtime", "-m", "asyncsdk", "explain", "--regex", "a+"]
-    root = Path(__file__).parents[2]
-    run = subprocess.run([sys.executable, *argv], cwd=root, capture_output=True, text=True)
+    run = subprocess.run([sys.executable, *argv], cwd=ROOT, capture_output=True, text=True)
     assert run.stdout.startswith("Backend: llguidance\nEvery rule")
     assert not {"torch", "vllm"} & set(run.stderr.split())

@@ -6,7 +6,7 @@ from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
 
-from asyncsdk import Choice, Client, Delta, EngineArgs, Grammar, Regex, Result
+from asyncsdk import Choice, Client, Delta, EngineArgs, Grammar, Outcome, Regex, Result
 
 
 class Invoice(BaseModel):
@@ -33,6 +33,14 @@ async def values(client: Client) -> None:
         async for delta in stream:
             assert_type(delta, Delta)
         assert_type((await stream.result()).value, Invoice)
+
+
+async def runs(client: Client, pages: list[int]) -> None:
+    async for outcome in client.map(pages, lambda page: f"{page + 1}", schema=Invoice):
+        assert_type(outcome, Outcome[int, Invoice])
+    async for line in client.chain(pages, lambda _, last: last.text if last else "", key=abs):
+        assert_type(line.result, Result[str] | None)
+    client.map(pages, str, on_error="skip")  # type: ignore[call-overload]
 
 
 async def mistakes(client: Client) -> None:
