@@ -1,8 +1,8 @@
 """One request's state under its constraint: the rules that hold for every backend."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from asyncsdk.decoding.backends.base import Compiled
+from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.closing import Closer
 from asyncsdk.decoding.place import Place
 from asyncsdk.decoding.thinking import Thinking
@@ -96,13 +96,36 @@ class Guide:
         if self.failure:
             mask[:] = self._stops
 
-    def forced(self) -> bytes:
-        """The text that has to come next."""
+    def allowed_start(self, tokens: list[int]) -> list[int]:
+        """As many of the tokens as `consume` would take."""
+        count = self.consume(tokens)
+        self.rollback(count)
+        return tokens[:count]
+
+    def explore(self, search: Callable[[Matcher], bytes]) -> bytes:
+        """Run a search for some text, which must leave the matcher where it found it."""
         try:
-            return b"" if self.failure or self.is_thinking else self._matcher.forced()
+            return b"" if self.failure or self.stopped else search(self._matcher)
         except BaseException as error:
             self.failure = error
             return b""
+
+    def only_ending(self) -> list[int]:
+        """The rest of the output with its stop token, if the model has no say left in it."""
+        tokens: list[int] = []
+
+        def search(matcher: Matcher) -> bytes:
+            text = matcher.forced()
+            taken = matcher.consume(self._vocabulary.spell(text))
+            if taken == len(text) and matcher.is_exhausted():
+                tokens.extend([*self._vocabulary.encode(text), min(self._stop_tokens)])
+            matcher.rollback(taken)
+            return text
+
+        if not self.is_thinking:
+            self.explore(search)
+        fits = self._budget is None or self._position + len(tokens) <= self._budget
+        return tokens if fits and self.allowed_start(tokens) == tokens else []
 
     def report(self) -> Report:
         backend = self.compiled.backend

@@ -110,7 +110,7 @@ def test_a_panic_becomes_the_requests_own_error(method):
 
     guide = Guide(dataclasses.replace(healthy, new_matcher=new_matcher), vocabulary(), [EOS])
     mask = np.zeros(vocabulary().words, np.int32)
-    guide.forced()
+    guide.only_ending()
     guide.rollback(guide.consume(vocabulary().encode(b'{"')))
     guide.fill(mask)
     assert list(np.flatnonzero(unpack(mask))) == [EOS]

@@ -33,6 +33,10 @@ class Matcher(ABC):
     def forced(self) -> bytes:
         """The text that has to come next, or a start of it."""
 
+    def is_exhausted(self) -> bool:
+        """Whether the text has to end here. A backend that cannot tell cheaply says no."""
+        return False
+
     def validate(self, tokens: Sequence[int]) -> int:
         """Like `consume`, but the matcher stays where it is."""
         count = self.consume(tokens)

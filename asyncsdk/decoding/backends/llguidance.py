@@ -56,6 +56,9 @@ class LlguidanceMatcher(Matcher):
     def is_complete(self) -> bool:
         return self._matcher.is_accepting()
 
+    def is_exhausted(self) -> bool:
+        return self._matcher.is_stopped() and self._matcher.is_accepting()
+
     def forced(self) -> bytes:
         return b"" if self._matcher.is_accepting() else self._matcher.compute_ff_bytes()
 

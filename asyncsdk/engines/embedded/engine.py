@@ -12,7 +12,13 @@ from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
 from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.children import Lifeline
-from asyncsdk.engines.embedded.manners import environment_put_back, no_hub_bars, quiet_logging
+from asyncsdk.engines.embedded.manners import (
+    environment_put_back,
+    no_hub_bars,
+    preload_torch,
+    quiet_logging,
+    short_collections,
+)
 from asyncsdk.engines.embedded.progress import show_progress
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
 from asyncsdk.options import Options
@@ -39,8 +45,11 @@ class EmbeddedEngine(Engine):
 
     def __init__(self, args: EngineArgs, defaults: Options) -> None:
         self.model = args.model
+        if name := settings.refused_by_speculation(defaults):
+            if args.drafts is True:
+                raise ConfigError(f"The default `{name}` cannot go with drafts: pass drafts=False.")
+            args = args.model_copy(update={"drafts": False})
         self.args = args
-        self._defaults = defaults
         self._phase = ""
         self._abandoned = False
         self._lifeline: Lifeline | None = None
@@ -106,8 +115,15 @@ class EmbeddedEngine(Engine):
         return await self._frontend.stats()
 
     def _build(self, lifeline: Lifeline) -> None:
-        with _build_lock, environment_put_back(), quiet_logging(), lifeline.adopting():
+        with (
+            _build_lock,
+            environment_put_back(),
+            quiet_logging(),
+            short_collections(),
+            lifeline.adopting(),
+        ):
             os.environ.update(settings.environment(self.args))
+            preload_torch()
             from asyncsdk.engines.embedded import frontend, vllm_api
 
             if vllm_api.on_cpu():

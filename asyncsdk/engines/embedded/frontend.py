@@ -9,6 +9,7 @@ from asyncsdk._checks import reject_unknown
 from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Request, Summary
+from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
 from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm, sampling_params
 from asyncsdk.errors import ConfigError, EngineError, RequestError
@@ -85,6 +86,11 @@ class Frontend:
             raise ConfigError("thinking=True needs a client with a `reasoning_parser`.")
         if "lora" in options and not self._args.enable_lora:
             raise ConfigError("`lora` needs a client with enable_lora=True.")
+        if self._vllm.speculates and (refused := settings.refused_by_speculation(options)):
+            raise ConfigError(
+                f"vLLM cannot apply `{refused}` while it speculates. Start the client with "
+                "drafts=False, and no `speculative_config`."
+            )
         reject_unknown(extra, SAMPLING_FIELDS, "sampling parameter in `extra`:")
         for name in extra:
             if name in _SAMPLING_OPTIONS:

@@ -1,7 +1,11 @@
 """Keeps vLLM's start from leaving marks on the host process."""
 
+import ctypes
+import gc
+import importlib.util
 import logging
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -43,6 +47,40 @@ def environment_put_back() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def short_collections() -> Iterator[None]:
+    """Keep the million objects that importing vLLM makes out of the garbage collector's way.
+
+    A full collection over them stops every thread for half a second, during the import and for
+    ever after. So none runs meanwhile, and then all that exists is set aside, once.
+    """
+    if "vllm" in sys.modules:
+        yield
+        return
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 2**30)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*thresholds)
+
+
+def preload_torch() -> None:
+    """Load PyTorch's largest libraries with the GIL released, which `import` does not do."""
+    spec = importlib.util.find_spec("torch")
+    if "torch" in sys.modules or sys.platform != "linux" or spec is None or spec.origin is None:
+        return
+    dlopen = ctypes.CDLL(None).dlopen
+    for name, scope in (
+        ("libtorch_global_deps.so", os.RTLD_GLOBAL),
+        ("libtorch.so", os.RTLD_LOCAL),
+    ):
+        path = os.path.join(os.path.dirname(spec.origin), "lib", name)
+        if not dlopen(os.fsencode(path), os.RTLD_NOW | scope):
+            return  # The import will find its own way, or say what is wrong.
 
 
 @contextmanager

@@ -3,12 +3,23 @@
 import os
 import secrets
 import sys
+from collections.abc import Mapping
 from typing import Any
 
+from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
 
 HOOK = "asyncsdk.decoding.hook.build_scheduler"
 CPU_KV_CACHE_BYTES = 2**30
+
+_HOOK_DRAFTS = {"method": "custom_class", "model": wire.PROPOSER, "num_speculative_tokens": 32}
+# On any runner, vLLM's own lookup copies values from the prompt and keys from the shown schema.
+_STOCK_DRAFTS = {
+    "method": "ngram",
+    "num_speculative_tokens": 6,
+    "prompt_lookup_min": 1,
+    "prompt_lookup_max": 4,
+}
 
 
 def environment(args: EngineArgs) -> dict[str, str]:
@@ -49,12 +60,32 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
     given = args.model_dump(exclude={"backend", "drafts", "extra"}, exclude_none=True) | args.extra
     # vLLM's default seed is 0, with which every run of a program would draw the same samples.
     defaults: dict[str, Any] = {"scheduler_cls": HOOK, "seed": secrets.randbelow(2**31)}
+    if uses_drafts(args, on_cpu=on_cpu):
+        defaults["speculative_config"] = dict(_HOOK_DRAFTS if on_cpu else _STOCK_DRAFTS)
     if on_cpu:
         # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
         defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
     return defaults | given
+
+
+def uses_drafts(args: EngineArgs, *, on_cpu: bool) -> bool:
+    """Whether the SDK sets up speculation. On a GPU it is unmeasured, so it must be asked for."""
+    own_speculation = args.speculative_config is not None or any(
+        name.startswith("spec_") for name in args.extra
+    )
+    if own_speculation or args.drafts != "auto":
+        return args.drafts is True and not own_speculation
+    # vLLM refuses both of these beside speculation.
+    return on_cpu and args.pipeline_parallel_size == 1 and "logits_processors" not in args.extra
+
+
+def refused_by_speculation(options: Mapping[str, Any]) -> str | None:
+    """The name of a set option that vLLM cannot apply to drafts."""
+    if options.get("min_p"):
+        return "min_p"
+    return "logit_bias" if (options.get("extra") or {}).get("logit_bias") else None
 
 
 def _spans_nodes(args: EngineArgs) -> bool:

@@ -69,6 +69,7 @@ class Vllm:
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len
+        self.speculates = config.speculative_config is not None
         self.sampling_defaults: dict[str, Any] = config.model_config.get_diff_sampling_param()
         self._tokenizer = self._llm.renderer.get_tokenizer()
         # Tokenizers that are not Hugging Face's have their template built in.

@@ -1,0 +1,1 @@
+"""Guesses at the next tokens. The model verifies each, so a bad guess costs only time."""
