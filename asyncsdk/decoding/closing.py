@@ -36,6 +36,7 @@ class Closer:
         self._promised: dict[int, _Lookup] = {}
         self._after: dict[int, Ending] = {}
         self._safe = range(0)
+        self._patience = 1
 
     def rolled_back_to(self, position: int) -> None:
         if position < self._safe.start:
@@ -56,13 +57,16 @@ class Closer:
         promised = lookup(written[-1]) if lookup else None
         ending = self._latest = self._ending(place, [promised, self._latest])
         if ending is None:
-            self._safe = range(position, position + 4)  # A failed search is slow: wait a little.
+            # A failed search is slow, so each is followed by a longer wait.
+            self._patience *= 2
+            self._safe = range(position, position + self._patience)
             return False
         slack = remaining - 1 - ending.tokens
         if slack > self._reach:
             self._safe = range(position, position + slack // (self._reach + 1))
             return False
         if -slack > self._reach:
+            self._safe = range(position, position + -slack // (self._reach + 1))
             return False  # No one token could bring an ending within the budget.
 
         allowed = unpack(mask)

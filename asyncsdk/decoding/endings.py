@@ -11,7 +11,7 @@ from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.schemas.programs import Hints
 
 _IMPOSSIBLE = 1 << 30
-_MOST_GUESSES = 400
+_MOST_GUESSES = 1000
 _REJOIN_WINDOW = 96
 
 # The bytes to try, with those that tend to finish things before those that begin them.

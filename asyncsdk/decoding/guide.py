@@ -1,5 +1,6 @@
 """One request's state under its constraint: the rules that hold for every backend."""
 
+import sys
 from collections.abc import Callable, Collection, Sequence
 
 from asyncsdk.decoding.backends.base import Compiled, Matcher
@@ -168,19 +169,23 @@ class Guide:
         complete = self._matcher.is_complete()
         self._matcher.fill(mask)
         mask &= self._text
-        place = self.place
-        in_number = place.is_json and place.string is None
-        for runaway, tokens in (
-            (place.digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN), "digits"),
-            (place.blanks >= LONGEST_BLANK_RUN, "blanks"),
-        ):
-            if runaway and (
-                (others := mask & ~getattr(self._vocabulary, tokens)).any() or complete
-            ):
+        if (runaway := self._runaway_tokens()) is not None:
+            others = mask & ~runaway
+            if complete or others.any():
                 mask[:] = others
         steered = False
         if self._budget is not None:
-            steered = self._closer.restrict(mask, place, self.answer, self._budget - self._position)
+            remaining = self._budget - self._position
+            steered = self._closer.restrict(mask, self.place, self.answer, remaining)
         if complete:
             mask |= self._stops
         return steered
+
+    def _runaway_tokens(self) -> Mask | None:
+        place = self.place
+        in_number = place.is_json and place.string is None
+        if place.digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN):
+            return self._vocabulary.digits
+        if (place.exponent or 0) * 10 > sys.float_info.max_10_exp:
+            return self._vocabulary.digits
+        return self._vocabulary.blanks if place.blanks >= LONGEST_BLANK_RUN else None

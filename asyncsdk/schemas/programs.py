@@ -12,7 +12,7 @@ from asyncsdk.schemas.rewriting import rewrite
 from asyncsdk.schemas.shapes import Shape, reachable
 from asyncsdk.schemas.spec import BackendName, Kind, Rule, Spec
 
-_MOST_HINTS = 512
+_MOST_HINTS = 2048
 _LONGEST_HINT = 2048
 _USUAL_REACH = 48
 

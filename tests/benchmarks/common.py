@@ -9,6 +9,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from typing import ClassVar
 
 import psutil
 
@@ -73,12 +74,18 @@ def _serve(subject, pipe):
 class PlainVllm:
     """vLLM as its documentation has it, but with the SDK's CPU cache size and eager mode."""
 
+    ENVIRONMENT: ClassVar = {
+        "VLLM_LOGGING_LEVEL": "CRITICAL",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
     def __init__(self, model, **arguments):
         self.model, self.arguments = model, arguments
 
     async def start(self):
-        os.environ.update(VLLM_LOGGING_LEVEL="CRITICAL", VLLM_NO_USAGE_STATS="1")
-        os.environ.update(VLLM_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+        os.environ.update(self.ENVIRONMENT)
         from vllm import AsyncEngineArgs, AsyncLLMEngine
         from vllm.platforms import current_platform
 

@@ -5,13 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, create_model
 
-FIRST = ["Maria", "James", "Aiko", "Omar", "Lucia", "Peter", "Nadia", "Chen", "Sofia", "Tomas", "Grace", "Ivan", "Amara", "Felix"]
-LAST = ["Silva", "Carter", "Tanaka", "Haddad", "Moreno", "Novak", "Petrova", "Wong", "Rossi", "Berg", "Okafor", "Lindqvist"]
-CITIES = ["Lisbon", "Denver", "Osaka", "Cairo", "Madrid", "Prague", "Toronto", "Nairobi", "Oslo", "Lima", "Dublin", "Seoul"]
-JOBS = ["nurse", "architect", "teacher", "pilot", "chemist", "baker", "lawyer", "plumber", "journalist", "librarian"]
+FIRST = "Maria James Aiko Omar Lucia Peter Nadia Chen Sofia Tomas Grace Ivan Amara Felix".split()
+LAST = "Silva Carter Tanaka Haddad Moreno Novak Petrova Wong Rossi Berg Okafor Lindqvist".split()
+CITIES = "Lisbon Denver Osaka Cairo Madrid Prague Toronto Nairobi Oslo Lima Dublin Seoul".split()
+JOBS = "nurse architect teacher pilot chemist baker lawyer plumber journalist librarian".split()
 FIRMS = ["Harbor Books", "Nimbus Labs", "Oak Foods", "Polar Freight", "Vega Motors", "Delta Mills"]
-GOODS = ["lamp", "chair", "kettle", "blanket", "notebook", "backpack", "candle", "mirror", "helmet", "umbrella"]
-COLOURS = ["red", "blue", "green", "black", "white", "yellow"]
+GOODS = "lamp chair kettle blanket notebook backpack candle mirror helmet umbrella".split()
+COLOURS = "red blue green black white yellow".split()
 HEADLINES = {
     "sports": ["{} wins the football final in {}", "{} breaks the marathon record in {}"],
     "politics": ["{} wins the election for mayor of {}", "{} resigns from parliament in {}"],
@@ -99,7 +99,7 @@ def _person(rng):
     template = rng.choice(
         [
             "{name}, {age}, lives in {city} and is a {occupation} at {employer}. Email: {email}",
-            "{name} ({email}) is a {age} year old {occupation} from {city} who works for {employer}.",
+            "{name} ({email}) is a {age} year old {occupation} from {city}, now at {employer}.",
             "At {age}, {name} works as a {occupation} for {employer} in {city}. Write to {email}.",
         ]
     )

@@ -76,6 +76,11 @@ def test_digits_cannot_run_on(backend):
     assert b"7" not in after
 
 
+def test_an_exponent_cannot_overflow():
+    assert b"0" in write(guide_for(float), "1e30")
+    assert b"0" not in write(guide_for(float), "1e+31")
+
+
 def test_a_run_goes_on_where_the_constraint_demands_it():
     assert b"7" in write(guide_for(Regex(r"\d{200}")), "7" * 150)
 

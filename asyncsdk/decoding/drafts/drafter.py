@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from asyncsdk.decoding.backends.base import Matcher
-from asyncsdk.decoding.drafts.forks import Source
+from asyncsdk.decoding.drafts.forks import fork_at
 from asyncsdk.decoding.drafts.odds import Fork, Odds
+from asyncsdk.decoding.drafts.source import Source
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.place import Place
 from asyncsdk.decoding.vocabulary import Vocabulary
@@ -47,7 +48,10 @@ class Drafter:
         self._greedy = greedy
         self._guessing = guessing
         pieces = vocabulary.pieces
-        self._source = Source(b"".join([pieces[it] or b"\n" for it in prompt[-_SOURCE_TOKENS:]]))
+        # What follows the last special token of a chat prompt is the template's, not the user's.
+        header = next((n for n, it in enumerate(prompt[:-5:-1]) if not pieces[it]), 0)
+        kept = prompt[-_SOURCE_TOKENS : len(prompt) - header]
+        self._source = Source(b"".join([pieces[it] or b"\n" for it in kept]))
         self._text = b""
         self._seen = 0
         self._open: list[_Open] = []
@@ -63,7 +67,7 @@ class Drafter:
         else:
             ahead = guide.explore(lambda matcher: self._chain(matcher, guide.place, most, bar))
         tokens = self._vocabulary.encode(ahead) if ahead else []
-        # The model picks the token after the draft anyway, and the last may be part of a longer one.
+        # The model picks the token after the draft anyway, so a doubtful last one is left to it.
         if tokens and guide is not None and len(tokens) <= most and _may_grow(ahead):
             del tokens[-1]
         return tokens[:most] if guide is None else guide.allowed_start(tokens[:most])
@@ -90,7 +94,7 @@ class Drafter:
             step = matcher.forced() if matcher else b""
             if not step and self._guessing:
                 text = self._text + ahead
-                if fork := self._source.fork(text, place, allows, self._greedy):
+                if fork := fork_at(self._source, text, place, allows, self._greedy):
                     if len(text) not in waiting:
                         self._open.append(_Open(text, fork))
                     step, likelihood = self._odds.likeliest(fork)

@@ -5,15 +5,12 @@ import string
 from collections.abc import Callable
 
 from asyncsdk.decoding.drafts.odds import Fork, Option
+from asyncsdk.decoding.drafts.source import WORD, Source, outline, piece_of
 from asyncsdk.decoding.place import Place
 
 Allows = Callable[[bytes], bool]
 
-_WORD_BYTE = rb"[A-Za-z0-9\x80-\xff]"
-_WORD = re.compile(_WORD_BYTE + rb"+")
-# A word, with the one sign or the spaces that lead to it; or else a sign on its own.
-_PIECE = re.compile(rb"(?: +|[^\s\w\x80-\xff]|_)?%s+|[\s\S]" % _WORD_BYTE)
-_NUMBER_SO_FAR = re.compile(rb"[0-9.]+$")
+_NUMBER_SO_FAR = re.compile(rb"[0-9][0-9.]*$")
 _REST_OF_NUMBER = re.compile(rb"[0-9]*(?:\.[0-9]+)?")
 _STRUCTURE = (b'"', b"{", b"[", b",", b"}", b"]", b"true", b"false", b"null")
 _PRINTABLE = [bytes([byte]) for byte in (string.ascii_letters + string.digits + '"_- ').encode()]
@@ -21,81 +18,79 @@ _MATCH_LENGTHS = (48, 24, 14, 8)
 _MOST_OPTIONS = 16
 
 
-class Source:
-    """The prompt, as the text to copy from."""
-
-    def __init__(self, prompt: bytes) -> None:
-        self._prompt = prompt
-        self._cursor = len(prompt)
-        """Where the last value was found. The next one tends to lie after it."""
-
-    def fork(self, text: bytes, place: Place, allows: Allows, greedy: bool) -> Fork | None:
-        if not place.is_json:
-            return self._in_prose(text, greedy)
-        key = _last_key(text)
-        if place.string is None:
-            return self._in_number(text, greedy) or _in_structure(text, key, allows, greedy)
-        if place.escaped:
-            return None
-        if not allows(b"~") and (listed := _among_few(place.string, key, allows, greedy)):
-            return listed
-        return self._in_string(text, place.string, key, greedy) if place.string else None
-
-    def _in_prose(self, text: bytes, greedy: bool) -> Fork | None:
-        source = self._prompt + text
-        for length in _MATCH_LENGTHS:
-            if len(text) >= length and (at := source.rfind(text[-length:], 0, -1)) >= 0:
-                piece = _piece(source, at + length)
-                prior = length / (length + 30) * (1 if greedy else 0.7)
-                situation = ("prose", length, at < len(self._prompt), greedy)
-                return Fork((situation,), (Option("copy", piece, prior),))
+def fork_at(source: Source, text: bytes, place: Place, allows: Allows, greedy: bool) -> Fork | None:
+    """The ways to go on after `text`, if any are worth a guess."""
+    if not place.is_json:
+        return _in_prose(source, text, greedy)
+    key = _last_key(text)
+    if place.string is None:
+        if text.endswith(b" ") and allows(b"1") and not allows(b'"'):
+            return _at_value(source, text, key, bytes.isdigit, greedy)
+        return _in_number(source, text, greedy) or _in_structure(text, key, allows, greedy)
+    if place.escaped:
         return None
+    if not allows(b"~") and (listed := _among_few(place.string, key, allows, greedy)):
+        return listed
+    if not place.string:
+        return _at_value(source, text, key, bool, greedy)
+    return _in_string(source, text, place.string, key, greedy)
 
-    def _in_number(self, text: bytes, greedy: bool) -> Fork | None:
-        digits = _NUMBER_SO_FAR.search(text[-40:])
-        at = digits and self._after(digits[0])
-        rest = _REST_OF_NUMBER.match(self._prompt, at) if at else None
-        if not rest or not rest[0]:
-            return None
-        return Fork((("number", greedy),), (Option("copy", rest[0], 0.85),))
 
-    def _in_string(self, text: bytes, value: bytes, key: bytes, greedy: bool) -> Fork | None:
-        at, whole = self._after(value) if text.endswith(value) else None, True
-        for length in _MATCH_LENGTHS:  # After a change of the model's, pick the copy up again.
-            if (
-                at is None
-                and length < len(value)
-                and (found := self._prompt.rfind(text[-length:])) >= 0
-            ):
-                at, whole = found + length, False
-        if at is None:
-            return None
-        piece = _piece(self._prompt, at)
-        escaped = piece.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-        if _WORD.match(piece) and _WORD.match(text[-1:]):
-            situation = ("word", min(len(value), 4), greedy)
-            return Fork((situation,), (Option("copy", escaped, 0.9),))
+def _in_prose(source: Source, text: bytes, greedy: bool) -> Fork | None:
+    everything = source.text + text
+    for length in _MATCH_LENGTHS:
+        if len(text) >= length and (at := everything.rfind(text[-length:], 0, -1)) >= 0:
+            prior = length / (length + 30) * (1 if greedy else 0.7)
+            situation = ("prose", length, at < len(source.text), greedy)
+            return Fork((situation,), (Option("copy", piece_of(everything, at + length), prior),))
+    return None
 
-        words = min(value.count(b" ") + 1, 4)
-        border = (_outline(value.rpartition(b" ")[2]), _outline(piece), words)
-        ends = _chance_of_ending(*border)
-        situations = (("border", *border, whole, greedy), ("border", *border, key, greedy))
-        options = (Option("end", b'"', ends), Option("copy", escaped, 0.96 - ends))
-        return Fork(situations, options)
 
-    def _after(self, value: bytes) -> int | None:
-        """Where the prompt goes on after the value, if it has it at the start of a word."""
-        at = self._prompt.find(value, self._cursor)
-        while at > 0 and _WORD.match(self._prompt, at - 1, at):
-            at = self._prompt.find(value, at + 1)
-        if at < 0:
-            at = self._prompt.rfind(value)
-            while at > 0 and _WORD.match(self._prompt, at - 1, at):
-                at = self._prompt.rfind(value, 0, at + len(value) - 1)
-        if at < 0:
-            return None
-        self._cursor = at
-        return at + len(value)
+def _at_value(
+    source: Source, text: bytes, key: bytes, suits: Callable[[bytes], bool], greedy: bool
+) -> Fork | None:
+    """A key's value tends to stand in the same surroundings from one prompt to the next."""
+    words = [(word, around) for word, around in source.openings(len(text)) if suits(word)]
+    options = {
+        (around, spelling != word): spelling
+        for word, around in reversed(words)
+        for spelling in (word.capitalize(), word)
+    }
+    if not options:
+        return None
+    # Longer words come first, so that one which begins another does not take its credit.
+    ranked = sorted(options.items(), key=lambda it: -len(it[1]))
+    prior = 0.6 / len(options)
+    return Fork((("value", key, greedy),), tuple(Option(*it, prior) for it in ranked))
+
+
+def _in_number(source: Source, text: bytes, greedy: bool) -> Fork | None:
+    digits = _NUMBER_SO_FAR.search(text[-40:])
+    at = source.locate(digits[0], len(text) - len(digits[0])) if digits else None
+    rest = _REST_OF_NUMBER.match(source.text, at) if at else None
+    if not rest or not rest[0]:
+        return None
+    return Fork((("number", greedy),), (Option("copy", rest[0], 0.85),))
+
+
+def _in_string(source: Source, text: bytes, value: bytes, key: bytes, greedy: bool) -> Fork | None:
+    at = source.locate(value, len(text) - len(value)) if text.endswith(value) else None
+    whole = at is not None
+    for length in _MATCH_LENGTHS:  # After a change of the model's, pick the copy up again.
+        if at is None and length < len(value) and (found := source.text.rfind(text[-length:])) >= 0:
+            at = found + length
+    if at is None:
+        return None
+    piece = source.piece(at)
+    escaped = piece.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+    if WORD.match(piece) and WORD.match(text[-1:]):
+        return Fork((("word", min(len(value), 4), greedy),), (Option("copy", escaped, 0.9),))
+
+    words = min(value.count(b" ") + 1, 4)
+    border = (outline(value.rpartition(b" ")[2]), outline(piece), words)
+    ends = _chance_of_ending(*border)
+    situations = (("border", *border, whole, greedy), ("border", *border, key, greedy))
+    return Fork(situations, (Option("end", b'"', ends), Option("copy", escaped, 0.96 - ends)))
 
 
 def _in_structure(text: bytes, key: bytes, allows: Allows, greedy: bool) -> Fork | None:
@@ -136,21 +131,6 @@ def _chance_of_ending(word: bytes, following: bytes, words: int) -> float:
     if word == b"A":
         return 0.15 if following == b" A" else 0.75
     return 0.55
-
-
-def _outline(piece: bytes) -> bytes:
-    """A piece, with its word reduced to the kind of its first letter."""
-
-    def kind(word: re.Match[bytes]) -> bytes:
-        first = word[0][:1]
-        return b"0" if first.isdigit() else b"A" if first.isupper() else b"a"
-
-    return _WORD.sub(kind, piece)[:4]
-
-
-def _piece(source: bytes, at: int) -> bytes:
-    found = _PIECE.match(source, at)
-    return found[0] if found else b"\n"
 
 
 def _last_key(text: bytes) -> bytes:

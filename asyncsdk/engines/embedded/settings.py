@@ -10,6 +10,7 @@ from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
 
 HOOK = "asyncsdk.decoding.hook.build_scheduler"
+CPU_WORKER = "asyncsdk.decoding.cpu_worker.TunedWorker"
 CPU_KV_CACHE_BYTES = 2**30
 
 _HOOK_DRAFTS = {"method": "custom_class", "model": wire.PROPOSER, "num_speculative_tokens": 32}
@@ -40,7 +41,8 @@ def environment(args: EngineArgs) -> dict[str, str]:
 
 def cpu_environment(args: EngineArgs) -> dict[str, str]:
     """More of the same, for an engine on CPU."""
-    defaults = {}
+    # glibc would hand each large tensor back to the kernel, and fault it in again on the next step.
+    defaults = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
     if args.enforce_eager is not False:
         # Or the first request for logprobs would hold up all others while a C++ compiler runs.
         defaults["TORCHDYNAMO_DISABLE"] = "1"
@@ -65,6 +67,8 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
     if on_cpu:
         # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
         defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
+        if given.get("enforce_eager", True):
+            defaults |= {"worker_cls": CPU_WORKER, "block_size": _smallest_block()}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
     return defaults | given
@@ -95,6 +99,16 @@ def _spans_nodes(args: EngineArgs) -> bool:
         or args.extra.get("nnodes", 1) > 1
         or "data_parallel_address" in args.extra
     )
+
+
+def _smallest_block() -> int:
+    """The attention kernels for AMX and for Arm need blocks of 32 tokens."""
+    try:
+        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+            flags = file.read(16384)
+    except OSError:
+        return 32
+    return 16 if " avx2" in flags and " amx_tile" not in flags else 32
 
 
 def _cpu_threads() -> int:
