@@ -53,7 +53,7 @@ class _Sketch:
             case "array":
                 items = [self.draw(item, name, above) for item in shape.prefix]
                 if shape.rest:
-                    items += [self.draw(shape.rest, name, above), "..."]
+                    items.append(self.draw(shape.rest, name, above))
                 return f"[{', '.join(items)}]"
             case "object":
                 members = [
@@ -64,6 +64,7 @@ class _Sketch:
                 members += [f"key: {self.draw(value, name, above)}" for value in others]
                 return f"{{{', '.join(members)}}}"
             case "string":
-                return (shape.format or "string").removeprefix("iso-").removeprefix("local-")
+                # A small model copies a placeholder that reads like a value, such as "<string>".
+                return (shape.format or '"..."').removeprefix("iso-").removeprefix("local-")
         limits = [f" {_SIGNS[key]} {it}" for key, it in shape.bounds.items() if key in _SIGNS]
         return shape.kind + " and".join(limits)

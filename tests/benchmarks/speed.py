@@ -28,7 +28,8 @@ from tests.benchmarks.workloads import WORKLOADS
 from tests.models import LARGER
 
 JSON_TOKENS, PROSE_TOKENS = 160, 32
-ONE_BY_ONE = 3
+LOADS = (1, 16, 64)
+ONE_BY_ONE = 2
 """How many requests a round has at a load of 1. At other loads it is one full wave."""
 
 
@@ -172,17 +173,18 @@ def measure(options):
         for workload in options.workloads:
             for contender in contenders.values():
                 contender.call("round", workload, 2, "warm-up")
-            for load, count in zip(options.loads, options.rounds, strict=True):
+            for load, count, fewer in zip(LOADS, options.rounds, options.rival_rounds, strict=True):
                 for seed in range(count):
                     for name, contender in contenders.items():
-                        outcome = contender.call("round", workload, load, seed)
-                        rounds[workload, load][name].append(outcome)
+                        if seed < fewer or name in ("plain", "asyncsdk"):
+                            outcome = contender.call("round", workload, load, seed)
+                            rounds[workload, load][name].append(outcome)
                 print(*rows_for(workload, load, rounds), sep="\n", file=sys.stderr)
         return rounds, {name: it.peak_memory() for name, it in contenders.items()}
 
 
 def speedups(by_name, name):
-    pairs = zip(by_name[name], by_name["plain"], strict=True)
+    pairs = zip(by_name[name], by_name["plain"], strict=False)
     return [ours / theirs for (ours, _), (theirs, _) in pairs]
 
 
@@ -219,8 +221,9 @@ def main():
     parser.add_argument(
         "--beside", nargs="+", choices=list(SUBJECTS)[1:], default=list(SUBJECTS)[1:]
     )
-    parser.add_argument("--loads", nargs="+", type=int, default=[1, 16, 64])
-    parser.add_argument("--rounds", nargs="+", type=int, default=[3, 3, 3], help="for each load")
+    for flag, whose in (("--rounds", "plain vLLM and the SDK"), ("--rival-rounds", "the others")):
+        explanation = f"how many rounds {whose} run at each load"
+        parser.add_argument(flag, nargs=len(LOADS), type=int, default=[3, 3, 3], help=explanation)
     parser.add_argument("--chart", type=Path, help="write the SDK's speed-ups to this SVG file")
     options = parser.parse_args()
     rounds, memory = measure(options)
@@ -233,7 +236,9 @@ def main():
     rows.append(["Peak memory, GB", *(f"{size / 1e9:.1f}" for size in memory.values())])
     print_table(["Fields right", *memory], rows)
     if options.chart:
-        bars = {key: statistics.median(speedups(got, "asyncsdk")) for key, got in rounds.items()}
+        bars = {
+            key: statistics.median(speedups(got, "asyncsdk")) for key, got in rounds.items() if got
+        }
         options.chart.write_text(draw_bars(bars))
 
 

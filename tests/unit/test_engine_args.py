@@ -104,3 +104,27 @@ async def test_progress_follows_a_download(tmp_path, monkeypatch):
     task.cancel()
     await asyncio.wait([task])
     assert "Downloading org/name: 3 MB" in terminal.getvalue()
+
+
+def speculation(*, on_cpu, defaults=None, **keywords):
+    args = Client("m", defaults=defaults, **keywords)._engine.args
+    return settings.vllm_arguments(args, on_cpu=on_cpu).get("speculative_config", {}).get("method")
+
+
+def test_drafts_are_on_for_cpu_and_opt_in_for_gpu():
+    assert speculation(on_cpu=True) == "custom_class"
+    assert speculation(on_cpu=True, drafts=False) is None
+    assert speculation(on_cpu=False) is None
+    assert speculation(on_cpu=False, drafts=True) == "ngram"
+
+
+def test_the_users_own_speculation_wins():
+    assert speculation(on_cpu=True, drafts=True, speculative_config={"method": "eagle"}) == "eagle"
+    assert speculation(on_cpu=True, extra={"spec_method": "eagle"}) is None
+
+
+@pytest.mark.parametrize("defaults", [{"min_p": 0.1}, {"extra": {"logit_bias": {1: 1.0}}}])
+def test_defaults_that_speculation_refuses_keep_drafts_off(defaults):
+    assert speculation(on_cpu=True, defaults=defaults) is None
+    with pytest.raises(ConfigError, match="drafts=False"):
+        speculation(on_cpu=True, defaults=defaults, drafts=True)

@@ -131,8 +131,9 @@ class EmbeddedEngine(Engine):
             self._phase = f"Loading {self.model}"
             if not self._abandoned:
                 arguments = settings.vllm_arguments(self.args, on_cpu=vllm_api.on_cpu())
+                optional = self.args.drafts == "auto" and settings.has_hook_drafts(arguments)
                 with no_hub_bars():
-                    self._vllm = vllm_api.Vllm(arguments)
+                    self._vllm = vllm_api.Vllm(arguments, drafts_optional=optional)
                 self._frontend = frontend.Frontend(self._vllm, self.args)
                 self.default_temperature = self._vllm.sampling_defaults.get("temperature", 1.0)
 

@@ -59,13 +59,22 @@ def sampling_params(values: Mapping[str, Any], guidance: wire.Guidance | None) -
     return params
 
 
+def _suits_drafts(arguments: Mapping[str, Any]) -> bool:
+    """A recurrent state cannot take back a wrong draft, and vLLM refuses `min_p` beside drafts."""
+    model = AsyncEngineArgs(**arguments).create_model_config()
+    unusual = model.is_hybrid or model.is_attention_free or model.is_encoder_decoder
+    return not (unusual or model.is_diffusion or model.get_diff_sampling_param().get("min_p"))
+
+
 class Vllm:
     """A running `AsyncLLM`. Building one blocks; all else runs on the engine's loop."""
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, arguments: Mapping[str, Any], *, drafts_optional: bool) -> None:
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         reject_unknown(arguments, known, "vLLM argument in `extra`:")
         arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
+        if drafts_optional and not _suits_drafts(arguments):
+            arguments["speculative_config"] = None
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len

@@ -1,0 +1,65 @@
+"""The small model is no reasoning model, so it is given the markers and steered through them.
+
+The same engine shows that a default which vLLM refuses beside drafts turns them off.
+"""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+from asyncsdk import Client
+from tests.hard_types import Lamp
+from tests.models import SMALL
+
+MARKERS = {"<issue_start>": "<think>", "<issue_closed>": "</think>"}
+END_OF_THINKING = 10
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    shutil.copy(hf_hub_download(SMALL, "config.json"), folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        text = Path(hf_hub_download(SMALL, name)).read_text(encoding="utf-8")
+        for unused, marker in MARKERS.items():
+            text = text.replace(unused, marker)
+        (folder / name).write_text(text, encoding="utf-8")
+    own = Client(
+        SMALL,
+        tokenizer=str(folder),
+        reasoning_parser="deepseek_r1",
+        max_model_len=512,
+        defaults={"temperature": 0, "min_p": 0.01},
+    )
+    asyncio.run(own.start())
+    yield own
+    asyncio.run(own.aclose())
+
+
+async def test_constraint_starts_after_the_thinking_which_the_budget_counts(client):
+    options = {"schema": Lamp, "on_limit": "close", "max_tokens": 30, "show_schema": False}
+    async with client.stream("Why do lamps glow?", **options) as stream:
+        deltas = [delta async for delta in stream]
+        result = await stream.result()
+    assert isinstance(result.value, Lamp)
+    assert (result.usage.completion_tokens, result.closed_early) == (30, True)
+    assert len(result.reasoning.split()) > 5
+    assert "think>" not in result.reasoning + result.text
+    assert "".join(delta.reasoning for delta in deltas) == result.reasoning
+    assert "".join(delta.text for delta in deltas) == result.text
+
+
+async def test_a_model_that_ends_its_own_thinking_is_constrained_from_there(client):
+    eager = {"logit_bias": {END_OF_THINKING: 100.0}}
+    result = await client.generate("Is the lamp on?", schema=Lamp, extra=eager, logprobs=0)
+    assert result.logprobs[0].token_id == END_OF_THINKING
+    assert (result.reasoning, type(result.value)) == (None, Lamp)
+
+
+async def test_thinking_false_constrains_from_the_first_token(client):
+    result = await client.generate("Is the lamp on?", schema=Lamp, thinking=False, logprobs=0)
+    assert result.logprobs[0].token.startswith("{")
+    assert result.reasoning is None
