@@ -13,7 +13,6 @@ from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import Backend
 
 DType = Literal["auto", "half", "float16", "bfloat16", "float", "float32"]
-Executor = Literal["uni", "mp", "ray", "external_launcher"]
 Drafts = Literal["auto"] | bool
 SchedulingPolicy = Literal["fcfs", "priority"]
 
@@ -32,7 +31,7 @@ class EngineKeywords(TypedDict, total=False):
     tensor_parallel_size: int
     pipeline_parallel_size: int
     data_parallel_size: int
-    distributed_executor_backend: Executor | None
+    distributed_executor_backend: str | None
     max_model_len: int | None
     gpu_memory_utilization: float | None
     kv_cache_memory_bytes: int | None
@@ -86,8 +85,8 @@ class EngineArgs(BaseModel):
     """How many stages the layers are split into."""
     data_parallel_size: PositiveInt = 1
     """How many replicas of the model run."""
-    distributed_executor_backend: Executor | None = None
-    """What runs the workers."""
+    distributed_executor_backend: str | None = None
+    """What runs the workers: `"uni"`, `"mp"`, `"ray"`, or the dotted name of a class."""
     disable_custom_all_reduce: bool = False
     """Use NCCL's all-reduce in place of vLLM's."""
 

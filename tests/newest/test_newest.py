@@ -1,0 +1,84 @@
+"""The hook and the embedded engine, on the newest vLLM's real frontend, core and schedulers."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from asyncsdk import Client, Grammar, Regex, RequestError, SchemaError, TruncatedOutputError
+from tests.hard_types import CASES, Story
+from tests.models import ARITHMETIC_LARK, BACKENDS, LANGUAGES, SMALL
+
+pytestmark = pytest.mark.newest
+
+
+@pytest.fixture(scope="module")
+def bare_platform(tmp_path_factory):
+    """Platforms are found by entry point, so ours gets a distribution of its own."""
+    folder = tmp_path_factory.mktemp("plugin")
+    (info := folder / "bare-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: bare\nVersion: 0\n")
+    plugin = "[vllm.platform_plugins]\nbare = tests.newest.bare_platform:register\n"
+    (info / "entry_points.txt").write_text(plugin)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (folder, Path(__file__).parents[2]))))
+        yield
+
+
+@pytest.fixture(scope="module", params=["async scheduler", "plain scheduler with drafts"])
+def client(request, bare_platform):
+    drafts = "drafts" in request.param
+    own = Client(
+        SMALL,
+        distributed_executor_backend="tests.newest.weightless.WeightlessExecutor",
+        max_model_len=1024,
+        enforce_eager=True,
+        drafts=drafts,
+        extra={"async_scheduling": not drafts},
+    )
+    asyncio.run(own.start())
+    yield own
+    asyncio.run(own.aclose())
+
+
+async def test_four_backends_in_one_batch(client):
+    calls = [client.sample("Go.", 4, schema=Regex(LANGUAGES), backend=it) for it in BACKENDS]
+    for backend, results in zip(BACKENDS, await asyncio.gather(*calls), strict=True):
+        assert all(re.fullmatch(LANGUAGES, result.value) for result in results)
+        assert {result.backend for result in results} == {backend}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+async def test_closing(client, backend):
+    options = {"schema": Story, "backend": backend, "on_limit": "close", "max_tokens": 16}
+    results = await client.sample("Go.", 8, **options)
+    assert all(result.usage.completion_tokens <= 16 for result in results)
+    assert any(result.closed_early for result in results)
+
+
+async def test_hard_types_and_a_grammar(client):
+    schemas = [case.schema for name, case in CASES.items() if name != "cross_field"]
+    schemas.append(Grammar(ARITHMETIC_LARK))
+    calls = [client.generate("Go.", schema=it, on_limit="close", max_tokens=48) for it in schemas]
+    assert {result.finish_reason for result in await asyncio.gather(*calls)} == {"stop"}
+
+
+async def test_errors_fail_alone(client):
+    async with client.stream("Go.", max_tokens=200) as beside:
+        with pytest.raises(SchemaError, match="outlines cannot enforce a grammar"):
+            await client.generate("Go.", schema=Grammar(ARITHMETIC_LARK), backend="outlines")
+        with pytest.raises(RequestError, match="too long"):
+            await client.generate("word " * 2000)
+        with pytest.raises(TruncatedOutputError):
+            await client.generate("Go.", schema=Story, max_tokens=3)
+        assert (await beside.result()).usage.completion_tokens == 200
+
+
+async def test_break_aborts(client):
+    async for _ in client.stream("Go.", schema=Regex("[0-9 ]{900}")):
+        break
+    assert (await client.stats()).in_flight == 0
+    assert (await client.prepare(Story)).backend == "llguidance"

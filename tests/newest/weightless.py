@@ -1,0 +1,84 @@
+"""A platform and an executor with no model, under which the rest of vLLM runs for real.
+
+The "model" writes a random token that the mask allows, and drafts tokens at random too.
+"""
+
+import random
+from concurrent.futures import Future
+
+import numpy as np
+import torch
+from vllm.v1.executor.abstract import Executor
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+
+from asyncsdk.decoding.vocabulary import unpack
+
+LIKELY = range(17, 60)
+"""Signs and digits, which end strings and lists soon enough."""
+
+
+class WeightlessExecutor(Executor):
+    def _init_executor(self):
+        self._random = random.Random(0)
+        self._spare_rows = self.vllm_config.num_speculative_tokens
+        self._step = None
+        self._prompt_lengths = {}
+        self._drafts = {}
+
+    @classmethod
+    def supports_async_scheduling(cls):
+        return True
+
+    def check_health(self): ...
+
+    def collective_rpc(self, method, timeout=None, args=(), kwargs=None, non_block=False):
+        answers = {
+            "determine_available_memory": [2**24],
+            "get_supported_tasks": [("generate",)],
+            "get_supported_kv_cache_layouts": [["LBNHC"]],
+            "compile_or_warm_up_model": [],
+        }
+        return _resolved(answers.get(method, [None]), non_block)
+
+    def get_kv_cache_layer_configs(self):
+        spec = AttentionSpec(block_size=16, num_kv_heads=1, head_size=8, dtype=torch.float16)
+        return [{"layer": FullAttentionManager.layer_config(spec)}]
+
+    def execute_model(self, scheduler_output, non_block=False):
+        self._step = scheduler_output
+        idle = not scheduler_output.total_num_scheduled_tokens
+        return _resolved(ModelRunnerOutput(req_ids=[]) if idle else None, non_block)
+
+    def sample_tokens(self, grammar_output, non_block=False):
+        ids = list(self._step.num_scheduled_tokens)
+        masked = grammar_output.structured_output_request_ids if grammar_output else []
+        sampled = []
+        for request in ids:
+            drafts = self._step.scheduled_spec_decode_tokens.get(request, [])
+            tokens = []
+            for offset, draft in enumerate([*drafts, None]):
+                allowed = np.array(LIKELY)
+                if request in masked:
+                    row = masked.index(request) * (self._spare_rows + 1) + offset
+                    allowed = np.flatnonzero(unpack(grammar_output.grammar_bitmask[row]))
+                if draft is None or draft not in allowed or self._random.random() < 0.3:
+                    likely = allowed[allowed < LIKELY.stop]
+                    tokens.append(int(self._random.choice(likely if len(likely) else allowed)))
+                    break
+                tokens.append(draft)
+            sampled.append(tokens)
+        self._drafts = {it: self._random.choices(LIKELY, k=self._spare_rows) for it in ids}
+        return _resolved(ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled), non_block)
+
+    def take_draft_token_ids(self):
+        return DraftTokenIds(list(self._drafts), [list(it) for it in self._drafts.values()])
+
+
+def _resolved(value, as_future):
+    if not as_future:
+        return value
+    future = Future()
+    future.set_result(value)
+    return future
