@@ -14,7 +14,7 @@ from tests.benchmarks.common import Contender, PlainVllm, hardware, print_table,
 from tests.models import SMALL
 
 CHAINS, LENGTH, TOKENS = 32, 4, 16
-WORDS = "the old ship left port at dawn with a cargo of salt wine cork and oil for north".split()  # noqa: SIM905
+WORDS = "the old ship left port at dawn with a cargo of salt wine cork and oil for north".split()
 
 
 def rows_for(seed, *, adjacent=True, chains=CHAINS):

@@ -76,6 +76,11 @@ def test_digits_cannot_run_on(backend):
     assert b"7" not in after
 
 
+def test_an_exponent_cannot_overflow():
+    assert b"0" in write(guide_for(float), "1e30")
+    assert b"0" not in write(guide_for(float), "1e+31")
+
+
 def test_a_run_goes_on_where_the_constraint_demands_it():
     assert b"7" in write(guide_for(Regex(r"\d{200}")), "7" * 150)
 
@@ -110,7 +115,7 @@ def test_a_panic_becomes_the_requests_own_error(method):
 
     guide = Guide(dataclasses.replace(healthy, new_matcher=new_matcher), vocabulary(), [EOS])
     mask = np.zeros(vocabulary().words, np.int32)
-    guide.forced()
+    guide.only_ending()
     guide.rollback(guide.consume(vocabulary().encode(b'{"')))
     guide.fill(mask)
     assert list(np.flatnonzero(unpack(mask))) == [EOS]
