@@ -75,6 +75,7 @@ def main(rounds):
             for order, times in chained.items():
                 rows = rows_for(f"{order}{turn}", adjacent=order == "adjacent")
                 times.append(sdk.call("seconds", rows))
+            print(f"Seconds so far: {loop}, {chained}", file=sys.stderr)
     table = [["Plain vLLM, row by row", spread(loop, 1), ""]]
     for order, times in chained.items():
         ratios = [theirs / ours for theirs, ours in zip(loop, times, strict=True)]

@@ -157,6 +157,16 @@ async def test_bad_adapters_fail_alone(client, tmp_path):
     assert distance(await ask(client, mended), random_weights(0)) < TOLERANCE
 
 
+async def test_a_hub_id_is_downloaded_once(client, tmp_path, monkeypatch):
+    folder, asked = save_adapter(tmp_path / "snapshot", random_weights(20)), []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or str(folder)
+    )
+    for _ in range(2):
+        assert distance(await ask(client, "owner/adapter"), random_weights(20)) < TOLERANCE
+    assert asked == ["owner/adapter"]
+
+
 async def test_a_schema_with_an_adapter_beside_one_without(client, tmp_path):
     class City(BaseModel):
         capital_of_the_country: bool

@@ -123,9 +123,10 @@ class Adapters:
 
     def _look(self, lora: LoRA) -> tuple[Path, _Stamp]:
         try:
-            folder = self._downloads.get(lora.path) or locate(lora)
-            if folder != _absolute(lora):
-                self._downloads[lora.path] = folder
+            folder = self._downloads.get(lora.path) or _absolute(lora)
+            # A folder that was in use and has gone is not looked for on the hub.
+            if folder not in self._current and (found := locate(lora)) != folder:
+                folder = self._downloads[lora.path] = found
             return folder, _stamp(folder)
         except (OSError, ValueError) as error:
             raise refusal(lora, error) from error
