@@ -1,16 +1,17 @@
 """vLLM's CPU worker, with the savings that its eager mode leaves to a compiler.
 
-The model's arithmetic stays the same. This and `hook.py` are the core's only uses of vLLM.
+The model's arithmetic and odds stay the same. Importing this module changes vLLM, so only a
+worker process does.
 """
 
 from functools import partial
 from typing import Any
 
 import torch
-from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
+from vllm.v1.sample import rejection_sampler
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 # Its attention has a kernel for blocks of 16 tokens, but does not offer it.
@@ -26,8 +27,6 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         for layer in model.modules():
             if type(layer) is RMSNorm and layer.has_weight and not layer.variance_size_override:
                 layer.forward = partial(_rms_norm, layer)
-            elif type(layer) is SiluAndMul:
-                layer.forward = partial(_silu_and_mul, layer)
 
         # Masks apply to 32-bit logits. Others are converted there and back, then again to sample.
         compute_logits = model.compute_logits
@@ -57,9 +56,26 @@ def _rms_norm(layer: Any, x: Any, residual: Any = None) -> Any:
     return x, residual
 
 
-def _silu_and_mul(layer: Any, x: Any) -> Any:
-    if not _suits_kernel(x):
-        return layer.forward_native(x)
-    output = x.new_empty((x.shape[0], x.shape[1] // 2))
-    torch.ops._C.silu_and_mul(output, x)
-    return output
+def _sample_after_rejection(
+    most: int, counts: list[int], ends: Any, drafts: Any, draft_odds: Any, odds: Any, *others: Any
+) -> Any:
+    """For each drafted token, a sample from the model's odds with that token struck out.
+
+    vLLM draws noise for every token of the vocabulary, for every request in the batch, which
+    takes longer than the model does. One uniform number for each draft gives the same odds.
+    """
+    if draft_odds is not None:
+        return _stock_sample(most, counts, ends, drafts, draft_odds, odds, *others)
+    metadata, device, *_ = others
+    running = odds.scatter(1, drafts.long().unsqueeze(1), 0.0).cumsum_(1)
+    totals = running[:, -1]
+    uniform = rejection_sampler.generate_uniform_probs(
+        len(drafts), counts, metadata.generators, device
+    )
+    points = (uniform * totals).float().minimum(totals.nextafter(torch.zeros(())))
+    chosen = torch.searchsorted(running, points.unsqueeze(1), right=True).squeeze(1)
+    return chosen.clamp_(max=odds.shape[1] - 1).to(drafts.dtype)
+
+
+_stock_sample = rejection_sampler.sample_recovered_tokens
+rejection_sampler.sample_recovered_tokens = _sample_after_rejection

@@ -1,4 +1,4 @@
-"""Every use of vLLM inside its core process.
+"""Every use of vLLM's scheduler and core.
 
 vLLM calls `build_scheduler` in place of a scheduler class, and hands it the live manager of
 structured output. None of this is public API, so `tests/engine` exercises each piece.
@@ -105,6 +105,8 @@ class _Hook:
             for output in batch.outputs:
                 if output.finished and (report := _report(requests.get(output.request_id))):
                     output.stop_reason = report.encode()
+                    if hasattr(output, "error"):
+                        output.error = None  # 0.35 would raise this in the report's place.
         return outputs
 
     def _answer(self, question: str, argument: str = "") -> Future[str] | str:
