@@ -19,7 +19,13 @@ TUNED_VLLM = "0.32."
 CPU_WORKER = "asyncsdk.decoding.cpu_worker.TunedWorker"
 CPU_KV_CACHE_BYTES = 2**30
 
-_HOOK_DRAFTS = {"method": "custom_class", "model": wire.PROPOSER, "num_speculative_tokens": 32}
+_VLLM_STEP_REQUESTS, _VLLM_STEP_TOKENS = 128, 2048
+_HOOK_DRAFT_TOKENS = 32
+_HOOK_DRAFTS = {
+    "method": "custom_class",
+    "model": wire.PROPOSER,
+    "num_speculative_tokens": _HOOK_DRAFT_TOKENS,
+}
 # On any runner, vLLM's own lookup copies values from the prompt and keys from the shown schema.
 _STOCK_DRAFTS = {
     "method": "ngram",
@@ -82,7 +88,19 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
         if "worker_extension_cls" in given:
             raise ConfigError("`worker_extension_cls` is taken: enable_lora=True needs it.")
         defaults["worker_extension_cls"] = LORA_EXTENSION
+        if has_hook_drafts(defaults):
+            defaults |= _room_for_drafts_beside_adapters(args)
     return defaults | given
+
+
+def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
+    """With adapters, vLLM demands that one step can hold a whole draft for every request."""
+    requests = args.max_num_seqs or _VLLM_STEP_REQUESTS
+    needed = requests * (1 + _HOOK_DRAFT_TOKENS)
+    tokens = args.max_num_batched_tokens or max(needed, _VLLM_STEP_TOKENS)
+    if tokens < needed and args.drafts == "auto":
+        return {"speculative_config": None}
+    return {"max_num_seqs": requests, "max_num_batched_tokens": tokens}
 
 
 def _wants_drafts(args: EngineArgs, *, by_default: bool) -> bool:
