@@ -65,7 +65,6 @@ def distance(result, weights):
         for place, entry in enumerate(result.logprobs)
         for top in entry.top
     ]
-    print("GAP", np.mean(gaps))
     return np.mean(gaps)
 
 
