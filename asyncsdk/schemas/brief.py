@@ -8,6 +8,9 @@ from asyncsdk.schemas.shapes import Shape, dumps
 
 _MOST_CHARACTERS = 4000
 _MOST_VALUES = 60
+# Small models copy some placeholders as their answer: "<string>" anywhere, and this one in a list
+# or beside null.
+_BLANK = '"..."'
 _SIGNS = {"minimum": ">=", "maximum": "<=", "exclusiveMinimum": ">", "exclusiveMaximum": "<"}
 
 
@@ -46,7 +49,8 @@ class _Sketch:
         above = (*above, shape)
         match shape.kind:
             case "union":
-                return " or ".join({self.draw(it, name, above): None for it in shape.options})
+                drawn = (self.draw(option, name, above) for option in shape.options)
+                return " or ".join({"string" if it == _BLANK else it: None for it in drawn})
             case "enum":
                 more = ["..."] if shape.values[_MOST_VALUES:] else []
                 return "|".join([*map(dumps, shape.values[:_MOST_VALUES]), *more])
@@ -54,6 +58,8 @@ class _Sketch:
                 items = [self.draw(item, name, above) for item in shape.prefix]
                 if shape.rest:
                     items.append(self.draw(shape.rest, name, above))
+                if items == [_BLANK] and shape.rest:
+                    return '["first", "second", ...]'
                 return f"[{', '.join(items)}]"
             case "object":
                 members = [
@@ -64,7 +70,6 @@ class _Sketch:
                 members += [f"key: {self.draw(value, name, above)}" for value in others]
                 return f"{{{', '.join(members)}}}"
             case "string":
-                # A small model copies a placeholder that reads like a value, such as "<string>".
-                return (shape.format or '"..."').removeprefix("iso-").removeprefix("local-")
+                return (shape.format or _BLANK).removeprefix("iso-").removeprefix("local-")
         limits = [f" {_SIGNS[key]} {it}" for key, it in shape.bounds.items() if key in _SIGNS]
         return shape.kind + " and".join(limits)
