@@ -66,7 +66,10 @@ def to_regex(charset: Charset) -> str:
     """Write the set in the syntax that all four backends read."""
     if len(charset) == 1 and charset[0][0] == charset[0][1]:
         character = chr(charset[0][0])
-        return "\\" + character if character in r"\.^$*+?()[]{}|" else _escape(charset[0][0], "/")
+        if character in r"\.^$*+?()[]{}|":
+            return "\\" + character
+        escaped = _escape(charset[0][0], "/")
+        return character if escaped == character else f"[{escaped}]"  # See `class_body`.
     if charset == EVERYTHING:
         return r"[\s\S]"
     # Some backends list every member of a range, so a huge set is written by what it lacks.
@@ -77,9 +80,19 @@ def to_regex(charset: Charset) -> str:
 
 def class_body(charset: Charset) -> str:
     special = r"\]^-[&~|/"
-    return "".join(
+    spans = without(charset, _SURROGATES)
+    # Rust gets the negation wrong where two ranges meet across the surrogates.
+    if not without(((0xD7FF, 0xD7FF), (0xE000, 0xE000)), spans):
+        spans = union((*spans, *_SURROGATES))
+    body = "".join(
         _escape(low, special) + ("" if low == high else "-" + _escape(high, special))
-        for low, high in without(charset, _SURROGATES)
+        for low, high in spans
+    )
+    # xgrammar reads `\x2da` as one escape, so a hex digit after an escape is escaped too.
+    return regex.sub(
+        r"(?<=\\x[0-9a-f]{2})[0-9a-fA-F]+",
+        lambda digits: "".join(f"\\x{ord(it):02x}" for it in digits[0]),
+        body,
     )
 
 

@@ -1,6 +1,7 @@
 """A checked JSON Schema of any draft, with its references and a validator that cannot hang."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -31,6 +32,11 @@ _NESTED = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends"),
 )
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+MALFORMED: tuple[type[Exception], ...] = (
+    *(TypeError, ValueError, AttributeError, ArithmeticError),
+    *(re.error, jsonschema.exceptions.UnknownType),
+)
+"""What a broken part raises. A draft checks neither other drafts' keywords nor unknown ones."""
 
 
 class Node(NamedTuple):
@@ -60,8 +66,11 @@ class Document:
         self._specification = specification_with(stock.ID_OF(stock.META_SCHEMA))
         resource: Resource[Any] = self._specification.create_resource(schema)
         registry: Registry[Any] = Registry()  # It has no way to fetch anything.
-        self.root = _node(schema, "#", registry.resolver_with_root(resource))
-        self._check_reachable()
+        try:
+            self.root = _node(schema, "#", registry.resolver_with_root(resource))
+            self._check_reachable()
+        except MALFORMED as error:
+            raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
         self._validator = _time_limited(stock)(
             schema, registry=registry, format_checker=_DRAFTS[2020].FORMAT_CHECKER
         )

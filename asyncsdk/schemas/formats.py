@@ -14,6 +14,7 @@ _TIME = rf"{_MINUTE}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
 _ZONE = f"(?:Z|[+-]{_MINUTE})"
 _N = "[0-9]{1,6}"
 _CLOCK_SPAN = f"T(?:{_N}H(?:{_N}M)?(?:{_N}S)?|{_N}M(?:{_N}S)?|{_N}S)"
+_FINE_SPAN = _CLOCK_SPAN.replace("S", r"(?:\.[0-9]{1,6})?S")
 _DAY_SPAN = f"(?:{_N}Y(?:{_N}M)?(?:{_N}D)?|{_N}M(?:{_N}D)?|{_N}D)"
 
 _LABEL = "[A-Za-z0-9]+(?:-[A-Za-z0-9]+)*"
@@ -51,6 +52,10 @@ def _uuid(version: str, variant: str) -> str:
     return f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-{variant}{_HEX}{{3}}-{_HEX}{{12}}"
 
 
+def _base64(digit: str) -> str:
+    return f"(?:{digit}{{4}})*(?:{digit}[AQgw]==|{digit}{{2}}[AEIMQUYcgkosw048]=)?"
+
+
 _BODIES = {
     "date": _DATE,
     "time": _TIME + _ZONE,
@@ -60,6 +65,7 @@ _BODIES = {
     "local-time": _TIME,
     "local-date-time": f"{_DATE}T{_TIME}",
     "duration": f"P(?:{_N}W|{_DAY_SPAN}(?:{_CLOCK_SPAN})?|{_CLOCK_SPAN})",
+    "iso-duration": f"-?P(?:{_N}W|{_DAY_SPAN}(?:{_FINE_SPAN})?|{_FINE_SPAN})",
     "email": _EMAIL,
     "idn-email": _EMAIL,
     "hostname": _HOSTNAME,
@@ -67,6 +73,10 @@ _BODIES = {
     "ipv4": _IPV4,
     "ipv6": _IPV6,
     "ipvanyaddress": f"{_IPV4}|{_IPV6}",
+    "ipv4interface": f"{_IPV4}(?:/(?:3[0-2]|[12]?[0-9]))?",
+    "base64": _base64("[A-Za-z0-9+/]"),
+    "base64url": _base64("[A-Za-z0-9_-]"),
+    "fraction": r"-?[0-9]+(?:/[1-9][0-9]*|\.[0-9]+)?",
     "uri": _URI,
     "iri": _URI,
     "uri-reference": _REFERENCE,

@@ -98,6 +98,8 @@ class _Translator(lark.Transformer[lark.Token, str]):
 def _code(piece: str) -> int:
     if len(piece) > 2:
         return int(piece[2:], 16)
+    if len(piece) == 2 and piece[1].isalnum() and piece[1] not in _ESCAPES:
+        raise SchemaError(f"GBNF has no escape `{piece}`.")
     return ord(_ESCAPES.get(piece[1], piece[1]) if len(piece) == 2 else piece)
 
 

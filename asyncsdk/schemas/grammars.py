@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import lark
 import regex
@@ -16,6 +16,15 @@ from asyncsdk.schemas.gbnf import gbnf_to_lark
 from asyncsdk.schemas.spec import Rule, Spec
 
 _BUNDLED = ("common.lark", "python.lark", "unicode.lark")
+_LONGEST_EXAMPLE = 2048
+
+
+class Plain(NamedTuple):
+    """A restated grammar, what the restating loses, and a short sentence."""
+
+    text: str
+    unenforced: tuple[Rule, ...]
+    example: str
 
 
 def detect_syntax(text: str) -> Literal["lark", "gbnf"]:
@@ -85,30 +94,73 @@ class Recogniser:
         return parser
 
 
-def plain_lark(spec: Spec) -> tuple[str, tuple[Rule, ...]]:
-    """The grammar with its imports, templates and shorthand resolved, and what that loses."""
+def plain_lark(spec: Spec, *, by_character: bool) -> Plain:
+    """The grammar with its imports, templates and shorthand resolved.
+
+    `by_character` is for a backend whose lexer never gives a character back. It could not finish
+    `[a-z]+ "ing"`, and would force letters for ever in `"a"+ "ab"`. So each terminal becomes a
+    rule over single characters, which leaves the lexer nothing to decide.
+    """
     parser = load(spec)
-    names = {"start": "start"} | {it.name: f"T{n}" for n, it in enumerate(parser.terminals)}
+    prefix = "t" if by_character else "T"
+    names = {"start": "start"} | {it.name: f"{prefix}{n}" for n, it in enumerate(parser.terminals)}
+    ignored = " | ".join(names[name] for name in parser.ignore_tokens)
+    rules = _finite_rules(parser)
     alternatives = defaultdict(list)
-    for rule in parser.rules:
+    for rule in rules:
         for symbol in (rule.origin, *rule.expansion):
-            if symbol.is_term and symbol.name not in names:
-                raise SchemaError(f"The terminal {symbol.name} is declared, but has no pattern.")
             names.setdefault(symbol.name, f"r{len(names)}")
-        body = " ".join(names[symbol.name] for symbol in rule.expansion)
+        gap = " gap" if ignored and by_character else ""
+        body = " ".join(names[it.name] + gap * it.is_term for it in rule.expansion)
         alternatives[names[rule.origin.name]].append(body or '""')
     lines = [f"{name}: {' | '.join(bodies)}" for name, bodies in alternatives.items()]
 
     unenforced = []
+    examples = {}
     for terminal in parser.terminals:
-        source = terminal.pattern.to_regexp()
-        source = source.replace(_escaped_string(), r'"(?:[^"\\\n]|\\.)*"')
-        written = patterns.portable(source, patterns.Dialect(lazy=True), searching=False)
-        lines.append(f"{names[terminal.name]}: /{written.parts[0]}/")
+        written = patterns.portable(_source(terminal), patterns.Dialect(lazy=True), searching=False)
+        body = patterns.as_rule(written.parts[0]) if by_character else f"/{written.parts[0]}/"
+        lines.append(f"{names[terminal.name]}: {body}")
+        examples[terminal.name] = written.example
         if not written.exact or written.parts[1:]:
             unenforced.append(Rule(f"#/{terminal.name}", "pattern"))
-    lines += [f"%ignore {names[name]}" for name in parser.ignore_tokens]
-    return "\n".join(lines) + "\n", tuple(unenforced)
+    if ignored:
+        lines.append(f"gap: ({ignored})*" if by_character else f"%ignore {ignored}")
+    for rule in rules:
+        example = "".join(examples[it.name] for it in rule.expansion)[-_LONGEST_EXAMPLE:]
+        name = rule.origin.name
+        examples[name] = min(examples.get(name, example), example, key=len)
+    return Plain("\n".join(lines) + "\n", tuple(unenforced), examples["start"])
+
+
+def _finite_rules(parser: lark.Lark) -> list[lark.grammar.Rule]:
+    """The rules that can come to an end, each after those that it needs for that.
+
+    On the others, a backend may force text for ever.
+    """
+    finite = {terminal.name for terminal in parser.terminals}
+    missing = {rule: {it.name for it in rule.expansion} - finite for rule in parser.rules}
+    users = defaultdict(list)
+    for rule, names in missing.items():
+        for symbol in rule.expansion:
+            if symbol.is_term and symbol.name in names:
+                raise SchemaError(f"The terminal {symbol.name} is declared, but has no pattern.")
+        for name in names:
+            users[name].append(rule)
+    found = [rule for rule, names in missing.items() if not names]
+    for rule in found:  # The list grows as we go.
+        finite.add(rule.origin.name)
+        for user in users.pop(rule.origin.name, ()):
+            missing[user].remove(rule.origin.name)
+            if not missing[user]:
+                found.append(user)
+    if "start" not in finite:
+        raise SchemaError("The grammar has no sentence: its first rule never comes to an end.")
+    return found
+
+
+def _source(terminal: lark.lexer.TerminalDef) -> str:
+    return terminal.pattern.to_regexp().replace(_escaped_string(), r'"(?:[^"\\\n]|\\.)*"')
 
 
 @cache

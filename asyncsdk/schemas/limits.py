@@ -4,6 +4,8 @@ from asyncsdk.errors import SchemaError
 
 SCHEMA_CHARACTERS = 1_000_000
 SCHEMA_DEPTH = 100
+SIZES = {"Length": 100_000, "Items": 10_000, "Properties": 10_000}
+"""Backends count by unrolling. A larger minimum is refused, and a maximum left to validation."""
 CHOICES = 10_000
 PATTERN_CHARACTERS = 500_000
 PATTERN_EXPANSION = 1_000_000

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import patterns
+from asyncsdk.schemas import charsets, patterns
 from asyncsdk.schemas.patterns import Dialect
-from asyncsdk.schemas.shapes import Shape, reachable
+from asyncsdk.schemas.shapes import Shape, dumps, reachable
 from asyncsdk.schemas.spec import BackendName, Rule
 
 Schema = dict[str, Any]
@@ -30,18 +30,24 @@ class Abilities:
     """Keywords that it ignores or gets wrong."""
     intersects: bool = False
     """Whether it holds one string to several rules, and one key to names and patterns."""
+    greedy: bool = False
+    """Whether it splits a grammar's text into the longest terminals, whatever follows."""
+    unescaped: frozenset[str] = frozenset()
+    """Keywords whose strings it writes without JSON's escapes."""
 
 
 ABILITIES: dict[BackendName, Abilities] = {
-    "llguidance": Abilities(Dialect(), intersects=True),
+    "llguidance": Abilities(Dialect(), intersects=True, greedy=True),
     "xgrammar": Abilities(Dialect(raw_json=True), frozenset({"multipleOf"})),
     "outlines": Abilities(
         Dialect(raw_json=True, ascii_words=True),
         frozenset({"$ref", *_NUMBER_RULES, *_OBJECT_RULES}),
+        unescaped=frozenset({"properties"}),
     ),
     "lm-format-enforcer": Abilities(
         Dialect(raw_json=True, ascii_words=True),
         frozenset({"$ref", "prefixItems", *_NUMBER_RULES, *_OBJECT_RULES}),
+        unescaped=frozenset({"properties", "enum"}),
     ),
 }
 
@@ -119,11 +125,13 @@ class _Writer:
                     raise self._cannot(shape, "enum", "listed arrays")
                 options.append(_tuple([self._enum(shape, [item]) for item in value]))
             elif isinstance(value, dict):
+                self._check_plain(shape, "properties", value)
                 members = {name: self._enum(shape, [item]) for name, item in value.items()}
                 options.append(_closed(members, list(members)))
             else:
                 names = {str: "string", bool: "boolean", int: "integer", float: "number"}
                 scalars.setdefault(names.get(type(value), "null"), []).append(value)
+        self._check_plain(shape, "enum", scalars.get("string", ()))
         for kind, listed in scalars.items():
             options.append({"type": kind} | ({} if kind == "null" else {"enum": listed}))
         return _any_of(options)
@@ -152,7 +160,19 @@ class _Writer:
         written = patterns.portable(source, self._can.dialect, searching=True)
         if not written.exact:
             self.unenforced.append(Rule(shape.path, keyword))
+        if self._can.dialect.raw_json and charsets.to_regex(()) in written.parts[0]:
+            raise self._cannot(shape, keyword, "a character that JSON escapes")
         return [f"^({part})$" for part in written.parts]
+
+    def _key_pattern(self, shape: Shape, source: str) -> str:
+        first, *look_aheads = self._pattern(shape, "patternProperties", source)
+        if look_aheads:
+            self.unenforced.append(Rule(shape.path, "patternProperties"))
+        return first
+
+    def _check_plain(self, shape: Shape, keyword: str, texts: Iterable[str]) -> None:
+        if keyword in self._can.unescaped and any("\\" in dumps(text) for text in texts):
+            raise self._cannot(shape, keyword, "a character that JSON escapes")
 
     def _array(self, shape: Shape, depth: int) -> Schema:
         least = shape.bounds.get("minItems", 0)
@@ -184,6 +204,7 @@ class _Writer:
         return _any_of([*options, self._probed(shape, schema, ("maxItems",))])
 
     def _object(self, shape: Shape, depth: int) -> Schema:
+        self._check_plain(shape, "properties", shape.properties)
         optional = [name for name in shape.properties if name not in shape.required]
         bounds = dict(shape.bounds)
         is_open = shape.rest is not None or bool(shape.patterned)
@@ -207,7 +228,7 @@ class _Writer:
             if not self._can.intersects and (members or shape.rest or len(shape.patterned) > 1):
                 raise self._cannot(shape, "patternProperties", "patterned keys beside others")
             schema["patternProperties"] = {
-                self._pattern(shape, "patternProperties", source)[0]: self.write(value, depth)
+                self._key_pattern(shape, source): self.write(value, depth)
                 for source, value in shape.patterned.items()
             }
             if not members:
@@ -232,8 +253,14 @@ class _Writer:
 
     def _probed(self, shape: Shape, schema: Schema, doubtful: Iterable[str]) -> Schema:
         """Drop rules, the likeliest culprits first, until the backend takes the schema."""
-        for keyword in doubtful:
-            if self._probe and keyword in schema and not self._probe(_shallow(schema)):
+        probe, shallow = self._probe, _shallow(schema)
+        present = [keyword for keyword in doubtful if keyword in schema]
+        if probe is None or not present or probe(shallow):
+            return schema
+        # Where one rule alone is to blame, the others stay.
+        present.sort(key=lambda name: not probe({k: it for k, it in shallow.items() if k != name}))
+        for keyword in present:
+            if keyword in schema and not probe(_shallow(schema)):
                 del schema[keyword]
                 if keyword == "patternProperties" and "properties" not in schema:
                     schema["additionalProperties"] = True

@@ -27,6 +27,9 @@ _NEEDS_ESCAPE_IN_JSON = charsets.union(((0, 0x1F), *charsets.of('"\\')))
 # In a JSON string, xgrammar reads `(a+b)?` as if it also allowed `a+`. It gets this form right.
 _OPTIONAL = "{0,1}"
 _TOKENS = re.compile(r"\\[pP](?:\{[^}]*\}|\w)|\[:\^?[a-z]+:\]|\\.|\[\^?\]?|\(\?<(?![=!])|.", re.S)
+_FLAG_LETTERS = {re.I: "i", re.M: "m", re.S: "s", re.X: "x", re.A: "a"}
+_SET = re.compile(r"\\[dDsSwWpP]|\[:.")
+_RESTATED = re.compile(r"\(\?:|[)|*+]|\{[0-9,]+\}|(\[[^\]]*\]|\\x..|\\.|.)", re.S)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,12 @@ def compile_checked(pattern: str) -> regex.Pattern[str]:
         raise SchemaError(f"The pattern {pattern!r:.100} is broken: {error}.") from None
 
 
+def source_of(pattern: re.Pattern[str]) -> str:
+    """The text of a compiled pattern, with its flags."""
+    flags = "".join(letter for flag, letter in _FLAG_LETTERS.items() if pattern.flags & flag)
+    return (f"(?{flags})" if flags else "") + pattern.pattern
+
+
 def search(pattern: str, text: str) -> bool:
     """Raises `TimeoutError` if it takes too long. Other threads run meanwhile."""
     compiled = compile_checked(pattern)
@@ -82,6 +91,15 @@ def portable(pattern: str, dialect: Dialect, *, searching: bool) -> Portable:
     return Portable((text, *conditions), writer.exact, example)
 
 
+def as_rule(restated: str) -> str:
+    """A restated pattern as the body of a Lark rule, with a terminal for each character."""
+
+    def piece(found: re.Match[str]) -> str:
+        return f" /{found[1]}/" if found[1] else found[0].replace("(?:", " (")
+
+    return _RESTATED.sub(piece, restated).strip() or '""'
+
+
 def _parse(pattern: str) -> Any:
     return sre.parse("".join(_in_python_syntax(pattern)))
 
@@ -89,8 +107,11 @@ def _parse(pattern: str) -> Any:
 def _in_python_syntax(pattern: str) -> Iterator[str]:
     """Spell out what JavaScript and Rust patterns have and Python's `re` lacks."""
     in_class = False
-    for token in _TOKENS.findall(pattern):
-        if token[:2] in (r"\p", r"\P") or (in_class and token.startswith("[:")):
+    tokens = _TOKENS.findall(pattern)
+    for index, token in enumerate(tokens):
+        if in_class and token == "-" and any(map(_SET.match, tokens[index - 1 : index + 2])):
+            yield r"\-"  # As in `[\w-.]`, where it can be no range.
+        elif token[:2] in (r"\p", r"\P") or (in_class and token.startswith("[:")):
             body = charsets.class_body(charsets.matching(f"[{token}]"))
             yield body if in_class else f"[{body}]"
         elif in_class:

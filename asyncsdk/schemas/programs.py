@@ -45,15 +45,17 @@ def program_for(spec: Spec, backend: BackendName, probe: Probe | None = None) ->
             return _json(spec.source, backend, probe)
         if spec.kind == "regex":
             return _regex(spec.source, backend)
+        return _grammar(spec, backend)
     except (RecursionError, TimeoutError):
         raise SchemaError("The constraint is too complex to rewrite.", backend=backend) from None
+
+
+def _grammar(spec: Spec, backend: BackendName) -> Program:
     if "$ref" in ABILITIES[backend].lacks:
         message = f'{backend} cannot enforce a grammar. Use backend="auto".'
         raise SchemaError(message, backend=backend)
-    if spec.kind == "gbnf":
-        return Program("gbnf", spec.source)
-    text, unenforced = grammars.plain_lark(spec)
-    return Program("lark", text, unenforced=unenforced)
+    text, unenforced, example = grammars.plain_lark(spec, by_character=ABILITIES[backend].greedy)
+    return Program("lark", text, (), unenforced, Hints(examples=(example.encode(),)))
 
 
 def _json(source: str, backend: BackendName, probe: Probe | None) -> Program:

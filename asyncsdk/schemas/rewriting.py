@@ -7,12 +7,12 @@ Objects are closed only after that, so that no branch shuts out the properties o
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import formats, patterns
-from asyncsdk.schemas.document import ANYTHING, NOTHING, Document, Node
+from asyncsdk.schemas import formats, limits, patterns
+from asyncsdk.schemas.document import ANYTHING, MALFORMED, NOTHING, Document, Node
 from asyncsdk.schemas.shapes import Pattern, Shape, dumps, settle
 from asyncsdk.schemas.spec import Rule
 
@@ -38,7 +38,10 @@ _Split = tuple[Node, str, str, list[list[Node]]]
 
 def rewrite(document: Document) -> tuple[Shape, list[Rule]]:
     rewriter = _Rewriter(document)
-    root = rewriter.run()
+    try:
+        root = rewriter.run()
+    except MALFORMED as error:
+        raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
     if root.example is None:
         raise SchemaError("No value can satisfy this schema: its rules contradict each other.")
     return root, rewriter.unenforced
@@ -144,23 +147,29 @@ class _Rewriter:
                     rest = {key: it for key, it in node.keywords.items() if key != "enum"}
                     nodes = [it._replace(keywords=rest) if it is node else it for it in nodes]
                 allows = self._document.allows
-                return [value for value in listed if all(allows(it, value) for it in nodes)]
+                distinct = {dumps(value): value for value in listed}.values()
+                return [value for value in distinct if all(allows(it, value) for it in nodes)]
         return None
 
     def _splits(self, nodes: list[Node]) -> Iterator[_Split]:
         """Each choice between alternatives that the nodes hold."""
         document = self._document
+        required = {name for node in nodes for name in self._required(node)}
         for node in nodes:
             if options := document.children(node, "anyOf"):
                 yield node, "anyOf", "", [[option] for option in options]
             if options := document.children(node, "oneOf"):
                 yield node, "oneOf", "", [[it, *self._ruling_out(it, options)] for it in options]
             if condition := document.children(node, "if"):
-                otherwise = self._opposite(condition[0])
+                otherwise = self._opposite(condition[0], required)
                 if otherwise is None:
                     self._leave(node, "if")
                 met = [*condition, *document.children(node, "then")]
                 yield node, "if", "", [met, [*(otherwise or ()), *document.children(node, "else")]]
+            for negated in document.children(node, "not"):
+                for opposite in self._opposite(negated, required) or ():
+                    if options := document.children(opposite, "anyOf"):
+                        yield node, "not", "", [[option] for option in options]
             for keyword in _DEPENDENCIES:
                 for name, needs in _mapping(node, keyword).items():
                     names = [needs] if isinstance(needs, str) else needs
@@ -177,15 +186,22 @@ class _Rewriter:
     def _negation(self, node: Node) -> list[Node]:
         if self._document.draft == 3 and "disallow" in node.keywords:
             self._leave(node, "disallow")
+        if isinstance(names := node.keywords.get("type"), list) and dict in map(type, names):
+            self._leave(node, "type")
         for negated in self._document.children(node, "not"):
             if (opposite := self._opposite(negated)) is not None:
                 return opposite
             self._leave(node, "not")
         return []
 
-    def _opposite(self, node: Node) -> list[Node] | None:
-        """Nodes that no instance of this one satisfies, in the simple cases."""
+    def _opposite(self, node: Node, required: Container[str] = ()) -> list[Node] | None:
+        """Nodes that no instance of this one satisfies, in the simple cases.
+
+        `required` names the keys that the instance is known to have.
+        """
         match {key: it for key, it in node.keywords.items() if key not in ("title", "description")}:
+            case {**rest} if not rest:
+                return [self._node(node, {"type": []})]
             case {"required": [str(name)], **rest} if not rest:
                 return [self._absent(node, name)]
             case {"type": str(kind), **rest} if not rest and kind != "integer":
@@ -194,7 +210,12 @@ class _Rewriter:
             case {"properties": dict(rules), **rest} if len(rules) == 1:
                 ((name, rule),) = rules.items()
                 if rest in ({}, {"required": [name]}) and rule and "$ref" not in dumps(rule):
-                    keywords = {"properties": {name: {"not": rule}}, "required": [name]}
+                    keywords: dict[str, Any] = {
+                        "properties": {name: {"not": rule}},
+                        "required": [name],
+                    }
+                    if rest and name not in required:
+                        keywords = {"anyOf": [keywords, self._absent(node, name).keywords]}
                     return [self._node(node, keywords)]
         return None
 
@@ -215,6 +236,13 @@ class _Rewriter:
             self._fill_string(shape, nodes)
         elif kind in ("integer", "number"):
             self._fill_number(shape, nodes)
+        for size, limit in limits.SIZES.items():
+            if shape.bounds.get(f"min{size}", 0) > limit:
+                message = f"`min{size}` at {shape.path} is too large: the limit is {limit:,}."
+                raise SchemaError(message, path=shape.path, keyword=f"min{size}")
+            if shape.bounds.get(f"max{size}", 0) > limit:
+                del shape.bounds[f"max{size}"]
+                self.unenforced.append(Rule(shape.path, f"max{size}"))
 
     def _fill_number(self, shape: Shape, nodes: list[Node]) -> None:
         for node in nodes:
@@ -251,7 +279,9 @@ class _Rewriter:
         for node in nodes:
             positional = isinstance(node.keywords.get("items"), list)
             first, then = ("items", "additionalItems") if positional else ("prefixItems", "items")
-            layouts.append((children(node, first), children(node, then)))
+            # Before 2020, `items` holds for every item, whatever `prefixItems` says.
+            stray = self._document.draft < 2020 and not positional and "items" in node.keywords
+            layouts.append(([] if stray else children(node, first), children(node, then)))
             shape.unique |= node.keywords.get("uniqueItems") is True
             if "contains" in node.keywords:
                 self._leave(node, "contains")
@@ -339,7 +369,7 @@ def _mapping(node: Node, keyword: str) -> dict[str, Any]:
 
 def _types(nodes: list[Node]) -> list[str] | None:
     """The types that all nodes allow; where none is stated, those that the keywords speak of."""
-    stated = [node.keywords["type"] for node in nodes if node.keywords.get("type", "any") != "any"]
+    stated = [names for node in nodes if (names := _type_names(node)) is not None]
     if not stated:
         present = {keyword for node in nodes for keyword in node.keywords}
         implied = [kind for kind, words in _TYPE_KEYWORDS.items() if present.intersection(words)]
@@ -348,9 +378,20 @@ def _types(nodes: list[Node]) -> list[str] | None:
         return implied or None
     kinds = list(_TYPES)
     for names in stated:
-        names = [names] if isinstance(names, str) else names
         kinds = [it for it in kinds if it in names or (it == "integer" and "number" in names)]
     return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
+
+
+def _type_names(node: Node) -> list[str] | None:
+    """Draft 3 also has the type `any`, and lets a schema stand for a name."""
+    stated = node.keywords.get("type", "any")
+    names = []
+    for it in [stated] if isinstance(stated, str) else stated:
+        name = it.get("type", "any") if isinstance(it, dict) else it
+        if name == "any" or not isinstance(name, str):
+            return None
+        names.append(name)
+    return names
 
 
 def _tighten_size(shape: Shape, size: str, nodes: list[Node]) -> None:

@@ -13,16 +13,19 @@ from pydantic import TypeAdapter, ValidationError
 
 from asyncsdk.errors import InvalidOutputError
 from asyncsdk.schemas import limits
-from asyncsdk.schemas.document import Document
+from asyncsdk.schemas.document import MALFORMED, Document
 from asyncsdk.schemas.grammars import Recogniser
 
 _MOST_ERRORS = 20
+_HUGE_EXPONENT = regex.compile(r"[0-9][eE]\+?[0-9]{3}")
 
 
 def parse_typed(adapter: TypeAdapter[Any], pattern_guard: Document | None, text: str) -> Any:
     """With a guard, patterns are first tried under a time limit, which Pydantic's `re` lacks."""
     if pattern_guard is not None:
         _raise_for([it for it in _errors(pattern_guard, _load(text)) if _is_about_patterns(it)])
+    elif _HUGE_EXPONENT.search(text):
+        _load(text)  # Pydantic would read `1e999` as infinity.
     try:
         return adapter.validate_json(text)
     except ValidationError as error:
@@ -69,7 +72,10 @@ def _load(text: str) -> Any:
 
 def _errors(document: Document, value: Any) -> list[jsonschema.ValidationError]:
     with _in_time():
-        return list(islice(document.errors(value), _MOST_ERRORS))
+        try:
+            return list(islice(document.errors(value), _MOST_ERRORS))
+        except MALFORMED as error:
+            raise _problem("unchecked", f"it could not be checked: {error}") from error
 
 
 def _is_about_patterns(error: jsonschema.ValidationError) -> bool:

@@ -1,13 +1,31 @@
 """What a rewritten schema lets the model write, and what it leaves to validation."""
 
-import pytest
+import enum
+import re
+from datetime import timedelta
+from decimal import Decimal
+from typing import Annotated, Literal
 
-from asyncsdk import Grammar, InvalidOutputError, Regex
+import pytest
+from pydantic import Base64Bytes, BaseModel, Field, HttpUrl, PositiveInt
+
+from asyncsdk import Grammar, InvalidOutputError, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
 from tests.decoding.harness import admits, compiled
+from tests.models import BACKENDS
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
-DRAFT3, DRAFT4 = (f"http://json-schema.org/draft-0{number}/schema#" for number in (3, 4))
+DRAFT3, DRAFT4, DRAFT7 = (f"http://json-schema.org/draft-0{it}/schema#" for it in (3, 4, 7))
+Level = enum.IntEnum("Level", ["LOW", "HIGH"])
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
 
 ENFORCED = {
     "allOf keeps every branch's properties": (
@@ -97,6 +115,69 @@ ENFORCED = {
         [r'"a\"b"'],
         ['"a"b"'],
     ),
+    "a repeat gives characters back": (Grammar('root ::= [a-z]+ "ing"'), ["singing"], ["sin"]),
+    "a terminal gives characters back": (Grammar("start: /a+/ /ab/"), ["aab"], ["ab"]),
+    "one literal starts another": (Grammar('start: "a" "bc" | "ab" "d"'), ["abc", "abd"], ["ab"]),
+    "blanks before a line's end": (
+        Grammar('root ::= ("a" ws "\\n")+\nws ::= [ \\n]*'),
+        ["a\n", "a \na\n"],
+        ["a "],
+    ),
+    "a branch that never ends": (Grammar('start: "a" x | "b"\nx: "c" x'), ["b"], ["ac"]),
+    "a dash beside a set": (TEXT | {"pattern": r"^[\w-.]+$"}, ['"a-."'], ['"!"']),
+    "if, on an optional key": (
+        {
+            "properties": {"kind": {"enum": ["n", "s"]}, "value": INT},
+            "if": {"properties": {"kind": {"const": "n"}}, "required": ["kind"]},
+            "then": {"required": ["value"]},
+        },
+        ["{}", '{"kind": "s"}', '{"kind": "n", "value": 1}'],
+        ['{"kind": "n"}'],
+    ),
+    "not, on an optional key": (
+        {
+            "properties": {"a": {"enum": [1, 2]}},
+            "not": {"properties": {"a": {"const": 1}}, "required": ["a"]},
+        },
+        ["{}", '{"a": 2}'],
+        ['{"a": 1}'],
+    ),
+    "not anything": ({"anyOf": [{"not": {}}, INT]}, ["1"], ['"a"']),
+    "a value listed twice": (
+        {"items": {"enum": ["a", "b", "a"]}, "uniqueItems": True},
+        ['["b", "a"]'],
+        ['["a", "a"]'],
+    ),
+    "any type": ({"$schema": DRAFT3, "type": ["any"]}, ["1"], []),
+    "a later draft's keyword": (
+        {"$schema": DRAFT7, "prefixItems": [INT], "items": TEXT},
+        ['["a"]'],
+        ["[1]"],
+    ),
+    "enum keys": (dict[Level, int], ['{"2": 0}'], ['{"3": 0}']),
+    "boolean keys": (dict[bool, int], ['{"true": 0}'], ['{"a": 0}']),
+    "float keys": (dict[float, int], ['{"-1.5": 0}'], ['{"a": 0}']),
+    "positive keys": (dict[PositiveInt, int], ['{"1": 0}'], ['{"-1": 0}']),
+    "a tag with a default": (
+        Annotated[Cat | Dog, Field(discriminator="kind")],
+        ['{"kind": "dog"}'],
+        ["{}"],
+    ),
+    "a bound on a union": (Annotated[int | float, Field(gt=0)], ["1", "0.5"], ["-1"]),
+    "a bounded decimal": (
+        Annotated[Decimal, Field(ge=0, le=100, decimal_places=2)],
+        ["99.95"],
+        ["101", '"101"', "1.234"],
+    ),
+    "a decimal below one": (
+        Annotated[Decimal, Field(max_digits=2, decimal_places=2)],
+        ['"0.25"'],
+        ['"0"'],
+    ),
+    "a compiled pattern": (Annotated[str, Field(pattern=re.compile("^a$", re.I))], ['"A"'], ['""']),
+    "url schemes": (HttpUrl, ['"https://example.com/a"'], ['"ftp://example.com"']),
+    "durations": (timedelta, ['"PT1.5S"', '"-P1D"'], ['"P"']),
+    "base64": (Base64Bytes, ['"YQ=="'], ['"YQ"']),
 }
 
 
@@ -125,6 +206,9 @@ def test_rule_is_enforced(name):
         ({"oneOf": [INT, {"type": "number"}]}, "oneOf", "0.5"),
         ({"items": INT, "contains": {"const": 1}}, "contains", "[1]"),
         ({"patternProperties": {"a": INT, "b": INT}}, "patternProperties", '{"a": 1}'),
+        ({"patternProperties": {"^(?!x)[a-z]$": INT}}, "patternProperties", '{"a": 1}'),
+        ({"items": INT, "maxItems": 2**31 - 1}, "maxItems", "[1]"),
+        ({"exclusiveMinimum": 0, "exclusiveMaximum": 1e300}, "exclusiveMaximum", "0.5"),
     ],
 )
 def test_rule_is_left_to_validation(rule, keyword, text):
@@ -132,3 +216,42 @@ def test_rule_is_left_to_validation(rule, keyword, text):
     assert compiled(schema).program.unenforced == (("#/properties/x", keyword),)
     assert admits(schema, f'{{"x": {text}}}')
     assert not admits(schema, "{}")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (Regex("[a-c-]{2}"), "a-", "ad"),
+        (Regex("a\nb"), "a\nb", "a\xab"),
+        (Regex("[ab]*"), "", "c"),
+        ({"const": True}, "true", "True"),
+    ],
+)
+def test_backends_agree(schema, good, bad, backend):
+    assert admits(schema, good, backend)
+    assert not admits(schema, bad, backend)
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
+def test_backends_read_the_same_gbnf(backend):
+    schema = Grammar('root ::= start "a"\n  | "b"\nstart ::= | [0-9]')
+    assert all(admits(schema, text, backend) for text in ("a", "1a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("schema", "backend"),
+    [
+        ({"pattern": '^"a"$'}, "xgrammar"),
+        ({"properties": {'a"b': INT}}, "outlines"),
+        ({"enum": ["a\nb"]}, "lm-format-enforcer"),
+    ],
+)
+def test_a_backend_that_cannot_write_an_escape_says_so(schema, backend):
+    with pytest.raises(SchemaError, match="JSON escapes"):
+        compiled(schema, backend)
+
+
+def test_a_grammar_that_never_ends_is_refused():
+    with pytest.raises(SchemaError, match="no sentence"):
+        compiled(Grammar('start: "a" start'))

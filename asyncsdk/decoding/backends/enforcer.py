@@ -72,6 +72,13 @@ class _LaidOut(CharacterLevelParser):  # type: ignore[misc]
         return getattr(stack[-1], attribute, None) if stack else None
 
 
+class _Boolean(int):
+    """It spells a listed value with `str`, which would give Python's `True`."""
+
+    def __str__(self) -> str:
+        return json.dumps(bool(self))
+
+
 class _State(NamedTuple):
     parser: _LaidOut
     pending: bytes = b""
@@ -176,12 +183,14 @@ class EnforcerCompiler(Compiler):
         if len(known) > _REMEMBERED_PATTERNS:
             known.clear()
 
-        def compile_pattern(schema: dict[str, Any]) -> dict[str, Any]:
+        def prepare(schema: dict[str, Any]) -> dict[str, Any]:
             if isinstance(schema.get("pattern"), str):
                 JsonSchemaParser(schema, self._config)
+            if schema.get("type") == "boolean" and "enum" in schema:
+                schema["enum"] = [_Boolean(it) for it in schema["enum"]]
             return schema
 
-        schema = json.loads(program.text, object_hook=compile_pattern)
+        schema = json.loads(program.text, object_hook=prepare)
 
         def new_matcher() -> Matcher:
             # The JSON parser keeps changing state of its own, so each request needs a new one.

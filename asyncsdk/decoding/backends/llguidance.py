@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from asyncsdk.decoding.backends.base import Compiled, Compiler, Matcher
 from asyncsdk.decoding.vocabulary import Mask
@@ -104,8 +103,6 @@ def _grammar(program: Program) -> str:
         case "regex":
             parts = (f"/{part}/" if part else '""' for part in (program.text, *program.also))
             return LLMatcher.grammar_from_lark(f"start: TEXT\nTEXT: {' & '.join(parts)}")
-        case "gbnf":
-            return LLMatcher.grammar_from_lark(gbnf_to_lark(program.text))
     return LLMatcher.grammar_from_lark(program.text)
 
 

@@ -13,6 +13,8 @@ from asyncsdk.schemas.programs import Program
 
 _GAP = "(?:gap){0}"
 """Marks the places where Outlines allows whitespace."""
+_LEAD = "a"
+"""Put before each pattern and then skipped, as an index refuses one that can match ''."""
 _LONGEST_FORCED = 64
 
 
@@ -22,6 +24,11 @@ class _Automaton:
     def __init__(self, index: outlines_core.Index, vocabulary: Vocabulary) -> None:
         self.index = index
         self.vocabulary = vocabulary
+        (lead,) = vocabulary.spell(_LEAD.encode())
+        start = index.get_next_state(index.get_initial_state(), lead)
+        if start is None:
+            raise ValueError("no text matches it")
+        self.start = start
         self._forced: dict[int, tuple[bytes, int] | None] = {}
 
     def only_step(self, state: int) -> tuple[bytes, int] | None:
@@ -41,7 +48,7 @@ class OutlinesMatcher(Matcher):
     def __init__(self, automaton: _Automaton) -> None:
         self._automaton = automaton
         self._index = automaton.index
-        self._states = [self._index.get_initial_state()]
+        self._states = [automaton.start]
 
     def consume(self, tokens: Sequence[int]) -> int:
         for count, token in enumerate(tokens):
@@ -87,7 +94,7 @@ class OutlinesCompiler(Compiler):
         # Its automaton drops a branch that an earlier one is a prefix of, such as `C++` after `C`,
         # unless the match has to reach the end.
         automaton = _Automaton(
-            outlines_core.Index(f"(?:{pattern})$", self._tokens), self.vocabulary
+            outlines_core.Index(f"{_LEAD}(?:{pattern})$", self._tokens), self.vocabulary
         )
         return lambda: OutlinesMatcher(automaton), _size(automaton.index, self.vocabulary)
 

@@ -56,10 +56,8 @@ class XgrammarCompiler(Compiler):
                 )
             case "regex":
                 grammar = self._compiler.compile_regex(program.text)
-            case "lark":
+            case _:
                 grammar = self._compiler.compile_lark(program.text)
-            case "gbnf":
-                grammar = self._compiler.compile_grammar(program.text)
         return lambda: XgrammarMatcher(grammar, self.vocabulary), grammar.memory_size_bytes
 
 
