@@ -71,7 +71,7 @@ class Closer:
 
         allowed = unpack(mask)
         kept = self._screen(allowed, place, ending, position, remaining - 2)
-        if not kept.any() and (ending.text or remaining > 1):
+        if not kept.any() and ending.text:
             return False
         mask[:] = pack(kept)
         return self._rules_out_text(np.flatnonzero(allowed & ~kept), kept)

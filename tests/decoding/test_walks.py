@@ -16,7 +16,16 @@ from typing_extensions import TypedDict
 from asyncsdk import Choice, Grammar, InvalidOutputError, Regex, SchemaError
 from asyncsdk.schemas import formats
 from asyncsdk.schemas.constraint import constraint_for
-from tests.decoding.harness import admits, compiled, guide_for, text_of, walk
+from tests.decoding.harness import (
+    EOS,
+    admits,
+    allowed,
+    compiled,
+    guide_for,
+    text_of,
+    vocabulary,
+    walk,
+)
 from tests.hard_types import CASES
 from tests.models import ARITHMETIC_GBNF, ARITHMETIC_LARK, BACKENDS, LANGUAGES
 
@@ -68,6 +77,7 @@ SCHEMAS = {name: case.schema for name, case in CASES.items() if name != "cross_f
     "lark": Grammar(ARITHMETIC_LARK),
     "gbnf": Grammar(ARITHMETIC_GBNF),
     "sql": Grammar(SQL),
+    "suffix": Grammar('root ::= [a-z]+ "ing"'),
 }
 
 
@@ -128,6 +138,13 @@ def test_closing_from_a_random_prefix_stays_in_budget_despite_rollbacks(name, pr
             break
     assert guide.stopped, text_of(guide)
     constraint_for(schema).parse(text_of(guide))
+
+
+def test_a_whole_text_ends_where_no_further_item_fits():
+    guide = guide_for(Grammar('root ::= ("- " [a-z] [0-9] [0-9] "\\n")+'), budget=8)
+    tokens = vocabulary().encode(b"- a12\n")
+    assert guide.consume(tokens) == len(tokens)
+    assert allowed(guide).tolist() == [EOS]
 
 
 @pytest.mark.parametrize("name", formats.PATTERNS)
