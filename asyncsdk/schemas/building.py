@@ -18,8 +18,6 @@ from asyncsdk.schemas.forms import Choice, Grammar, Regex
 from asyncsdk.schemas.pydantic_types import json_schema_of, uses_backtracking_patterns
 from asyncsdk.schemas.spec import Spec
 
-_FLAG_LETTERS = {re.I: "i", re.M: "m", re.S: "s", re.X: "x", re.A: "a"}
-
 
 class Parts(NamedTuple):
     """The fields of a `Constraint`."""
@@ -82,8 +80,7 @@ def _as_text(schema: object) -> str:
 
 def _regex(pattern: object) -> Parts:
     if isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str):
-        flags = "".join(letter for flag, letter in _FLAG_LETTERS.items() if pattern.flags & flag)
-        pattern = (f"(?{flags})" if flags else "") + pattern.pattern
+        pattern = patterns.source_of(pattern)
     if not isinstance(pattern, str):
         raise SchemaError(f"A pattern is a string, not {pattern!r:.60}.")
     parse = partial(validation.parse_match, patterns.compile_checked(pattern))

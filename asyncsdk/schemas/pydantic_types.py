@@ -54,6 +54,9 @@ class _Generator(GenerateJsonSchema):
                 generated[_BOUNDS[name]] = generated.pop(name)
         return generated
 
+    def generator_schema(self, schema: core_schema.GeneratorSchema) -> JsonSchemaValue:
+        raise TypeError("Pydantic validates an Iterable only as it is read. Use a list.")
+
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         generated = super().str_schema(schema)
         if isinstance(pattern := schema.get("pattern"), re.Pattern):

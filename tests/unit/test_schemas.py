@@ -1,6 +1,7 @@
 import copy
 import itertools
 import re
+from collections.abc import Iterable
 
 import pytest
 from hypothesis import given
@@ -32,6 +33,7 @@ def containing_itself():
         ("a string", "is not a schema"),
         (["a", "b"], "Choice"),
         (type("Opaque", (), {}), "has no JSON Schema"),
+        (Iterable[int], "Use a list"),
         ({"type": "strung"}, "broken at #/type"),
         ({"enum": [{1, 2}]}, "not JSON"),
         ({"pattern": "("}, "pattern at #"),
