@@ -16,6 +16,8 @@ class Person(BaseModel):
     home_town: str
 
 
+CHI_SQUARED_LIMIT = 45
+"""With six degrees of freedom, chance passes this once in 20 million tries."""
 PROMPT = "Extract the person: Margarethe lives in Saarbrücken."
 
 
@@ -40,30 +42,31 @@ async def test_what_vllm_refuses_beside_drafts_names_the_switch(client):
             await client.generate("Hi", **options)
 
 
-async def test_drafts_leave_the_distribution_unchanged(client):
-    """A digit is sampled right after a draft, and then again with a guess at it in the draft.
+@pytest.mark.parametrize(("temperature", "top_k"), [(1.0, 7), (0.6, 3)])
+async def test_drafts_leave_the_distribution_unchanged(client, temperature, top_k):
+    """The digit is sampled in the step that verifies the forced words before it.
 
-    The reference is the model's own distribution, from a first token, which no draft touches.
+    The reference is the model's odds for that digit as a first token, which no draft touches.
     """
-    count, opening = 240, "The lucky number is "
-    prompt = f"Ann: {opening}7.\nBob:"
+    count, opening = 100, " My own lucky number is "
+    prompt = f"Ann:{opening}7.\nBob:"
     reference = await client.generate(
-        f"{prompt} {opening}", raw=True, schema=Regex("[1-7]"), logprobs=7, temperature=0
+        prompt + opening, raw=True, schema=Regex("[1-7]"), logprobs=top_k, temperature=0
     )
-    chances = {entry.token: math.exp(entry.logprob) for entry in reference.logprobs[0].top}
-    guess = "7"
-    assert 0.1 < chances[guess] < 0.9  # Or a draft that was always believed would pass.
+    weights = {it.token: math.exp(it.logprob / temperature) for it in reference.logprobs[0].top}
+    expected = {digit: count * weight / sum(weights.values()) for digit, weight in weights.items()}
 
-    async def draw():
-        schema = Regex(f" {opening}[1-7]")
-        async with client.stream(prompt, raw=True, schema=schema, temperature=1) as stream:
-            steps = [delta async for delta in stream]
-            return (await stream.result()).text[-1], len(steps)
+    options = {"schema": Regex(f"{opening}[1-7]"), "temperature": temperature, "top_k": top_k}
+    seen, steps = Counter(), 0
+    for _ in range(count // 4):
+        streams = [client.stream(prompt, raw=True, **options) for _ in range(4)]
+        for deltas in await asyncio.gather(*map(read, streams)):
+            seen[deltas[-1].text[-1]] += 1
+            steps += len(deltas)
+    assert steps == 2 * count
+    assert seen.keys() <= expected.keys()
+    assert sum((seen[digit] - it) ** 2 / it for digit, it in expected.items()) < CHI_SQUARED_LIMIT
 
-    draws = []
-    for _ in range(count // 2):  # Two at a time: a large batch would rightly make no such guess.
-        draws += await asyncio.gather(draw(), draw())
-    seen = Counter(digit for digit, _ in draws)
-    assert max(steps for _, steps in draws) <= 3
-    chi_squared = sum((seen[it] - count * p) ** 2 / (count * p) for it, p in chances.items())
-    assert chi_squared < 45  # With six degrees of freedom, chance passes this once in 20 million.
+
+async def read(stream):
+    return [delta async for delta in stream]

@@ -66,13 +66,13 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
     given = args.model_dump(exclude={"backend", "drafts", "extra"}, exclude_none=True) | args.extra
     # vLLM's default seed is 0, with which every run of a program would draw the same samples.
     defaults: dict[str, Any] = {"scheduler_cls": HOOK, "seed": secrets.randbelow(2**31)}
-    tuned = on_cpu and _vllm_version().startswith(TUNED_VLLM)
+    tuned = on_cpu and _vllm_version().startswith(TUNED_VLLM) and "worker_cls" not in given
     if _wants_drafts(args, by_default=tuned):
         defaults["speculative_config"] = dict(_HOOK_DRAFTS if tuned else _STOCK_DRAFTS)
     if on_cpu:
         # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
         defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
-        if tuned and given.get("enforce_eager", True) and "worker_cls" not in given:
+        if tuned:
             defaults |= {"worker_cls": CPU_WORKER, "block_size": _smallest_block()}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
