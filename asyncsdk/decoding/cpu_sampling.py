@@ -5,12 +5,21 @@ from typing import Any
 import torch
 from vllm.v1.sample import rejection_sampler
 
+_stock_verify = rejection_sampler.RejectionSampler.forward
 _stock_sample = rejection_sampler.sample_recovered_tokens
 
 
 def install() -> None:
+    rejection_sampler.RejectionSampler.forward = _verify
     rejection_sampler.expand_batch_to_tokens = _for_each_draft
     rejection_sampler.sample_recovered_tokens = _sample_after_rejection
+
+
+def _verify(verifier: Any, drafts: Any, draft_odds: Any, logits: Any, sampling: Any) -> Any:
+    """Sample a step with no drafts as usual. vLLM is slower at it, and dies if `top_k` is set."""
+    if not any(drafts.num_draft_tokens):
+        return verifier.sampler(logits=logits, sampling_metadata=sampling)
+    return _stock_verify(verifier, drafts, draft_odds, logits, sampling)
 
 
 def _for_each_draft(

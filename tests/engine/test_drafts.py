@@ -36,6 +36,22 @@ async def test_a_stop_string_cuts_a_draft_short(client):
     assert result.text == " beta gamma delta epsilon"
 
 
+async def test_every_sampling_option_works_in_one_batch_with_drafts(client):
+    settings = [
+        {"top_k": 3},
+        {"top_p": 0.5, "temperature": 0.7},
+        {"repetition_penalty": 1.2, "frequency_penalty": 0.5},
+        {"logprobs": 2, "seed": 1},
+        {"temperature": 0, "extra": {"bad_words": ["zebra"]}},
+    ]
+    closing = {"schema": Person, "on_limit": "close", "max_tokens": 32}
+    typed = [client.generate(PROMPT, **closing, **it) for it in settings]
+    plain = [client.generate(PROMPT, max_tokens=8, **it) for it in settings]
+    results = await asyncio.gather(*typed, *plain)
+    assert [type(result.value) for result in results] == [Person] * 5 + [str] * 5
+    assert len(results[3].logprobs) == results[3].usage.completion_tokens
+
+
 async def test_what_vllm_refuses_beside_drafts_names_the_switch(client):
     for options in ({"min_p": 0.1}, {"extra": {"logit_bias": {5: 1.0}}}):
         with pytest.raises(ConfigError, match="drafts=False"):
