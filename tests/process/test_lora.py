@@ -174,6 +174,6 @@ async def test_a_schema_with_an_adapter_beside_one_without(client, tmp_path):
     lora = LoRA(save_adapter(tmp_path / "adapter", random_weights(0, ends=True)), name="cities")
     await client.generate(PROMPT, lora=lora, max_tokens=1)
     results = await asyncio.gather(
-        *(client.generate("Describe Lisbon.", schema=City, lora=it) for it in (lora, None))
+        *(client.generate("Describe Lisbon.", schema=City, lora=it) for it in (lora, None) * 8)
     )
-    assert [type(result.value) for result in results] == [City, City]
+    assert [type(result.value) for result in results] == [City] * 16
