@@ -61,6 +61,11 @@ class Result(Generic[T_co]):
     first_token_seconds: float = 0.0
     total_seconds: float = 0.0
 
+    def _repr_html_(self) -> str:
+        from asyncsdk.integrations.rendering import result_html
+
+        return result_html(self)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stats:

@@ -1,20 +1,28 @@
 """One request's output, as deltas and then as a validated result."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from functools import partial
 from types import TracebackType
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import anyio
 
+from asyncsdk._threads import offload
 from asyncsdk.engines.base import Request, Summary, new_request_id
-from asyncsdk.engines.host import EngineHost
+from asyncsdk.engines.host import EngineHost, timed_out
 from asyncsdk.engines.mailbox import Mailbox
-from asyncsdk.errors import ClosedError, OutputError, TruncatedOutputError
+from asyncsdk.errors import ClosedError, ConfigError, OutputError, TruncatedOutputError
+from asyncsdk.integrations.otel import RequestSpan, start_span
 from asyncsdk.options import Options
 from asyncsdk.prompts import Prompt
-from asyncsdk.result import Delta, Result
+from asyncsdk.result import Delta, Result, Usage
 from asyncsdk.schemas.constraint import Constraint, resolve
+from asyncsdk.schemas.partial import Partial
+from asyncsdk.views import ItemReader, Reader, View
+
+if TYPE_CHECKING:
+    from asyncsdk.schemas.elements import Structure
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -38,6 +46,9 @@ class Stream(Generic[T]):
         self._mailbox: Mailbox | None = None
         self._outcome: Result[T] | Exception | None = None
         self._in_block = False
+        self._span: RequestSpan | None = None
+        self._partials: Reader | None = None
+        self._items: dict[str | None, ItemReader] = {}
 
     async def __aenter__(self) -> Self:
         await self._send()
@@ -53,20 +64,41 @@ class Stream(Generic[T]):
         await self.aclose()
 
     def __aiter__(self) -> AsyncIterator[Delta]:
-        return _View(self._next_delta, self._release)
+        return View(self._next_delta, self._release)
+
+    def partials(self, *, skip_stale: bool = False) -> AsyncIterator[Partial]:
+        """Yield a snapshot of the JSON whenever it shows more. No validator sees these.
+
+        With `skip_stale`, a reader that has fallen behind gets only the newest.
+        """
+        return View(partial(self._next_partial, skip_stale), self._release)
+
+    @overload
+    def items(self: "Stream[list[Item]]", field: None = None) -> AsyncIterator[Item]: ...
+    @overload
+    def items(self, field: str | None = None) -> AsyncIterator[Any]: ...
+    def items(self, field: str | None = None) -> AsyncIterator[Any]:
+        """Yield each element of a list, validated, as soon as it is finished.
+
+        The list is the whole value, or its `field`, named as in Python or as in the JSON.
+        """
+        if not isinstance(field, str | None):
+            raise ConfigError(f"items() takes the name of a field, not {field!r:.60}.")
+        return View(partial(self._next_item, field), self._release)
 
     async def result(self) -> Result[T]:
         """Wait for the end, and return the validated result. It may be called again."""
         if self._outcome is None:
             try:
                 mailbox = await self._send()
-                self._outcome = await self._conclude(mailbox, await mailbox.summary())
+                self._settle(await self._conclude(mailbox, await mailbox.summary()))
             except Exception as error:
-                self._outcome = error
+                self._settle(error)
             finally:
                 self._release()
         if isinstance(self._outcome, Exception):
             raise self._outcome
+        assert self._outcome is not None
         return self._outcome
 
     async def aclose(self) -> None:
@@ -74,23 +106,40 @@ class Stream(Generic[T]):
         self._abort()
 
     async def _send(self) -> Mailbox:
-        timeout = self._options.get("timeout")
+        if self._mailbox is None:
+            await self._resolve()
+        # Another task may have sent or aborted it in the meantime.
         if self._mailbox is None and self._outcome is None:
-            self._sent_at = time.monotonic()
+            timeout = self._options.get("timeout")
+            deadline = None if timeout is None else self._sent_at + timeout
+            request = self._request()
+            if self._span:
+                self._span.describe(request)
             try:
-                if self._schema is not None:
-                    with anyio.fail_after(timeout):
-                        self._constraint = await resolve(self._schema)
-                # Another task may have sent or aborted it in the meantime.
-                if self._mailbox is None and self._outcome is None:
-                    deadline = None if timeout is None else self._sent_at + timeout
-                    self._mailbox = self._host.submit(self._request(), deadline)
+                self._mailbox = self._host.submit(request, deadline)
             except Exception as error:
-                self._outcome = error
+                self._settle(error)
         if isinstance(self._outcome, Exception):
             raise self._outcome
         assert self._mailbox is not None
         return self._mailbox
+
+    async def _resolve(self) -> None:
+        """Start the clock and build the constraint, so that a view can check it before sending."""
+        if not self._sent_at and self._outcome is None:
+            self._sent_at = time.monotonic()
+            self._span = start_span(self._host.model, self._prompt, self._options)
+        if self._schema is not None and self._constraint is None and self._outcome is None:
+            timeout = self._options.get("timeout")
+            try:
+                with anyio.move_on_after(timeout) as limit:
+                    self._constraint = await resolve(self._schema)
+                if limit.cancelled_caught:
+                    raise timed_out(timeout)
+            except Exception as error:
+                self._settle(error)
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
 
     def _request(self) -> Request:
         prompt, constraint = self._prompt, self._constraint
@@ -104,6 +153,55 @@ class Stream(Generic[T]):
             await self.result()  # Raises if the request failed, or its output is not valid.
             raise StopAsyncIteration
         return delta
+
+    async def _next_partial(self, skip_stale: bool) -> Partial:
+        if self._partials is None:
+            root = (await self._structure("partials")).root
+            self._partials = self._partials or Reader(root)
+        reader = self._partials
+        await self._read_until_ready(reader, skip_stale)
+        return reader.parser.snapshot()
+
+    async def _next_item(self, field: str | None) -> Any:
+        if field not in self._items:
+            structure = await self._structure("items")
+            elements = await offload(partial(structure.elements, field))
+            self._items.setdefault(field, ItemReader(structure.root, elements))
+        reader = self._items[field]
+        await self._read_until_ready(reader, skip_stale=False)
+        assert self._constraint is not None
+        try:
+            return await reader.take(slow=self._constraint.slow)
+        except OutputError as error:
+            error.text, error.usage = reader.text, self._usage_so_far()
+            self._abort(error)
+            raise
+
+    async def _structure(self, view: str) -> "Structure":
+        await self._resolve()
+        if self._constraint is None or self._constraint.structure is None:
+            raise ConfigError(
+                f"{view}() needs a type or a JSON Schema as `schema`. For text, iterate the stream."
+            )
+        return self._constraint.structure
+
+    async def _read_until_ready(self, reader: Reader, skip_stale: bool) -> None:
+        mailbox = await self._send()
+        reader.catch_up(mailbox)
+        while not reader.ready:
+            if await mailbox.receive() is None:
+                await self.result()  # Raises, so that a cut-off number is never shown.
+                reader.catch_up(mailbox)
+                reader.parser.finish()
+                if not reader.ready:
+                    raise StopAsyncIteration
+            if skip_stale:
+                mailbox.skip_backlog()
+            reader.catch_up(mailbox)
+
+    def _usage_so_far(self) -> Usage:
+        deltas = self._mailbox.deltas if self._mailbox else []
+        return Usage(completion_tokens=sum(len(delta.token_ids) for delta in deltas))
 
     async def _conclude(self, mailbox: Mailbox, summary: Summary) -> Result[T]:
         deltas = mailbox.deltas
@@ -144,32 +242,14 @@ class Stream(Generic[T]):
         if not self._in_block:
             self._abort()
 
-    def _abort(self) -> None:
-        if self._outcome is None:
-            self._outcome = ClosedError("The stream was aborted before its end.")
+    def _abort(self, reason: Exception | None = None) -> None:
+        self._settle(reason)
         if self._mailbox is not None:
             self._mailbox.abort()
 
-
-class _View(AsyncIterator[Item]):
-    """An iterator that releases its stream the moment a loop lets go of it.
-
-    An async generator would only be finalised some time after `break`.
-    """
-
-    def __init__(self, advance: Callable[[], Awaitable[Item]], release: Callable[[], None]) -> None:
-        self._advance = advance
-        self._release = release
-
-    async def __anext__(self) -> Item:
-        try:
-            return await self._advance()
-        except BaseException:
-            self._release()
-            raise
-
-    async def aclose(self) -> None:
-        self._release()
-
-    def __del__(self) -> None:
-        self._release()
+    def _settle(self, outcome: Result[T] | Exception | None) -> None:
+        """The first outcome stands. `None` means that the caller gave up."""
+        if self._outcome is None:
+            self._outcome = outcome or ClosedError("The stream was aborted before its end.")
+            if self._span:
+                self._span.end(outcome, self._usage_so_far())

@@ -10,28 +10,36 @@ Everything above the engine is real: options, streaming, validation, retries and
 
 import asyncio
 import json
+import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from asyncsdk.engines.base import Engine, Request, Summary
-from asyncsdk.errors import EngineDeadError, EngineError
+from asyncsdk.errors import ConfigError, EngineDeadError, EngineError
 from asyncsdk.options import DEFAULT_MAX_TOKENS
 from asyncsdk.result import Delta, Stats, Usage
 from asyncsdk.schemas.spec import Backend, BackendName, Plan, Spec
 
 __all__ = ["Request", "ScriptedEngine"]
 
+_Part = str | Delta | Exception | threading.Event
+
+_POLL_SECONDS = 0.002
+_TOKENS_PER_TURN = 32  # With no delay, other requests and aborts get their turn this often.
+
 
 class ScriptedEngine(Engine):
     """Gives its `replies` in order, and after those whatever `respond(request)` returns.
 
-    A reply is a string, written as it is; an exception, which is raised; a tuple of replies,
-    written one after another; or any other value, written as JSON. Each `token_size` characters
-    count as a token and take `delay` seconds. After an `EngineDeadError` the engine stays dead
-    until the client is started again.
+    A reply is a string, written as it is; an exception, which is raised; a `Delta`, sent as one
+    token; a `threading.Event`, which holds the reply until it is set; a tuple of these, played one
+    after another; or any other value, written as JSON. Each `token_size` characters count as a
+    token and take `delay` seconds. After an `EngineDeadError` the engine stays dead until the
+    client is started again.
     """
 
     model = "scripted"
@@ -43,6 +51,8 @@ class ScriptedEngine(Engine):
         token_size: int = 4,
         delay: float = 0.0,
     ) -> None:
+        if not isinstance(token_size, int) or token_size < 1:
+            raise ConfigError(f"`token_size` must be at least 1 (got {token_size!r}).")
         self.requests: list[Request] = []
         """Every request so far, in order of arrival."""
         self._replies = deque(replies)
@@ -67,15 +77,23 @@ class ScriptedEngine(Engine):
         reply = self._next_reply(request)
         budget = request.options.get("max_tokens") or DEFAULT_MAX_TOKENS
         written, cut_off = 0, False
-        for token in self._tokens(reply):
+        for token in self._tokens(reply, request.options.get("stop") or ()):
+            if isinstance(token, threading.Event):
+                while not token.is_set():  # noqa: ASYNC110  # It is set from another thread.
+                    await asyncio.sleep(_POLL_SECONDS)
+                continue
             if cut_off := written == budget:
                 break
-            await asyncio.sleep(self._delay)
+            if self._delay or written % _TOKENS_PER_TURN == 0:
+                await asyncio.sleep(self._delay)
             self._check_alive()
             if isinstance(token, Exception):
                 self._dead = isinstance(token, EngineDeadError)
                 raise token
-            yield Delta(text=token, token_ids=(written,))
+            if isinstance(token, Delta):
+                yield replace(token, token_ids=token.token_ids or (written,))
+            else:
+                yield Delta(text=token, token_ids=(written,))
             written += 1
         yield Summary(
             finish_reason="length" if cut_off else "stop",
@@ -99,14 +117,20 @@ class ScriptedEngine(Engine):
             raise EngineError(f"The script has no reply left for request {len(self.requests)}.")
         return self._respond(request)
 
-    def _tokens(self, reply: object) -> Iterator[str | Exception]:
-        for part in reply if isinstance(reply, tuple) else (reply,):
-            if isinstance(part, Exception):
+    def _tokens(self, reply: object, stop: str | Sequence[str]) -> Iterator[_Part]:
+        parts = [_as_part(it) for it in (reply if type(reply) is tuple else (reply,))]
+        whole = "".join(part for part in parts if isinstance(part, str))
+        stops = [stop] if isinstance(stop, str) else stop
+        room = min((whole.index(it) for it in stops if it in whole), default=len(whole))
+        for part in parts:
+            if not isinstance(part, str):
                 yield part
                 continue
-            text = part if isinstance(part, str) else _as_json(part)
+            text, room = part[:room], room - len(part)
             for start in range(0, len(text), self._token_size):
                 yield text[start : start + self._token_size]
+            if room < 0:
+                return
 
     def _count_prompt(self, request: Request) -> int:
         contents = [str(message.get("content")) for message in request.prompt.messages or ()]
@@ -117,7 +141,11 @@ class ScriptedEngine(Engine):
             raise EngineDeadError("The scripted engine has died.")
 
 
-def _as_json(value: Any) -> str:
+def _as_part(value: Any) -> _Part:
+    if isinstance(value, type) and issubclass(value, Exception):
+        return value("The script raised this.")
+    if isinstance(value, _Part):
+        return value
     return json.dumps(to_jsonable_python(value, by_alias=True), ensure_ascii=False)
 
 

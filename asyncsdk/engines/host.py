@@ -18,6 +18,7 @@ import anyio
 
 from asyncsdk._threads import wait_for
 from asyncsdk.engines.base import Engine, Request, Summary
+from asyncsdk.engines.cells import claim_cell
 from asyncsdk.engines.mailbox import Mailbox
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.result import Delta, Stats, Usage
@@ -43,7 +44,14 @@ class EngineHost:
         self._starters = 0
         self._ledger = _Ledger()
 
+    @property
+    def model(self) -> str:
+        return self._engine.model
+
     async def start(self) -> None:
+        if self._life is None or self._life.stopping:
+            for outdated in claim_cell(self):
+                await outdated.aclose()
         life = await self._fresh_or_running_life()
         try:
             await wait_for(life.started)
@@ -132,17 +140,17 @@ async def _relay(
     engine: Engine, ledger: _Ledger, request: Request, deadline: float | None, mailbox: Mailbox
 ) -> Summary:
     summary = None
+    limit = asyncio.timeout(None if deadline is None else deadline - time.monotonic())
     try:
-        async with (
-            asyncio.timeout(None if deadline is None else deadline - time.monotonic()),
-            aclosing(engine.generate(request)) as events,
-        ):
+        async with limit, aclosing(engine.generate(request)) as events:
             async for event in events:
                 if isinstance(event, Delta):
                     mailbox.put(event)
                 else:
                     summary = event
     except TimeoutError:
+        if not limit.expired():
+            raise
         raise timed_out(request.options.get("timeout")) from None
     finally:
         written = sum(len(delta.token_ids) for delta in mailbox.deltas)

@@ -12,6 +12,9 @@ from asyncsdk.engines.base import Summary
 from asyncsdk.errors import ClosedError
 from asyncsdk.result import Delta
 
+# A reader with a backlog lets other tasks run this often; after each delta would cost too much.
+_TURN_SECONDS = 0.001
+
 
 class Mailbox:
     """The writer never waits for the reader; `max_tokens` bounds what piles up.
@@ -22,8 +25,9 @@ class Mailbox:
     def __init__(self, cancel: Callable[[], None]) -> None:
         self.deltas: list[Delta] = []
         self.first_token_at = 0.0
+        self.cursor = 0
         self._cancel = cancel
-        self._cursor = 0
+        self._turn_ends = 0.0
         self._end: Future[Summary | Exception] = Future()
         self._readers: list[Wakeup] = []
 
@@ -46,27 +50,31 @@ class Mailbox:
 
     async def receive(self) -> Delta | None:
         """Return the next unread delta, or `None` once the request has ended in any way."""
-        if self._has_news():
+        if self._has_news() and time.monotonic() > self._turn_ends:
             await anyio.lowlevel.checkpoint()
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
         while not self._has_news():
             self._readers.append(wakeup := Wakeup())
             if not self._has_news():  # The writer may have come by before we were listed.
                 await wakeup.wait()
-        if self._cursor == len(self.deltas):
+        if self.cursor == len(self.deltas):
             return None
-        self._cursor += 1
-        return self.deltas[self._cursor - 1]
+        self.cursor += 1
+        return self.deltas[self.cursor - 1]
+
+    def skip_backlog(self) -> None:
+        self.cursor = len(self.deltas)
 
     async def summary(self) -> Summary:
         """Skip to the end, with no wake-up for each delta on the way."""
         end = await wait_for(self._end)
-        self._cursor = len(self.deltas)
+        self.skip_backlog()
         if isinstance(end, Exception):
             raise end
         return end
 
     def _has_news(self) -> bool:
-        return self._cursor < len(self.deltas) or self._end.done()
+        return self.cursor < len(self.deltas) or self._end.done()
 
     def _wake_readers(self) -> None:
         with suppress(IndexError):

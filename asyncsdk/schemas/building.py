@@ -14,6 +14,7 @@ from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import grammars, limits, patterns, validation
 from asyncsdk.schemas.brief import describe_choice, describe_schema
 from asyncsdk.schemas.document import Document
+from asyncsdk.schemas.elements import Structure
 from asyncsdk.schemas.forms import Choice, Grammar, Regex
 from asyncsdk.schemas.pydantic_types import json_schema_of, uses_backtracking_patterns
 from asyncsdk.schemas.spec import Spec
@@ -28,6 +29,7 @@ class Parts(NamedTuple):
     parse: Callable[[str], Any]
     brief: str | None = None
     slow: bool = False
+    structure: Structure | None = None
 
 
 def build(schema: object) -> Parts:
@@ -63,13 +65,15 @@ def _type(annotation: Any) -> Parts:
     document = Document(_as_text(schema), trusted=True)
     risky = uses_backtracking_patterns(adapter.core_schema)
     parse = partial(validation.parse_typed, adapter, document if risky else None)
-    return Parts(Spec("json", document.source), parse, describe_schema(document), slow=risky)
+    structure = Structure(document, adapter, guarded=risky)
+    return Parts(Spec("json", document.source), parse, describe_schema(document), risky, structure)
 
 
 def _json_schema(schema: dict[str, Any]) -> Parts:
     document = Document(_as_text(schema))
     parse = partial(validation.parse_json, document)
-    return Parts(Spec("json", document.source), parse, describe_schema(document), slow=True)
+    spec = Spec("json", document.source)
+    return Parts(spec, parse, describe_schema(document), slow=True, structure=Structure(document))
 
 
 def _as_text(schema: object) -> str:

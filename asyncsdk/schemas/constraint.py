@@ -4,10 +4,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncsdk._threads import offload
 from asyncsdk.schemas.spec import Spec
+
+if TYPE_CHECKING:
+    from asyncsdk.schemas.elements import Structure
 
 _CACHE_ENTRIES = 256
 _cache: OrderedDict[Hashable, "Constraint"] = OrderedDict()
@@ -24,6 +27,8 @@ class Constraint:
     """What the model is shown."""
     slow: bool = False
     """Whether `parse` may take long enough to need a thread."""
+    structure: "Structure | None" = None
+    """What partial views follow. Only JSON has one."""
 
     async def validate(self, text: str) -> Any:
         return await offload(lambda: self.parse(text)) if self.slow else self.parse(text)

@@ -1,0 +1,205 @@
+"""`Client` without `await`. Every method is derived from the async one, on a background loop."""
+
+import inspect
+import os
+import queue
+import sys
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from asyncsdk._threads import Wakeup
+from asyncsdk.client import Client
+from asyncsdk.errors import ConfigError
+from asyncsdk.options import Options
+from asyncsdk.prompts import PromptInput
+from asyncsdk.result import Delta, Result
+from asyncsdk.schemas.forms import Form
+from asyncsdk.stream import Stream
+
+T = TypeVar("T")
+
+_THREAD_NAME = "asyncsdk-blocking"
+_CLEANUP_SECONDS = 30.0
+
+# By process id, because a fork, such as a WSGI server's worker, does not inherit the thread.
+_portals: dict[int, Future[BlockingPortal]] = {}
+
+
+def _portal() -> BlockingPortal:
+    if threading.current_thread().name == _THREAD_NAME:
+        raise ConfigError(
+            "A BlockingClient cannot be called from a prompt function or a validator that a "
+            "BlockingClient is running: it would wait for itself."
+        )
+    fresh: Future[BlockingPortal] = Future()
+    opened = _portals.setdefault(os.getpid(), fresh)
+    if opened is fresh:
+        threading.Thread(
+            target=anyio.run, args=(_serve, fresh), name=_THREAD_NAME, daemon=True
+        ).start()
+    return opened.result()
+
+
+async def _serve(opened: Future[BlockingPortal]) -> None:
+    async with BlockingPortal() as portal:
+        opened.set_result(portal)
+        await portal.sleep_until_stopped()
+
+
+def _run(function: Callable[[], Awaitable[T]]) -> T:
+    future = _portal().start_task_soon(function)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # Ctrl-C aborts the request.
+
+
+def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
+    """One task does all the iterating, as task groups demand, and never runs ahead."""
+    handed: queue.SimpleQueue[tuple[T, Wakeup] | None] = queue.SimpleQueue()
+    finished = threading.Event()
+    wanted = True
+
+    async def pump() -> None:
+        iterator = aiter(source)
+        try:
+            while wanted:
+                item, resume = await anext(iterator), Wakeup()
+                handed.put((item, resume))
+                await resume.wait()
+        except StopAsyncIteration:
+            pass
+        finally:
+            try:
+                if hasattr(iterator, "aclose"):
+                    await iterator.aclose()
+            finally:
+                finished.set()
+
+    future = _portal().start_task_soon(pump)
+    future.add_done_callback(lambda _: handed.put(None))
+    try:
+        while turn := handed.get():
+            item, resume = turn
+            yield item
+            resume.set()
+        future.result()
+    except GeneratorExit:
+        wanted = False
+        resume.set()
+    except BaseException:
+        future.cancel()
+        raise
+    finally:
+        # The collector may close a forgotten iterator on the loop's own thread, or at exit.
+        if not sys.is_finalizing() and threading.current_thread().name != _THREAD_NAME:
+            finished.wait(_CLEANUP_SECONDS)
+
+
+def _blocking(value: Any) -> Any:
+    """The counterpart of whatever the async API returned."""
+    if isinstance(value, Client):
+        return BlockingClient(value)
+    if isinstance(value, AsyncIterator):
+        return _iterate(value)
+    return BlockingStream(value) if isinstance(value, Stream) else value
+
+
+def _derived_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method, assigned=("__name__", "__doc__"))
+    def call(self: "_Facade", *args: Any, **kwargs: Any) -> Any:
+        bound = partial(getattr(self._target, method.__name__), *args, **kwargs)
+        value = _run(bound) if inspect.iscoroutinefunction(method) else bound()
+        return self if value is self._target else _blocking(value)
+
+    return call
+
+
+def _derived_constructor(constructor: Callable[..., Any]) -> Any:
+    @wraps(constructor)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return _blocking(constructor(*args, **kwargs))
+
+    return staticmethod(call)
+
+
+class _Facade:
+    """A subclass gets a blocking form of each public method of `source`. `aclose` is `close`."""
+
+    _target: Any
+
+    def __init_subclass__(cls, source: type | None = None) -> None:
+        super().__init_subclass__()
+        for name, member in inspect.getmembers(source, inspect.isroutine):
+            if not name.startswith("_"):
+                derive = _derived_constructor if inspect.ismethod(member) else _derived_method
+                setattr(cls, "close" if name == "aclose" else name, derive(member))
+
+    def __enter__(self) -> Self:
+        _run(self._target.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _run(partial(self._target.__aexit__, *exception))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+class BlockingStream(_Facade, Generic[T], source=Stream):
+    """A `Stream`, for `with` and `for`."""
+
+    def __init__(self, stream: Stream[T]) -> None:
+        self._target = stream
+
+    def __iter__(self) -> Iterator[Delta]:
+        return _iterate(self._target)
+
+    if TYPE_CHECKING:
+
+        def result(self) -> Result[T]: ...
+
+
+class BlockingClient(_Facade, source=Client):
+    """A `Client` for scripts and WSGI apps: `with`, `for`, `close()`, and no `await`.
+
+    It takes the arguments of `Client`, or a `Client` whose engine it then shares. Any number of
+    threads may call it, even one that runs an event loop.
+    """
+
+    def __init__(self, model: Any, **arguments: Any) -> None:
+        if isinstance(model, Client) and arguments:
+            raise ConfigError(f"Arguments ({', '.join(arguments)}) cannot go with a ready Client.")
+        self._target = model if isinstance(model, Client) else Client(model, **arguments)
+
+    def __repr__(self) -> str:
+        return f"Blocking{self._target!r}"
+
+    if TYPE_CHECKING:  # Type checkers cannot derive overloads, so the two that carry a type follow.
+
+        @overload
+        def generate(
+            self, prompt: PromptInput, *, schema: type[T] | Form[T], **options: Unpack[Options]
+        ) -> Result[T]: ...
+        @overload
+        def generate(
+            self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+        ) -> Result[Any]: ...
+        def generate(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        @overload
+        def stream(
+            self, prompt: PromptInput, *, schema: type[T] | Form[T], **options: Unpack[Options]
+        ) -> BlockingStream[T]: ...
+        @overload
+        def stream(
+            self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+        ) -> BlockingStream[Any]: ...
+        def stream(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -1,0 +1,175 @@
+"""The web integration and the example app, under uvicorn, on the scripted engine."""
+
+import threading
+from contextlib import contextmanager
+
+import anyio
+import httpx
+import pytest
+from pydantic import BaseModel, Field
+from sse_starlette.sse import AppStatus
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+from asyncsdk import Client, ConfigError, EngineDeadError, EngineError, RequestError
+from asyncsdk.integrations.web import SSEResponse, health, lifespan
+from asyncsdk.testing import ScriptedEngine
+from tests.serving import events, example_app, served, wait_until
+
+NEVER = threading.Event()
+
+
+class Line(BaseModel):
+    item_count: int = Field(alias="itemCount")
+
+
+@contextmanager
+def visiting(app):
+    with served(app) as url, httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
+        yield http
+
+
+def example(*replies, **arguments):
+    return visiting(example_app(Client(ScriptedEngine(*replies), **arguments)))
+
+
+def starlette_app(engine, schema=None, **arguments):
+    async def route(request):
+        return SSEResponse(request.state.client.stream("Go", schema=schema), **arguments)
+
+    routes = [Route("/", route), Route("/health", health)]
+    return visiting(Starlette(routes=routes, lifespan=lifespan(Client(engine))))
+
+
+def all_events(response):
+    assert response.headers["content-type"].startswith("text/event-stream")
+    return list(events(response.text.splitlines()))
+
+
+def in_flight(http):
+    return http.get("/health").json()["in_flight"]
+
+
+def test_each_constraint_with_and_without_streaming():
+    cases = [
+        ({}, "a\r\n\nevent: x\u2028", "a\r\n\nevent: x\u2028"),
+        ({"schema": {"type": "array"}, "backend": "xgrammar"}, '[1, "\\ud83d"]', [1, "\ud83d"]),
+        ({"regex": "a+"}, "aaaaa", "aaaaa"),
+        ({"choice": ["yes", "no"]}, "no", "no"),
+        ({"grammar": 'start: "x"+'}, "xx", "xx"),
+    ]
+    with example(*(reply for _, reply, _ in cases for _ in range(2))) as http:
+        for constraint, reply, value in cases:
+            body = {"prompt": "Go", **constraint}
+            assert http.post("/generate", json=body).json()["value"] == value
+            *sent, (name, result) = all_events(http.post("/generate", json=body | {"stream": True}))
+            assert (name, result["value"]) == ("result", value)
+            if "schema" in constraint:
+                assert (sent[-1], result["backend"]) == (("partial", value), "xgrammar")
+            else:
+                assert "".join(data["text"] for _, data in sent) == reply
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_errors_before_the_first_byte_get_a_status(stream, caplog):
+    cases = [
+        ({"prompt": " "}, 400, "empty"),
+        ({"max_tokens": 0}, 400, "max_tokens"),
+        ({"regex": "("}, 400, "pattern"),
+        ({"schema": {"type": "nonsense"}}, 400, "#/type"),
+        ({"regex": "a", "choice": ["a"]}, 400, "only one of"),
+        ({"regex": "a", "backend": "nonsense"}, 400, "backend"),
+        ({"max_token": 1}, 400, "max_token"),
+        ({}, 400, "too long"),
+        ({}, 504, "slow"),
+        ({}, 502, "log has the cause"),
+        ({"schema": {"type": "integer"}, "max_tokens": 1}, 422, "cut off"),
+        ({"schema": {"type": "integer"}}, 502, "not valid"),
+        ({}, 503, "log has the cause"),
+    ]
+    replies = RequestError("too long"), TimeoutError("slow"), EngineError("/secret"), "123456", "x"
+    with example(*replies, EngineDeadError("gone")) as http:
+        for body, status, message in cases:
+            response = http.post("/generate", json={"prompt": "Go", "stream": stream, **body})
+            assert response.status_code == status, response.text
+            assert message in response.json()["error"]["message"]
+        wait_until(lambda: http.get("/health").status_code == 503)
+    assert "/secret" in caplog.text
+
+
+def test_a_later_error_is_the_last_event():
+    with starlette_app(ScriptedEngine(("word", EngineError("/secret")))) as http:
+        first, (name, error) = all_events(http.get("/"))
+    assert first == ("delta", {"text": "word"})
+    assert (name, error["type"], error["status"]) == ("error", "EngineError", 502)
+    assert "/secret" not in error["message"]
+
+
+def test_items_keep_their_aliases():
+    lines = [{"itemCount": 1}, {"itemCount": 2}]
+    with starlette_app(ScriptedEngine(lines), list[Line], view="items") as http:
+        assert http.head("/").status_code == 200
+        *items, (_, result) = all_events(http.get("/"))
+    assert items == [("item", line) for line in lines]
+    assert result["value"] == lines
+
+
+def test_a_full_client_answers_503_until_a_visitor_leaves():
+    body = {"prompt": "Go", "stream": True}
+    with example(("word", NEVER), "done", max_in_flight=1) as http:
+        with http.stream("POST", "/generate", json=body):
+            refused = http.post("/generate", json=body)
+            wait_until(lambda: in_flight(http) == 1)
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+        wait_until(lambda: in_flight(http) == 0)
+        assert http.post("/generate", json=body).status_code == 200
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_leaving_before_the_first_byte_aborts(stream):
+    client = Client(engine := ScriptedEngine(NEVER))
+    with visiting(example_app(client)) as http:
+        with pytest.raises(httpx.ReadTimeout):
+            http.post(
+                "/generate",
+                json={"prompt": "Go", "stream": stream},
+                timeout=httpx.Timeout(60, read=0.5),
+            )
+        wait_until(lambda: engine.requests and anyio.run(client.stats).in_flight == 0)
+
+
+def test_a_long_wait_sends_the_headers_with_a_ping():
+    gate = threading.Event()
+    app = starlette_app(ScriptedEngine((gate, RequestError("late"))), ping=0.01)
+    with app as http, http.stream("GET", "/") as response:
+        gate.set()
+        assert response.status_code == 200
+        assert [data["message"] for _, data in events(response.iter_lines())] == ["late"]
+
+
+def test_shutdown_ends_with_an_error_event(monkeypatch):
+    app = starlette_app(ScriptedEngine(("word", NEVER)))
+    with app as http, http.stream("GET", "/") as response:
+        monkeypatch.setattr(AppStatus, "should_exit", True)
+        assert list(events(response.iter_lines()))[-1][1]["type"] == "ClosedError"
+
+
+async def test_a_stuck_reader_holds_up_nobody_and_is_dropped():
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+        if len(sent) == 2:
+            assert (await client.generate("Go")).text == "other"
+            await anyio.sleep_forever()
+
+    async with Client(ScriptedEngine(("word" * 100, NEVER), "other")) as client:
+        response = SSEResponse(client.stream("Go"), send_timeout=1)
+        await response({"type": "http", "method": "GET"}, anyio.sleep_forever, send)
+        assert (len(sent), (await client.stats()).in_flight) == (2, 0)
+
+
+@pytest.mark.parametrize("arguments", [{"view": "tokens"}, {"field": "rows"}])
+def test_bad_arguments_are_named(arguments):
+    with pytest.raises(ConfigError, match=next(iter(arguments))):
+        SSEResponse(Client(ScriptedEngine()).stream("Go"), **arguments)
