@@ -1,8 +1,9 @@
 """One request's state under its constraint: the rules that hold for every backend."""
 
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 
-from asyncsdk.decoding.backends.base import Compiled
+from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.closing import Closer
 from asyncsdk.decoding.place import Place
 from asyncsdk.decoding.thinking import Thinking
@@ -96,13 +97,36 @@ class Guide:
         if self.failure:
             mask[:] = self._stops
 
-    def forced(self) -> bytes:
-        """The text that has to come next."""
+    def allowed_start(self, tokens: list[int]) -> list[int]:
+        """As many of the tokens as `consume` would take."""
+        count = self.consume(tokens)
+        self.rollback(count)
+        return tokens[:count]
+
+    def explore(self, search: Callable[[Matcher], bytes]) -> bytes:
+        """Run a search for some text, which must leave the matcher where it found it."""
         try:
-            return b"" if self.failure or self.is_thinking else self._matcher.forced()
+            return b"" if self.failure or self.stopped else search(self._matcher)
         except BaseException as error:
             self.failure = error
             return b""
+
+    def only_ending(self) -> list[int]:
+        """The rest of the output with its stop token, if the model has no say left in it."""
+        tokens: list[int] = []
+
+        def search(matcher: Matcher) -> bytes:
+            text = matcher.forced()
+            taken = matcher.consume(self._vocabulary.spell(text))
+            if taken == len(text) and matcher.is_exhausted():
+                tokens.extend([*self._vocabulary.encode(text), min(self._stop_tokens)])
+            matcher.rollback(taken)
+            return text
+
+        if not self.is_thinking:
+            self.explore(search)
+        fits = self._budget is None or self._position + len(tokens) <= self._budget
+        return tokens if fits and self.allowed_start(tokens) == tokens else []
 
     def report(self) -> Report:
         backend = self.compiled.backend
@@ -145,19 +169,23 @@ class Guide:
         complete = self._matcher.is_complete()
         self._matcher.fill(mask)
         mask &= self._text
-        place = self.place
-        in_number = place.is_json and place.string is None
-        for runaway, tokens in (
-            (place.digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN), "digits"),
-            (place.blanks >= LONGEST_BLANK_RUN, "blanks"),
-        ):
-            if runaway and (
-                (others := mask & ~getattr(self._vocabulary, tokens)).any() or complete
-            ):
+        if (runaway := self._runaway_tokens()) is not None:
+            others = mask & ~runaway
+            if complete or others.any():
                 mask[:] = others
         steered = False
         if self._budget is not None:
-            steered = self._closer.restrict(mask, place, self.answer, self._budget - self._position)
+            remaining = self._budget - self._position
+            steered = self._closer.restrict(mask, self.place, self.answer, remaining)
         if complete:
             mask |= self._stops
         return steered
+
+    def _runaway_tokens(self) -> Mask | None:
+        place = self.place
+        in_number = place.is_json and place.string is None
+        if place.digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN):
+            return self._vocabulary.digits
+        if (place.exponent or 0) * 10 > sys.float_info.max_10_exp:
+            return self._vocabulary.digits
+        return self._vocabulary.blanks if place.blanks >= LONGEST_BLANK_RUN else None
