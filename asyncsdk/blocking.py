@@ -67,7 +67,7 @@ def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
     wanted = True
 
     async def pump() -> None:
-        iterator = aiter(source)
+        iterator = source if isinstance(source, AsyncIterator) else aiter(source)
         try:
             while wanted:
                 item, resume = await anext(iterator), Wakeup()

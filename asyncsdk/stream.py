@@ -250,6 +250,7 @@ class Stream(Generic[T]):
     def _settle(self, outcome: Result[T] | Exception | None) -> None:
         """The first outcome stands. `None` means that the caller gave up."""
         if self._outcome is None:
-            self._outcome = outcome or ClosedError("The stream was aborted before its end.")
+            aborted = ClosedError("The stream was aborted before its end.")
+            self._outcome = aborted if outcome is None else outcome
             if self._span:
                 self._span.end(outcome, self._usage_so_far())

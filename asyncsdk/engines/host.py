@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import multiprocessing.util  # noqa: F401  # See `_Life.__init__`.
+import os
 import threading
 import time
 import warnings
@@ -49,6 +50,7 @@ class EngineHost:
         return self._engine.model
 
     async def start(self) -> None:
+        self._refuse_fork()
         if self._life is None or self._life.stopping:
             for outdated in claim_cell(self):
                 await outdated.aclose()
@@ -62,7 +64,7 @@ class EngineHost:
                     life.stop()  # All who wanted the engine have been cancelled.
 
     async def aclose(self) -> None:
-        if life := self._life:
+        if (life := self._life) and not life.inherited:
             life.stop()
             with anyio.CancelScope(shield=True):
                 await wait_for(life.stopped)
@@ -123,7 +125,15 @@ class EngineHost:
                     return life
             await self.aclose()
 
+    def _refuse_fork(self) -> None:
+        if self._life and self._life.inherited:
+            raise ClosedError(
+                "The client was started before this process was forked, and its engine stayed "
+                "with the parent. Start a client in each worker instead."
+            )
+
     def _running_life(self) -> "_Life":
+        self._refuse_fork()
         if self._life is None or not self._life.running:
             raise ClosedError("The client is not started: use `async with`, or await `start()`.")
         return self._life
@@ -169,6 +179,7 @@ class _Life:
         self.stopping = False
         self.requests: set[object] = set()
         self._engine = engine
+        self._process = os.getpid()
         self._loop = asyncio.SelectorEventLoop()
         self._tasks: dict[object, asyncio.Task[Any]] = {}
         self._stop_signal = self._loop.create_future()
@@ -181,6 +192,11 @@ class _Life:
     @property
     def running(self) -> bool:
         return self.started.done() and not self.stopping
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a fork's copy, which has no thread behind it."""
+        return self._process != os.getpid() and not self.stopped.done()
 
     def stop(self) -> None:
         self.stopping = True
@@ -267,5 +283,6 @@ class _Life:
             warnings.warn(f"Unclosed client for {self._engine.model}", ResourceWarning, 1)
 
     def _stop_and_wait(self) -> None:
-        self.stop()
-        self.stopped.result()
+        if not self.inherited:
+            self.stop()
+            self.stopped.result()

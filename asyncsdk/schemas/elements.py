@@ -176,5 +176,5 @@ def _aliases(alias: Any) -> list[str]:
     """An alias is a key, a path, or a list of paths."""
     if isinstance(alias, str):
         return [alias]
-    paths = alias if alias and isinstance(alias[0], list) else [alias or ()]
+    paths: list[Any] = alias if alias and isinstance(alias[0], list) else [alias or ()]
     return [path[0] for path in paths if len(path) == 1]

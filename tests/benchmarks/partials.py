@@ -4,6 +4,7 @@ uv run --with instructor python -m tests.benchmarks.partials
 """
 
 import asyncio
+import gc
 import json
 import time
 from collections import deque
@@ -55,6 +56,7 @@ async def sdk_view(text, view):
 
 
 async def cpu_seconds(function, text, *arguments):
+    gc.collect()  # Or one case would pay for the garbage of another.
     began = time.process_time()
     count = await function(text, *arguments)
     spent = time.process_time() - began

@@ -15,6 +15,7 @@ import types
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
 import asyncsdk.client
 from asyncsdk import Client
@@ -62,6 +63,7 @@ def test_examples_run(page, client, monkeypatch, tmp_path):
 
     monkeypatch.setattr(asyncsdk.client, "EmbeddedEngine", borrow)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(trace, "set_tracer_provider", lambda _: None)  # It could never be undone.
     # Pydantic and dataclasses look names up in a class's module.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     with asyncio.Runner() as runner:

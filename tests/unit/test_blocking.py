@@ -44,6 +44,20 @@ def test_calls_and_views():
     client.close()
 
 
+def test_map_and_chain():
+    def longer(row, previous):
+        return row + (previous.text if previous else "")
+
+    with BlockingClient(echo()) as client:
+        assert [it.result.text for it in client.map("abc", str.upper)] == ["A", "B", "C"]
+        assert [it.result.text for it in client.chain("abc", longer)] == ["a", "ba", "cba"]
+    with BlockingClient(ScriptedEngine("one", respond=lambda _: threading.Event())) as client:
+        outcomes = client.map("abc", str, ordered=False)
+        assert next(outcomes).result.text == "one"
+        outcomes.close()
+        assert client.stats().in_flight == 0
+
+
 def test_break_aborts():
     with BlockingClient(ScriptedEngine(("word", threading.Event()))) as client:
         stream = client.stream("Go")
@@ -107,3 +121,23 @@ print(next(items))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"0\n", b"")
+
+
+def test_a_forked_worker_is_told_to_start_its_own_client():
+    script = """
+import os, sys
+from asyncsdk import BlockingClient, ClosedError
+from asyncsdk.testing import ScriptedEngine
+client = BlockingClient(ScriptedEngine("parent")).start()
+if os.fork() == 0:
+    try:
+        client.generate("Go")
+    except ClosedError as error:
+        with BlockingClient(ScriptedEngine("worker")) as own:
+            print("forked" in str(error), own.generate("Go").text)
+    sys.exit()
+os.wait()
+print(client.generate("Go").text)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert done.stdout == b"True worker\nparent\n", done.stderr

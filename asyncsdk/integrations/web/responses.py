@@ -67,9 +67,10 @@ class SSEResponse(EventSourceResponse):
             with suppress(SendTimeoutError):
                 await super().__call__(scope, receive, partial(self._send_late, send))
         except (AsyncSDKError, TimeoutError) as error:
-            if self._begun:
-                raise
-            await error_response(None, error)(scope, receive, send)
+            if self._begun:  # A ping slipped in while the error was on its way here.
+                await send({"type": "http.response.body", "body": _event("error", describe(error))})
+            else:
+                await error_response(None, error)(scope, receive, send)
         finally:
             await self._stream.aclose()
 
