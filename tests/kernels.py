@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from jupyter_client.manager import start_new_kernel
 
-CELL_SECONDS = 600
+CELL_SECONDS = 300
 
 
 class Kernel:

@@ -1,15 +1,14 @@
-"""In a notebook, running a cell again replaces the clients that it started before.
+"""What an engine has to do about a notebook's cells being run again, or interrupted."""
 
-Garbage collection is not enough: the old client is still bound to its name while the new one
-loads, and `Out` or a traceback may hold it for good.
-"""
-
+import asyncio
 import sys
 import threading
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 Host = TypeVar("Host")
+
+_NUDGE_SECONDS = 0.1
 
 
 class _Run(NamedTuple):
@@ -22,7 +21,11 @@ _lock = threading.Lock()
 
 
 def claim_cell(host: Host) -> list[Host]:
-    """Note that the running cell starts `host`, and return those that its earlier runs started."""
+    """Note that the running cell starts `host`, and return those that its earlier runs started.
+
+    Garbage collection is not enough: the old client is still bound to its name while the new one
+    loads, and `Out` or a traceback may hold it for good.
+    """
     run = _current_run()
     if run is None:
         return []
@@ -31,9 +34,19 @@ def claim_cell(host: Host) -> list[Host]:
         return [other for other, it in _started_in.items() if it.cell == run.cell and it != run]
 
 
+async def keep_kernel_awake() -> None:
+    """ipykernel queues an interrupt without waking its loop, so a waiting cell would miss it."""
+    while loop := getattr(getattr(_shell(), "kernel", None), "io_loop", None):
+        loop.add_callback(lambda: None)
+        await asyncio.sleep(_NUDGE_SECONDS)
+
+
+def _shell() -> Any:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def _current_run() -> _Run | None:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    message = getattr(shell, "parent_header", None) or {}
+    message = getattr(_shell(), "parent_header", None) or {}
     # A front end that sends no id leaves only the source to know a cell by.
     cell = message.get("metadata", {}).get("cellId") or message.get("content", {}).get("code")
     return _Run(cell, message["header"]["msg_id"]) if cell else None

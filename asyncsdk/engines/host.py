@@ -19,7 +19,7 @@ import anyio
 
 from asyncsdk._threads import wait_for
 from asyncsdk.engines.base import Engine, Request, Summary
-from asyncsdk.engines.cells import claim_cell
+from asyncsdk.engines.cells import claim_cell, keep_kernel_awake
 from asyncsdk.engines.mailbox import Mailbox
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.result import Delta, Stats, Usage
@@ -262,6 +262,7 @@ class _Life:
 
     async def _serve(self) -> None:
         starting = asyncio.create_task(self._engine.start())
+        nudging = asyncio.create_task(keep_kernel_awake())
         try:
             await asyncio.wait([starting, self._stop_signal], return_when="FIRST_COMPLETED")
             if starting.done():
@@ -270,7 +271,7 @@ class _Life:
                 await asyncio.wait([self._stop_signal])
         finally:
             self.stopping = True
-            tasks = [starting, *self._tasks.values()]
+            tasks = [starting, nudging, *self._tasks.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)

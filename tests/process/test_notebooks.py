@@ -39,10 +39,12 @@ def test_notebook_runs_and_leaves_no_engine(name):
 def check_interrupts(kernel):
     for code in (
         f"await show(client.stream('Go on.', {ENDLESS}))",
+        f"async with client.stream('Go on.', {ENDLESS}) as stream:\n"
+        "    print('writing', flush=True); await stream.result()",
         f"stream = client.stream('Go on.', {ENDLESS})\n"
         "async for delta in stream: print('writing', flush=True)",
     ):
-        kernel.run(code, interrupt_on="writing")
+        assert "CancelledError" in str(kernel.run(code, interrupt_on="writing"))
         assert kernel.value("(await client.stats()).in_flight") == "0"
     assert kernel.value("type((await client.generate('Go.', schema=bool)).value)") == "bool"
 
