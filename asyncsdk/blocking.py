@@ -77,8 +77,8 @@ def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
             pass
         finally:
             try:
-                if hasattr(iterator, "aclose"):
-                    await iterator.aclose()
+                if aclose := getattr(iterator, "aclose", None):
+                    await aclose()
             finally:
                 finished.set()
 

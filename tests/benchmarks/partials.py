@@ -56,7 +56,9 @@ async def sdk_view(text, view):
 
 
 async def cpu_seconds(function, text, *arguments):
-    gc.collect()  # Or one case would pay for the garbage of another.
+    # Or a case would pay for the garbage of others, and for scanning all that Instructor imports.
+    gc.collect()
+    gc.freeze()
     began = time.process_time()
     count = await function(text, *arguments)
     spent = time.process_time() - began

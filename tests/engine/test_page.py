@@ -18,7 +18,7 @@ ENDLESS = {
     "properties": {
         "<i>markup</i>": {"const": MARKUP},
         "order": {"type": "integer", "minimum": 10000, "maximum": 99999},
-        "story": {"type": "string", "pattern": "^([a-z]{2,8} ){600}$"},
+        "story": {"type": "string", "pattern": "^([a-z]{2,8} ){1400}$"},
     },
     "required": ["<i>markup</i>", "order", "story"],
 }
@@ -47,7 +47,7 @@ def test_fields_fill_in_and_stop_aborts(client):
     with served(example_app(Client(BorrowedEngine(client)))) as url, opened(url) as (page, expect):
         page.get_by_text("Schema and limit").click()
         page.get_by_label("JSON Schema").fill(json.dumps(ENDLESS))
-        page.get_by_label("Most tokens").fill("1500")
+        page.get_by_label("Most tokens").fill("1700")
         page.get_by_role("button", name="Extract").click()
 
         story = page.get_by_label("story", exact=True)
@@ -63,14 +63,14 @@ def test_fields_fill_in_and_stop_aborts(client):
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("#status")).to_contain_text("Stopped")
         expect(page.locator("#health")).to_have_text("0 in flight")
-        # It ended because it was aborted: the pattern needs 600 tokens at least.
-        assert BlockingClient(client).stats().completion_tokens - spent < 600
+        # It ended because it was aborted: the pattern needs 1,400 tokens at least.
+        assert BlockingClient(client).stats().completion_tokens - spent < 1400
 
         page.get_by_label("JSON Schema").fill('{"type": "nonsense"}')
         page.get_by_role("button", name="Extract").click()
         expect(page.locator("#status")).to_contain_text("The schema is broken at #/type")
 
-        page.reload()
+        page.get_by_label("JSON Schema").fill('{"type": "boolean"}')
         page.get_by_role("button", name="Extract").click()
         expect(page.locator("#status")).to_contain_text("Valid")
-        expect(page.locator("#fields output:empty")).to_have_count(0)
+        assert page.get_by_label("value", exact=True).text_content() in ("true", "false")

@@ -6,7 +6,17 @@ from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
 
-from asyncsdk import Choice, Client, Delta, EngineArgs, Grammar, Outcome, Regex, Result
+from asyncsdk import (
+    BlockingClient,
+    Choice,
+    Client,
+    Delta,
+    EngineArgs,
+    Grammar,
+    Outcome,
+    Regex,
+    Result,
+)
 
 
 class Invoice(BaseModel):
@@ -49,3 +59,10 @@ async def mistakes(client: Client) -> None:
     Client("", max_model_length=1)  # type: ignore[call-arg]
     Client("", defaults={"max_token": 1})  # type: ignore[arg-type]
     EngineArgs(model="", dtyp="auto")  # type: ignore[call-arg]
+
+
+async def views(client: Client, blocking: BlockingClient) -> None:
+    async for invoice in client.stream("", schema=list[Invoice]).items():
+        assert_type(invoice, Invoice)
+    assert_type(blocking.generate("", schema=Invoice).value, Invoice)
+    assert_type(blocking.stream("", schema=Invoice).result().value, Invoice)

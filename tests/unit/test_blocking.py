@@ -45,14 +45,16 @@ def test_calls_and_views():
 
 
 def test_map_and_chain():
+    rows = ["a", "b", "c"]
+
     def longer(row, previous):
         return row + (previous.text if previous else "")
 
     with BlockingClient(echo()) as client:
-        assert [it.result.text for it in client.map("abc", str.upper)] == ["A", "B", "C"]
-        assert [it.result.text for it in client.chain("abc", longer)] == ["a", "ba", "cba"]
+        assert [it.result.text for it in client.map(rows, str.upper)] == ["A", "B", "C"]
+        assert [it.result.text for it in client.chain(rows, longer)] == ["a", "ba", "cba"]
     with BlockingClient(ScriptedEngine("one", respond=lambda _: threading.Event())) as client:
-        outcomes = client.map("abc", str, ordered=False)
+        outcomes = client.map(rows, str, ordered=False)
         assert next(outcomes).result.text == "one"
         outcomes.close()
         assert client.stats().in_flight == 0

@@ -95,6 +95,6 @@ def test_outcomes_become_a_table_with_nothing_lost():
 async def test_the_outcomes_of_a_batch_are_collected_first():
     async with Client(ScriptedEngine("one", "two")) as client:
         with pytest.raises(ConfigError, match="Collect"):
-            to_dataframe(client.map("ab", str))
-        frame = to_dataframe([it async for it in client.map("ab", str, concurrency=1)])
+            to_dataframe(client.map(["a", "b"], str))
+        frame = to_dataframe([it async for it in client.map(["a", "b"], str, concurrency=1)])
     assert frame[["row", "value"]].to_numpy().tolist() == [["a", "one"], ["b", "two"]]

@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from asyncsdk import AsyncSDKError, ClosedError, ConfigError, Delta, Result, Stream
 from asyncsdk.integrations.rendering import to_json
-from asyncsdk.integrations.web.statuses import describe, error_response
+from asyncsdk.integrations.web.statuses import describe, response_for
 
 View = Literal["deltas", "partials", "items"]
 
@@ -70,7 +70,7 @@ class SSEResponse(EventSourceResponse):
             if self._begun:  # A ping slipped in while the error was on its way here.
                 await send({"type": "http.response.body", "body": _event("error", describe(error))})
             else:
-                await error_response(None, error)(scope, receive, send)
+                await response_for(error)(scope, receive, send)
         finally:
             await self._stream.aclose()
 
@@ -137,7 +137,7 @@ class ResultResponse(Response):
             group.cancel_scope.cancel()
 
         if isinstance(outcome, AsyncSDKError | TimeoutError):
-            await error_response(None, outcome)(scope, receive, send)
+            await response_for(outcome)(scope, receive, send)
         elif isinstance(outcome, Exception):
             raise outcome
         elif outcome is None:  # Nobody will read this, but middleware expects a response.

@@ -39,8 +39,12 @@ _STATUSES: dict[type, int] = {
 }
 
 
-def error_response(_request: object, error: Exception) -> Response:
+async def error_response(_request: object, error: Exception) -> Response:
     """An exception handler for `AsyncSDKError` and `TimeoutError`."""
+    return response_for(error)
+
+
+def response_for(error: Exception) -> Response:
     described = describe(error)
     status = described["status"]
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 503 else None

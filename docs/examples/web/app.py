@@ -29,30 +29,31 @@ class Ask(BaseModel):
 
     @model_validator(mode="after")
     def _one_constraint(self) -> Self:
-        given = sum(
-            it is not None for it in (self.json_schema, self.regex, self.choice, self.grammar)
-        )
-        if given > 1:
+        if len(self.constraints()) > 1:
             raise ValueError("give only one of schema, regex, choice and grammar")
-        if not given and self.backend != "auto":
+        if not self.constraints() and self.backend != "auto":
             raise ValueError("backend needs one of schema, regex, choice and grammar")
         return self
 
-    def options(self) -> dict[str, Any]:
-        schema: object = self.json_schema
-        for form, source in ((Regex, self.regex), (Choice, self.choice), (Grammar, self.grammar)):
-            if source is not None:
-                schema = form(source)
-        chosen = self.model_dump(
-            include={"max_tokens", "temperature", "backend"}, exclude_none=True
+    def constraints(self) -> list[object]:
+        forms = (
+            self.json_schema,
+            None if self.regex is None else Regex(self.regex),
+            None if self.choice is None else Choice(self.choice),
+            None if self.grammar is None else Grammar(self.grammar),
         )
-        return {"schema": schema, **chosen}
+        return [form for form in forms if form is not None]
+
+    def options(self) -> dict[str, Any]:
+        names = {"max_tokens", "temperature", "backend"}
+        chosen = self.model_dump(include=names, exclude_none=True)
+        return {"schema": next(iter(self.constraints()), None), **chosen}
 
 
-def invalid_body(request: Request, error: RequestValidationError) -> Response:
+async def invalid_body(request: Request, error: RequestValidationError) -> Response:
     """Give a malformed request the same shape of error as any other."""
     problems = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors())
-    return error_response(request, RequestError("; ".join(problems)))
+    return await error_response(request, RequestError("; ".join(problems)))
 
 
 def create_app(client: Client) -> FastAPI:
@@ -66,8 +67,8 @@ def create_app(client: Client) -> FastAPI:
     async def generate(ask: Ask) -> Response:
         if not ask.stream:
             return ResultResponse(client.generate(ask.prompt, **ask.options()))
-        view = "deltas" if ask.json_schema is None else "partials"
-        return SSEResponse(client.stream(ask.prompt, **ask.options()), view=view)
+        stream = client.stream(ask.prompt, **ask.options())
+        return SSEResponse(stream, view="deltas" if ask.json_schema is None else "partials")
 
     app.add_route("/health", health)
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
