@@ -20,9 +20,10 @@ from tests.models import SMALL
 from tests.serving import EXAMPLE
 
 CLIENTS = 200
-TOKENS = 48
+WORDS = 24
 POLL_SECONDS = 0.02
-REQUEST = {"max_tokens": TOKENS, "temperature": 0, "stream": True}
+# The pattern keeps the model from finishing before a visitor has had the time to leave.
+REQUEST = {"regex": f"( [A-Za-z]{{1,8}}){{{WORDS}}}", "temperature": 0, "stream": True}
 
 
 def poll_health(url, seconds=None):
@@ -54,7 +55,7 @@ async def visit(port, number):
         deltas = 0
         async for line in reader:
             deltas += line.startswith(b"event: delta")
-            if number % 2 and deltas == TOKENS // 4:
+            if number % 2 and deltas == WORDS // 3:
                 return "left"
             assert not line.startswith(b"event: error")
             if line.startswith(b"event: result"):
