@@ -1,6 +1,7 @@
 """Typed, streaming, structured generation on an embedded vLLM engine."""
 
 from asyncsdk.batch.outcome import Outcome
+from asyncsdk.blocking import BlockingClient
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.errors import (
@@ -20,11 +21,13 @@ from asyncsdk.errors import (
 from asyncsdk.options import LoRA, Options
 from asyncsdk.result import Delta, Logprob, Result, Stats, Usage
 from asyncsdk.schemas.forms import Choice, Grammar, Regex
+from asyncsdk.schemas.partial import Partial
 from asyncsdk.schemas.spec import Plan, Rule
 from asyncsdk.stream import Stream
 
 __all__ = [
     "AsyncSDKError",
+    "BlockingClient",
     "Choice",
     "Client",
     "ClosedError",
@@ -42,6 +45,7 @@ __all__ = [
     "Outcome",
     "OutputError",
     "OverloadedError",
+    "Partial",
     "Plan",
     "Regex",
     "RequestError",

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import multiprocessing.util  # noqa: F401  # See `_Life.__init__`.
+import os
 import threading
 import time
 import warnings
@@ -18,6 +19,7 @@ import anyio
 
 from asyncsdk._threads import wait_for
 from asyncsdk.engines.base import Engine, Request, Summary
+from asyncsdk.engines.cells import claim_cell, keep_kernel_awake
 from asyncsdk.engines.mailbox import Mailbox
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.result import Delta, Stats, Usage
@@ -43,7 +45,15 @@ class EngineHost:
         self._starters = 0
         self._ledger = _Ledger()
 
+    @property
+    def model(self) -> str:
+        return self._engine.model
+
     async def start(self) -> None:
+        self._refuse_fork()
+        if self._life is None or self._life.stopping:
+            for outdated in claim_cell(self):
+                await outdated.aclose()
         life = await self._fresh_or_running_life()
         try:
             await wait_for(life.started)
@@ -54,7 +64,7 @@ class EngineHost:
                     life.stop()  # All who wanted the engine have been cancelled.
 
     async def aclose(self) -> None:
-        if life := self._life:
+        if (life := self._life) and not life.inherited:
             life.stop()
             with anyio.CancelScope(shield=True):
                 await wait_for(life.stopped)
@@ -115,7 +125,15 @@ class EngineHost:
                     return life
             await self.aclose()
 
+    def _refuse_fork(self) -> None:
+        if self._life and self._life.inherited:
+            raise ClosedError(
+                "The client was started before this process was forked, and its engine stayed "
+                "with the parent. Start a client in each worker instead."
+            )
+
     def _running_life(self) -> "_Life":
+        self._refuse_fork()
         if self._life is None or not self._life.running:
             raise ClosedError("The client is not started: use `async with`, or await `start()`.")
         return self._life
@@ -132,17 +150,17 @@ async def _relay(
     engine: Engine, ledger: _Ledger, request: Request, deadline: float | None, mailbox: Mailbox
 ) -> Summary:
     summary = None
+    limit = asyncio.timeout(None if deadline is None else deadline - time.monotonic())
     try:
-        async with (
-            asyncio.timeout(None if deadline is None else deadline - time.monotonic()),
-            aclosing(engine.generate(request)) as events,
-        ):
+        async with limit, aclosing(engine.generate(request)) as events:
             async for event in events:
                 if isinstance(event, Delta):
                     mailbox.put(event)
                 else:
                     summary = event
     except TimeoutError:
+        if not limit.expired():
+            raise
         raise timed_out(request.options.get("timeout")) from None
     finally:
         written = sum(len(delta.token_ids) for delta in mailbox.deltas)
@@ -161,6 +179,7 @@ class _Life:
         self.stopping = False
         self.requests: set[object] = set()
         self._engine = engine
+        self._process = os.getpid()
         self._loop = asyncio.SelectorEventLoop()
         self._tasks: dict[object, asyncio.Task[Any]] = {}
         self._stop_signal = self._loop.create_future()
@@ -173,6 +192,11 @@ class _Life:
     @property
     def running(self) -> bool:
         return self.started.done() and not self.stopping
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a fork's copy, which has no thread behind it."""
+        return self._process != os.getpid() and not self.stopped.done()
 
     def stop(self) -> None:
         self.stopping = True
@@ -238,6 +262,7 @@ class _Life:
 
     async def _serve(self) -> None:
         starting = asyncio.create_task(self._engine.start())
+        nudging = asyncio.create_task(keep_kernel_awake())
         try:
             await asyncio.wait([starting, self._stop_signal], return_when="FIRST_COMPLETED")
             if starting.done():
@@ -246,7 +271,7 @@ class _Life:
                 await asyncio.wait([self._stop_signal])
         finally:
             self.stopping = True
-            tasks = [starting, *self._tasks.values()]
+            tasks = [starting, nudging, *self._tasks.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -259,5 +284,6 @@ class _Life:
             warnings.warn(f"Unclosed client for {self._engine.model}", ResourceWarning, 1)
 
     def _stop_and_wait(self) -> None:
-        self.stop()
-        self.stopped.result()
+        if not self.inherited:
+            self.stop()
+            self.stopped.result()
