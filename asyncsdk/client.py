@@ -55,6 +55,22 @@ class Client:
         self._engine = model
         self._host = EngineHost(model, _count("max_in_flight", max_in_flight))
 
+    @classmethod
+    def remote(
+        cls,
+        base_url: str,
+        model: str | None = None,
+        api_key: str | None = None,
+        *,
+        defaults: Options | None = None,
+        max_in_flight: int = DEFAULT_MAX_IN_FLIGHT,
+    ) -> Self:
+        """The same client, against a vLLM server. `base_url` ends in `/v1`."""
+        from asyncsdk.engines.remote import RemoteEngine  # Its HTTP client is slow to import.
+
+        engine = RemoteEngine(base_url, model, api_key)
+        return cls(engine, defaults=defaults, max_in_flight=max_in_flight)
+
     def __repr__(self) -> str:
         return f"Client({self._engine.model!r})"
 

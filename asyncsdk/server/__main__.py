@@ -1,0 +1,8 @@
+"""`python -m asyncsdk.server` is `asyncsdk serve`."""
+
+import sys
+
+from asyncsdk.cli.serve import serve
+
+if __name__ == "__main__":
+    serve(sys.argv[1:])

@@ -1,0 +1,128 @@
+"""Reads the flags, lays the embedded engine's defaults under them, and starts vLLM's server."""
+
+import dataclasses
+import os
+from argparse import BooleanOptionalAction, Namespace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from typing import Any, get_args
+
+from fastapi import FastAPI
+from vllm import AsyncEngineArgs, envs
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.entrypoints.launchers.api_server.app_state import init_app_state
+from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
+from vllm.entrypoints.launchers.app import build_app
+from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
+from vllm.logger import configure_logging_from_args
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.embedded.vllm_api import on_cpu
+from asyncsdk.errors import ConfigError
+from asyncsdk.schemas.spec import BackendName
+from asyncsdk.server.child_main import adopt_children
+from asyncsdk.server.extension import Extension
+from asyncsdk.server.fields import backend_name, read_schema
+
+_VLLM_NAMES = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+
+
+def run(flags: Sequence[str]) -> None:
+    """Serve until a signal says to stop."""
+    ServeSubcommand.cmd(_set_up(flags, None))
+
+
+@asynccontextmanager
+async def running_app(flags: Sequence[str], base: EngineArgs) -> AsyncIterator[FastAPI]:
+    """The same application and engine, for a host that has an HTTP server of its own."""
+    args = _set_up(flags, base)
+    async with build_async_engine_client(args) as engine:
+        tasks = await engine.get_supported_tasks()
+        app = build_app(args, tasks, engine.model_config)
+        await init_app_state(engine, app.state, args, tasks)
+        app.state.server = SimpleNamespace()  # vLLM tells it to exit when the engine dies.
+        yield app
+
+
+def configured(flags: Sequence[str], base: EngineArgs | None) -> tuple[Namespace, dict[str, str]]:
+    """Return vLLM's arguments, and the variables to set. The flags are laid over `base`."""
+    parser = _parser()
+    flags = ["serve", *([base.model] if base else []), *flags]
+    args = parser.parse_args(flags)
+    _check(args)
+    # argparse fills in no default where there is a value, so what is not None here was given.
+    probe = parser.parse_args(flags, Namespace(**dict.fromkeys(_VLLM_NAMES)))
+    given = {name: value for name in _VLLM_NAMES if (value := getattr(probe, name)) is not None}
+    engine = _engine_args(args, given, base)
+
+    vars(args).update(settings.vllm_arguments(engine, on_cpu=on_cpu()))
+    args.guided_decoding_backend = engine.backend
+    args.default_schema = args.default_schema and read_schema(args.default_schema)
+    args.middleware = [*args.middleware, f"{Extension.__module__}.{Extension.__name__}"]
+
+    variables = settings.environment(engine)
+    variables.pop("VLLM_LOGGING_LEVEL", None)  # Unlike a guest, a server keeps a log.
+    return args, variables | (settings.cpu_environment(engine) if on_cpu() else {})
+
+
+def _set_up(flags: Sequence[str], base: EngineArgs | None) -> Namespace:
+    args, variables = configured(flags, base)
+    os.environ.update(variables)
+    adopt_children()
+    configure_logging_from_args(args)
+    try:
+        validate_parsed_serve_args(args)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(str(error)) from error
+    return args
+
+
+def _parser() -> Any:
+    parser = FlexibleArgumentParser(
+        prog="asyncsdk serve",
+        usage="asyncsdk serve MODEL [options]",
+        description="vLLM's OpenAI-compatible server, with asyncsdk's guided decoding.",
+        epilog="Every flag of `vllm serve` is taken too: `--help=all` lists them.",
+    )
+    # vLLM's reading of `--config` and `--model` depends on this word coming first.
+    parser.add_argument("subparser", choices=["serve"], help="==SUPPRESS==")
+    parser.add_argument(
+        "--guided-decoding-backend",
+        type=backend_name,
+        choices=["auto", *get_args(BackendName)],
+        help="The backend for requests that name none.",
+    )
+    parser.add_argument(
+        "--default-schema", metavar="FILE", help="A JSON Schema for requests that bring no format."
+    )
+    parser.add_argument(
+        "--drafts", action=BooleanOptionalAction, help="Guess tokens ahead from schema and prompt."
+    )
+    make_arg_parser(parser)
+    parser.set_defaults(host="127.0.0.1", enable_prompt_tokens_details=True)
+    return parser
+
+
+def _check(args: Namespace) -> None:
+    if args.grpc or envs.VLLM_USE_RUST_FRONTEND:
+        raise ConfigError("Guided decoding needs vLLM's Python HTTP server, not gRPC or Rust.")
+    if args.scheduler_cls is not None:
+        raise ConfigError("`--scheduler-cls` is taken: guided decoding is installed through it.")
+    if args.structured_outputs_config.backend != "auto":
+        raise ConfigError("Choose the backend with `--guided-decoding-backend`.")
+
+
+def _engine_args(args: Namespace, given: dict[str, Any], base: EngineArgs | None) -> EngineArgs:
+    if args.model_tag is not None:
+        given["model"] = args.model_tag
+    if "model" not in given:
+        raise ConfigError("Name a model: `asyncsdk serve MODEL`.")
+    ours = {"backend": args.guided_decoding_backend, "drafts": args.drafts}
+    given |= {name: value for name, value in ours.items() if value is not None}
+    base = base or EngineArgs(given["model"], disable_log_stats=False)
+    extra = {name: given.pop(name) for name in list(given) if name not in EngineArgs.model_fields}
+    # vLLM has checked these values, and it takes a few that `EngineArgs` does not.
+    return base.model_copy(update={**given, "extra": base.extra | extra})
