@@ -82,6 +82,7 @@ async def abilities(request: Request) -> protocol.Abilities:
     return protocol.Abilities(
         priority=config.scheduler_config.policy == "priority",
         thinking=bool(config.structured_outputs_config.reasoning_parser),
+        speculates=config.speculative_config is not None,
         default_temperature=config.model_config.get_diff_sampling_param().get("temperature", 1.0),
     )
 

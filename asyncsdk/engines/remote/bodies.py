@@ -8,6 +8,7 @@ from typing import Any
 from asyncsdk._checks import reject_unknown
 from asyncsdk.decoding import wire
 from asyncsdk.engines.base import Request
+from asyncsdk.engines.embedded.settings import refused_by_speculation
 from asyncsdk.engines.remote.protocol import Abilities, Wishes
 from asyncsdk.errors import ConfigError, SchemaError
 from asyncsdk.options import DEFAULT_MAX_TOKENS, Options
@@ -81,6 +82,8 @@ def _check_options(options: Options, abilities: Abilities | None) -> None:
             raise ConfigError("`priority` needs a server with `--scheduling-policy priority`.")
         if options.get("thinking") and not abilities.thinking:
             raise cannot_think()
+        if abilities.speculates and (refused := refused_by_speculation(options)):
+            raise ConfigError(f"`{refused}` needs a server with `--no-drafts` and no speculation.")
         return
     if options.get("backend", "auto") != "auto":
         raise needs_our_server("`backend`")

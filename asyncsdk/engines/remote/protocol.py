@@ -17,6 +17,7 @@ class Abilities(BaseModel):
 
     priority: bool
     thinking: bool
+    speculates: bool
     default_temperature: float
 
 
