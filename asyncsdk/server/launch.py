@@ -27,6 +27,7 @@ from asyncsdk.server.child_main import adopt_children
 from asyncsdk.server.extension import Extension
 from asyncsdk.server.fields import backend_name, read_schema
 
+_HOST, _PORT = "127.0.0.1", 8000
 _VLLM_NAMES = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
 
 
@@ -39,6 +40,8 @@ def run(flags: Sequence[str]) -> None:
 async def running_app(flags: Sequence[str], base: EngineArgs) -> AsyncIterator[FastAPI]:
     """The same application and engine, for a host that has an HTTP server of its own."""
     args = _set_up(flags, base)
+    if (args.host, args.port, args.uds, args.ssl_certfile) != (_HOST, _PORT, None, None):
+        raise ConfigError("The address and TLS are the hosting server's: set them there.")
     async with build_async_engine_client(args) as engine:
         tasks = await engine.get_supported_tasks()
         app = build_app(args, tasks, engine.model_config)
@@ -102,7 +105,7 @@ def _parser() -> Any:
         "--drafts", action=BooleanOptionalAction, help="Guess tokens ahead from schema and prompt."
     )
     make_arg_parser(parser)
-    parser.set_defaults(host="127.0.0.1", enable_prompt_tokens_details=True)
+    parser.set_defaults(host=_HOST, port=_PORT, enable_prompt_tokens_details=True)
     return parser
 
 

@@ -1,0 +1,177 @@
+import re
+
+import httpx2
+import openai
+import psutil
+import pytest
+
+from asyncsdk import Client, ConfigError, Regex, SchemaError
+from asyncsdk.decoding.wire import Guidance, Report
+from asyncsdk.schemas.spec import Spec
+from tests.models import BACKENDS, LANGUAGES, SMALL
+from tests.server.conformance import INVOICE, Invoice, ServerConformance, adapter_flags
+from tests.server.processes import AUTHORISED, KEY, Server
+
+pytestmark = [pytest.mark.server, pytest.mark.filterwarnings("ignore:deprecated")]
+
+REPORTING = {"vllm_xargs": {"asyncsdk": '{"report": true}'}}
+RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    flags = adapter_flags(tmp_path_factory.mktemp("adapter"))
+    with Server("--max-model-len=2048", "--max-num-seqs=32", *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.client() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def official(server):
+    with openai.OpenAI(base_url=server.url, api_key=KEY, max_retries=0) as started:
+        yield started
+
+
+def ask(official, prompt="Pick one.", **fields):
+    messages = [{"role": "user", "content": prompt}]
+    return official.chat.completions.create(
+        model=SMALL, messages=messages, temperature=0, max_tokens=60, extra_body=fields
+    ).choices[0]
+
+
+class TestServe(ServerConformance):
+    pass
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_openai_client_is_constrained_on_each_backend(official, backend):
+    choice = official.chat.completions.parse(
+        model=SMALL,
+        messages=[{"role": "user", "content": INVOICE}],
+        response_format=Invoice,
+        temperature=0,
+        max_tokens=60,
+        extra_body={"guided_decoding_backend": backend, **REPORTING},
+    ).choices[0]
+    assert isinstance(choice.message.parsed, Invoice)
+    assert Report.decode(choice.stop_reason).backend == backend
+
+
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        ({"guided_json": {"enum": ["x", "y"]}}, '"[xy]"'),
+        ({"guided_json": '{"type": "boolean"}'}, "true|false"),
+        ({"guided_regex": r"\d{3}", "guided_decoding_backend": "guidance"}, r"\d{3}"),
+        ({"guided_choice": ["a.b", "c|d"]}, r"a\.b|c\|d"),
+        ({"guided_grammar": '?start: "<" ("a" | "b") ">"'}, "<[ab]>"),
+        ({"guided_grammar": 'root ::= "<" [ab] ">"'}, "<[ab]>"),
+        ({"structured_outputs": {"regex": "[xy]!"}}, "[xy]!"),
+        ({"response_format": {"type": "json_object"}}, r"\{.*"),
+    ],
+)
+def test_older_and_newer_fields_reach_the_hook(official, fields, pattern):
+    choice = ask(official, **fields, **REPORTING)
+    assert re.fullmatch(pattern, choice.message.content)
+    assert Report.decode(choice.stop_reason).backend == "llguidance"
+
+
+async def test_other_routes_share_the_cache_and_see_no_report(official, client):
+    before = await client.stats()
+    fields = {"guided_regex": "[pq]{2}"}
+    plain = official.completions.create(model=SMALL, prompt="Go", n=2, extra_body=fields)
+    response = official.responses.create(model=SMALL, input="Go", extra_body=fields)
+    after = await client.stats()
+    for text in (response.output_text, *(choice.text for choice in plain.choices)):
+        assert re.fullmatch("[pq]{2}", text)
+    assert [choice.stop_reason for choice in plain.choices] == [None, None]
+    assert (after.cache_misses - before.cache_misses, after.cache_hits - before.cache_hits) == (
+        1,
+        2,
+    )
+
+
+def test_structural_tags_keep_to_the_stock_path(official):
+    tag = {"type": "structural_tag", "format": {"type": "const_string", "value": "tagged"}}
+    assert ask(official, response_format=tag).message.content == "tagged"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"guided_json": {"type": "nonsense"}}, "type"),
+        ({"guided_json": "{"}, "not JSON"),
+        ({"guided_regex": "("}, "pattern"),
+        ({"guided_choice": []}, "at least one"),
+        ({"guided_regex": "a", "ignore_eos": True}, "ignore_eos"),
+        ({"guided_json": RECURSIVE, "guided_decoding_backend": "outlines"}, "outlines"),
+        ({"guided_regex": "a", "guided_decoding_backend": "other"}, "guided_decoding_backend"),
+        ({"structured_outputs": {"regex": "a", "whitespace_pattern": " "}}, "whitespace"),
+        ({"vllm_xargs": {"asyncsdk": "{"}}, "vllm_xargs"),
+        ({"vllm_xargs": {"asyncsdk": Guidance(Spec("regex", "a")).encode()}}, "vllm_xargs"),
+    ],
+)
+def test_bad_request_gets_a_400_and_fails_alone(official, fields, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        ask(official, **fields)
+    assert ask(official, guided_regex="ok").message.content == "ok"
+
+
+def test_malformed_guidance_is_refused_on_a_route_whose_body_we_do_not_read(server):
+    body = {"prompt": "Hi", "structured_outputs": {"regex": "a"}, "vllm_xargs": {"asyncsdk": 1}}
+    answer = httpx2.post(f"{server.root}/invocations", json=body, headers=AUTHORISED, timeout=60)
+    assert (answer.status_code, "vllm_xargs" in answer.text) == (400, True)
+
+
+async def test_client_gets_backends_plans_and_closing(client):
+    plan = await client.prepare(set[int], backend="xgrammar")
+    assert (plan.backend, plan.unenforced) == ("xgrammar", (("#", "uniqueItems"),))
+    result = await client.generate("Name a language.", schema=Regex(LANGUAGES), backend="outlines")
+    assert result.backend == "outlines"
+    options = {"on_limit": "close", "max_tokens": 8, "temperature": 0}
+    closed = await client.generate("once upon a", raw=True, schema=Regex(r"[a-z ]+!!"), **options)
+    assert (closed.closed_early, closed.value[-2:]) == (True, "!!")
+
+
+async def test_schema_error_keeps_its_details(client):
+    for call in (client.prepare, lambda schema, **it: client.generate("Hi", schema=schema, **it)):
+        with pytest.raises(SchemaError) as caught:
+            await call(RECURSIVE, backend="outlines")
+        assert (caught.value.keyword, caught.value.backend) == ("$ref", "outlines")
+
+
+async def test_options_that_this_server_cannot_honour(client):
+    with pytest.raises(ConfigError, match="scheduling-policy"):
+        await client.generate("Hi", priority=1)
+    with pytest.raises(ConfigError, match="no-drafts"):
+        await client.generate("Hi", min_p=0.1)
+
+
+async def test_cached_tokens_are_counted(client):
+    prompt = "Here is a long preamble. " * 12
+    await client.generate(prompt, max_tokens=1)
+    assert (await client.generate(prompt, max_tokens=1)).usage.cached_tokens >= 64
+
+
+async def test_key_guards_our_routes_and_stays_out_of_the_log(server):
+    async with httpx2.AsyncClient(base_url=server.url) as http:
+        answers = [
+            await http.get("asyncsdk"),
+            await http.get("asyncsdk/stats"),
+            await http.post("asyncsdk/prepare", json={"spec": ["regex", "a"]}),
+            await http.post("completions", json={"guided_whitespace_pattern": " "}),
+        ]
+    assert [answer.status_code for answer in answers] == [401] * 4
+    with pytest.raises(ConfigError, match="api_key"):
+        await Client.remote(server.url, api_key="wrong").start()
+    assert KEY not in server.log()
+
+
+def test_listens_on_loopback_only(server):
+    sockets = [it for process in server.family for it in process.net_connections("tcp")]
+    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
