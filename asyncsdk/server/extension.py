@@ -14,7 +14,12 @@ from asyncsdk.errors import RequestError
 from asyncsdk.server.fields import restated
 from asyncsdk.server.guided import GuidedGenerate
 
-_GENERATING_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+_GENERATING_ROUTES = (
+    "/v1/chat/completions",
+    "/v1/chat/completions/batch",
+    "/v1/completions",
+    "/v1/responses",
+)
 
 router = APIRouter(prefix="/v1", tags=["asyncsdk"])
 

@@ -63,7 +63,8 @@ def configured(flags: Sequence[str], base: EngineArgs | None) -> tuple[Namespace
 
     vars(args).update(settings.vllm_arguments(engine, on_cpu=on_cpu()))
     args.guided_decoding_backend = engine.backend
-    args.default_schema = args.default_schema and read_schema(args.default_schema)
+    if args.default_schema is not None:
+        args.default_schema = read_schema(args.default_schema)
     args.middleware = [*args.middleware, f"{Extension.__module__}.{Extension.__name__}"]
 
     variables = settings.environment(engine)

@@ -84,6 +84,29 @@ class Conformance:
         assert "".join(delta.text for delta in deltas) == result.text
         assert sum(len(delta.token_ids) for delta in deltas) == result.usage.completion_tokens == 12
 
+    async def test_partials_grow_into_the_value(self, client):
+        async with client.stream(INVOICE, schema=Invoice, temperature=0) as stream:
+            partials = [partial.data async for partial in stream.partials()]
+            value = (await stream.result()).value
+        assert partials[-1] == value.model_dump()
+        assert all(value.vendor.startswith(it.get("vendor", "")) for it in partials)
+
+    async def test_chain_passes_results_on_and_resumes(self, client, tmp_path):
+        seen = {}
+
+        def prompt(row, previous):
+            seen[row] = previous and previous.value
+            return f"Row {row}, after {seen[row]}:"
+
+        async def run():
+            options = {"schema": Regex("[0-9]{2}"), "raw": True, "checkpoint": tmp_path / "job"}
+            outcomes = client.chain(range(4), prompt, key=lambda row: row % 2, **options)
+            return [(outcome.result.value, outcome.restored) async for outcome in outcomes]
+
+        first, again = await run(), await run()
+        assert seen == {0: None, 1: None, 2: first[0][0], 3: first[1][0]}
+        assert again == [(value, True) for value, _ in first]
+
     async def test_stop_strings(self, client):
         result = await client.generate("1, 2, 3, 4,", raw=True, temperature=0, stop=(" 7", "x"))
         assert (result.text, result.finish_reason) == (" 5, 6,", "stop")

@@ -96,6 +96,13 @@ async def test_other_routes_share_the_cache_and_see_no_report(official, client):
     )
 
 
+def test_batch_route_takes_the_older_fields(server):
+    body = {"messages": [[{"role": "user", "content": "Hi"}]] * 2, "guided_grammar": 'start: "a"'}
+    url = f"{server.url}/chat/completions/batch"
+    choices = httpx2.post(url, json=body, headers=AUTHORISED, timeout=60).json()["choices"]
+    assert [choice["message"]["content"] for choice in choices] == ["a", "a"]
+
+
 def test_structural_tags_keep_to_the_stock_path(official):
     tag = {"type": "structural_tag", "format": {"type": "const_string", "value": "tagged"}}
     assert ask(official, response_format=tag).message.content == "tagged"
