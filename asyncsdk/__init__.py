@@ -1,5 +1,6 @@
 """Typed, streaming, structured generation on an embedded vLLM engine."""
 
+from asyncsdk.batch.outcome import Outcome
 from asyncsdk.blocking import BlockingClient
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
@@ -41,6 +42,7 @@ __all__ = [
     "LoRA",
     "Logprob",
     "Options",
+    "Outcome",
     "OutputError",
     "OverloadedError",
     "Partial",

@@ -10,11 +10,13 @@ from typing import Any
 
 from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
+from asyncsdk.errors import ConfigError
 
 HOOK = "asyncsdk.decoding.hook.build_scheduler"
 TUNED_VLLM = "0.32."
 """The release whose CPU worker and model runner the SDK's own speed-ups are written for."""
 CPU_WORKER = "asyncsdk.decoding.cpu_worker.TunedWorker"
+LORA_EXTENSION = "asyncsdk.decoding.lora_fix.AdapterLoader"
 CPU_KV_CACHE_BYTES = 2**30
 
 _HOOK_DRAFTS = {"method": "custom_class", "model": wire.PROPOSER, "num_speculative_tokens": 32}
@@ -76,6 +78,10 @@ def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
             defaults |= {"worker_cls": CPU_WORKER, "block_size": _smallest_block()}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+    if args.enable_lora:
+        if "worker_extension_cls" in given:
+            raise ConfigError("`worker_extension_cls` is taken: enable_lora=True needs it.")
+        defaults["worker_extension_cls"] = LORA_EXTENSION
     return defaults | given
 
 
