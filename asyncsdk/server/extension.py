@@ -36,8 +36,8 @@ class Extension:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._installed:
-            self._installed = True
             _install(scope["app"])
+            self._installed = True
         await self._app(scope, receive, send)
 
 

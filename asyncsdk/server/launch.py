@@ -20,7 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import on_cpu
+from asyncsdk.engines.embedded.vllm_api import _suits_drafts, on_cpu
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import BackendName
 from asyncsdk.server.child_main import adopt_children
@@ -61,7 +61,9 @@ def configured(flags: Sequence[str], base: EngineArgs | None) -> tuple[Namespace
     given = {name: value for name in _VLLM_NAMES if (value := getattr(probe, name)) is not None}
     engine = _engine_args(args, given, base)
 
-    vars(args).update(settings.vllm_arguments(engine, on_cpu=on_cpu()))
+    arguments = settings.vllm_arguments(engine, on_cpu=on_cpu())
+    vars(args).update(arguments)
+    args.drafts_optional = engine.drafts == "auto" and settings.has_hook_drafts(arguments)
     args.guided_decoding_backend = engine.backend
     if args.default_schema is not None:
         args.default_schema = read_schema(args.default_schema)
@@ -81,6 +83,9 @@ def _set_up(flags: Sequence[str], base: EngineArgs | None) -> Namespace:
         validate_parsed_serve_args(args)
     except (TypeError, ValueError) as error:
         raise ConfigError(str(error)) from error
+    arguments = {name: value for name, value in vars(args).items() if name in _VLLM_NAMES}
+    if args.drafts_optional and not _suits_drafts(arguments):
+        args.speculative_config = None
     return args
 
 

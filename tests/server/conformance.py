@@ -187,5 +187,5 @@ class ServerConformance(Conformance):
             await client.generate(CAPITAL, lora=LoRA("absent"))
 
     async def test_max_tokens_shrinks_to_the_rest_of_the_context(self, client):
-        result = await client.generate(" a" * 2044, raw=True, **ENDLESS)
+        result = await client.generate(" a" * 2044, raw=True, max_tokens=9999, **ENDLESS)
         assert (result.usage.completion_tokens, result.finish_reason) == (4, "length")

@@ -93,6 +93,7 @@ async def test_retries_before_the_first_token(server, client, setback):
         (HANG_UP, EngineDeadError, 5),
         (refusal(500), EngineError, 1),
         (refusal(400), RequestError, 1),
+        (refusal(400, "1 validation error: {'input': 'Fix my grammar'}"), RequestError, 1),
         (refusal(401), ConfigError, 1),
         ([error(400, "Invalid grammar specification."), "[DONE]"], SchemaError, 1),
         ((200, {"choices": []}, {}), EngineError, 1),

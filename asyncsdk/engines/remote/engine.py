@@ -34,6 +34,7 @@ class RemoteEngine(Engine):
         self.model = model or self._url
         self._abilities: protocol.Abilities | None = None
         self._adapter_names: dict[str, str] = {}
+        self._context: int | None = None
         self._has_chat_template = True
 
     async def start(self) -> None:
@@ -56,6 +57,8 @@ class RemoteEngine(Engine):
     async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
         common = await bodies.common_fields(request, self._abilities)
         common["model"] = self._served_name(request.options.get("lora"))
+        if self._context:  # The server cuts it to the room that is left, but refuses more than all.
+            common["max_tokens"] = min(common["max_tokens"], self._context)
         backoff = Backoff()
         begun = fold = False
         while True:
@@ -118,6 +121,9 @@ class RemoteEngine(Engine):
             own = [card for card in cards if not card.get("parent")]
             several = len({card.get("root") or card["id"] for card in own}) > 1
             self.model = self._wanted or own[0]["id"]
+            base = next((it.get("parent") for it in cards if it["id"] == self.model), None)
+            contexts = {card["id"]: card.get("max_model_len") for card in cards}
+            self._context = contexts.get(base or self.model)
         if self.model not in names:
             raise ConfigError(f"The server has no model {self.model!r}. It has {names}.")
         if several and self._wanted is None:

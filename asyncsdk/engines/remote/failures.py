@@ -43,6 +43,7 @@ def failure(status: int, body: Any, redact: Callable[[str], str]) -> AsyncSDKErr
         return EngineError(f"The server failed (HTTP {status}): {said}")
     if "maximum context length" in said:
         return RequestError(f"The prompt is too long: {said}")
-    if status == 400 and _ABOUT_A_CONSTRAINT.search(said):
+    # A complaint about the body's shape quotes the prompt, which may use any word.
+    if status == 400 and _ABOUT_A_CONSTRAINT.search(said) and "validation error" not in said:
         return SchemaError(f"The server refuses the constraint: {said}")
     return RequestError(f"The server refuses the request (HTTP {status}): {said}")
