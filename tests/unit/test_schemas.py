@@ -1,6 +1,7 @@
 import copy
 import itertools
 import re
+from collections.abc import Iterable
 
 import pytest
 from hypothesis import given
@@ -32,6 +33,7 @@ def containing_itself():
         ("a string", "is not a schema"),
         (["a", "b"], "Choice"),
         (type("Opaque", (), {}), "has no JSON Schema"),
+        (Iterable[int], "Use a list"),
         ({"type": "strung"}, "broken at #/type"),
         ({"enum": [{1, 2}]}, "not JSON"),
         ({"pattern": "("}, "pattern at #"),
@@ -39,6 +41,10 @@ def containing_itself():
         ({"items": {"$ref": "#/$defs/missing"}}, "at #/items"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "No value"),
         ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "No value"),
+        ({"$ref": "#/parts/a", "parts": {"a": {"type": 5}}}, "part of the schema is broken"),
+        ({"$id": "x://[", "items": {"$id": "b"}}, "part of the schema is broken"),
+        ({"minItems": 10**9}, "too large"),
+        (Grammar(r"root ::= [\w]"), "no escape"),
         (nested(200), "nested too deeply"),
         (containing_itself(), "nested too deeply"),
         ({"description": "x" * limits.SCHEMA_CHARACTERS}, "too large"),
@@ -82,6 +88,8 @@ def test_a_dict_that_changes_is_read_again():
         ({"format": "date-time"}, '"2025-02-30T00:00:00Z"'),
         ({"format": "uri"}, '"not a uri"'),
         ({"type": "number"}, "1e999"),
+        (float, "1e309"),
+        ({"$ref": "#/parts/a", "parts": {"a": {"minLength": "3"}}}, '"a"'),
         ({"type": "number"}, "NaN"),
         (Regex("a|b"), "a\n"),
         (Choice(["a"]), "A"),
