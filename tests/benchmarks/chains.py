@@ -14,7 +14,7 @@ from tests.benchmarks.common import Contender, PlainVllm, hardware, print_table,
 from tests.models import SMALL
 
 CHAINS, LENGTH, TOKENS = 32, 4, 16
-WORDS = "the old ship left port at dawn with a cargo of salt wine cork and oil for north".split()  # noqa: SIM905
+WORDS = "the old ship left port at dawn with a cargo of salt wine cork and oil for north".split()
 
 
 def rows_for(seed, *, adjacent=True, chains=CHAINS):
@@ -75,6 +75,7 @@ def main(rounds):
             for order, times in chained.items():
                 rows = rows_for(f"{order}{turn}", adjacent=order == "adjacent")
                 times.append(sdk.call("seconds", rows))
+            print(f"Seconds so far: {loop}, {chained}", file=sys.stderr)
     table = [["Plain vLLM, row by row", spread(loop, 1), ""]]
     for order, times in chained.items():
         ratios = [theirs / ours for theirs, ours in zip(loop, times, strict=True)]

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 
 import numpy as np
 import torch
-from vllm.v1.executor.abstract import Executor
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 

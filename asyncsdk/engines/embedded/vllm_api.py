@@ -60,16 +60,16 @@ def sampling_params(values: Mapping[str, Any], guidance: wire.Guidance | None) -
     return params
 
 
+def _lora_request(number: int, folder: Path) -> LoRARequest:
+    # vLLM tells adapters apart by name in some places, and by number in others.
+    return LoRARequest(f"adapter-{number}", number, str(folder))
+
+
 def _suits_drafts(arguments: Mapping[str, Any]) -> bool:
     """A recurrent state cannot take back a wrong draft, and vLLM refuses `min_p` beside drafts."""
     model = AsyncEngineArgs(**arguments).create_model_config()
     unusual = model.is_hybrid or model.is_attention_free or model.is_encoder_decoder
     return not (unusual or model.is_diffusion or model.get_diff_sampling_param().get("min_p"))
-
-
-def _lora_request(number: int, folder: Path) -> LoRARequest:
-    # vLLM tells adapters apart by name in some places, and by number in others.
-    return LoRARequest(f"adapter-{number}", number, str(folder))
 
 
 class Vllm:
