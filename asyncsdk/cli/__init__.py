@@ -9,6 +9,7 @@ from asyncsdk.cli.batch import batch
 from asyncsdk.cli.explain import explain
 from asyncsdk.cli.generate import generate
 from asyncsdk.cli.reporting import Exit, exit_code, note
+from asyncsdk.cli.serve import serve
 from asyncsdk.errors import AsyncSDKError
 
 app = typer.Typer(
@@ -24,6 +25,16 @@ app = typer.Typer(
 app.command()(generate)
 app.command()(batch)
 app.command()(explain)
+
+
+@app.command(
+    "serve",
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def _serve(context: typer.Context) -> None:
+    """Run vLLM's OpenAI-compatible server, with this SDK's guided decoding."""
+    serve(context.args)
 
 
 def main(argv: list[str] | None = None) -> None:

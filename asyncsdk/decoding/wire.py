@@ -12,7 +12,7 @@ KEY = "asyncsdk"
 """The entry of a request's `extra_args` that holds its `Guidance`."""
 UTILITY = "asyncsdk_ask"
 """The core's method through which the hook takes questions."""
-PROPOSER = "asyncsdk.decoding.hook.NoProposer"
+PROPOSER = "asyncsdk.decoding.hook.drafting.NoProposer"
 """Named as vLLM's source of drafts, it tells the hook to write them."""
 
 _REPORT_PREFIX = "asyncsdk:"

@@ -14,7 +14,7 @@ def check():
     from vllm.platforms import current_platform
     from vllm.v1.sample import rejection_sampler as sampler
 
-    from asyncsdk.decoding import cpu_sampling
+    from asyncsdk.decoding.hook import cpu_sampling
 
     current_platform.import_kernels()
     current_platform.register_triton_kernel_overrides()

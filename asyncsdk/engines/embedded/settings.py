@@ -12,11 +12,11 @@ from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.errors import ConfigError
 
-HOOK = "asyncsdk.decoding.hook.build_scheduler"
-LORA_EXTENSION = "asyncsdk.decoding.lora_fix.AdapterLoader"
+HOOK = "asyncsdk.decoding.hook.scheduler.build_scheduler"
+LORA_EXTENSION = "asyncsdk.decoding.hook.lora.AdapterLoader"
 TUNED_VLLM = "0.32."
 """The release whose CPU worker and model runner the SDK's own speed-ups are written for."""
-CPU_WORKER = "asyncsdk.decoding.cpu_worker.TunedWorker"
+CPU_WORKER = "asyncsdk.decoding.hook.cpu_worker.TunedWorker"
 CPU_KV_CACHE_BYTES = 2**30
 
 _VLLM_STEP_REQUESTS, _VLLM_STEP_TOKENS = 128, 2048

@@ -1,6 +1,6 @@
 """Every call into vLLM from the host process, and the translation of its errors.
 
-`decoding/hook.py` is its counterpart in the core process.
+`decoding/hook/` is its counterpart in the core process.
 """
 
 import asyncio

@@ -1,14 +1,13 @@
-"""Every use of vLLM's scheduler and core.
+"""Installs guided decoding in vLLM's core.
 
 vLLM calls `build_scheduler` in place of a scheduler class, and hands it the live manager of
-structured output. None of this is public API, so `tests/engine` exercises each piece.
+structured output.
 """
 
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import llguidance.hf
 import torch
@@ -16,13 +15,12 @@ import xgrammar  # noqa: F401  # vLLM would import it in the middle of the first
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
-from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from asyncsdk.decoding import wire
 from asyncsdk.decoding.backends.base import Compiled
-from asyncsdk.decoding.drafts.drafter import Drafter, least_chance
-from asyncsdk.decoding.drafts.odds import Odds
 from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.hook.drafting import Drafting, takes_our_drafts
+from asyncsdk.decoding.hook.grammar import Grammar
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.thinking import Thinking
 from asyncsdk.decoding.vocabulary import Vocabulary
@@ -62,8 +60,8 @@ class _Hook:
             self._update,
         )
         setattr(EngineCore, wire.UTILITY, staticmethod(self._answer))
-        if _takes_our_drafts(config):
-            _Drafting(scheduler, vocabulary, config.num_speculative_tokens)
+        if takes_our_drafts(config):
+            Drafting(scheduler, vocabulary, config.num_speculative_tokens)
 
     def _grammar_init(self, request: Any) -> None:
         encoded = (request.sampling_params.extra_args or {}).get(wire.KEY)
@@ -73,7 +71,7 @@ class _Hook:
         guidance = wire.Guidance.decode(encoded)
         request.structured_output_request.grammar = _then(
             self._router.route(guidance),
-            lambda compiled: _Grammar(self._guide(request, guidance, compiled)),
+            lambda compiled: Grammar(self._guide(request, guidance, compiled)),
         )
 
     def _guide(self, request: Any, guidance: wire.Guidance, compiled: Compiled) -> Guide:
@@ -127,104 +125,6 @@ class _Hook:
         return wire.encode_stats(stats)
 
 
-class NoProposer:
-    """Turns vLLM's speculation on, and leaves the drafting to the hook."""
-
-    def __init__(self, vllm_config: Any) -> None: ...
-
-    def load_model(self, *arguments: Any) -> None: ...
-
-    def propose(self, sampled: list[list[int]], *arguments: Any, **others: Any) -> list[list[int]]:
-        return [[] for _ in sampled]
-
-
-def _takes_our_drafts(config: Any) -> bool:
-    """Only the V1 runner, stepping in turn with the scheduler, takes draft ids from it.
-
-    The V2 runner would verify tokens of its own against masks that were made for ours.
-    """
-    speculation = config.speculative_config
-    ours = speculation is not None and speculation.model == wire.PROPOSER
-    return ours and not config.use_v2_model_runner and not config.scheduler_config.async_scheduling
-
-
-class _Drafting:
-    def __init__(self, scheduler: Any, vocabulary: Vocabulary, most: int) -> None:
-        self._scheduler = scheduler
-        self._vocabulary = vocabulary
-        self._most = most
-        self._odds = Odds()
-        self._drafters: WeakKeyDictionary[Any, Drafter] = WeakKeyDictionary()
-        scheduler.update_draft_token_ids = self._draft
-        self._stock_append = scheduler._update_request_with_output
-        scheduler._update_request_with_output = self._append
-        # Or a prompt with one uncached token is padded with dummy drafts, for CUDA graphs' sake.
-        scheduler.dynamic_sd_lookup = [most] * (scheduler.max_num_running_reqs + 1)
-
-    def _draft(self, proposed: Any) -> None:
-        running = self._scheduler.running
-        bar = least_chance(len(running))
-        for request in running:
-            if not request.is_prefill_chunk:
-                left = request.max_tokens - request.num_output_tokens - 1
-                drafter = self._drafters.get(request) or self._new_drafter(request)
-                tokens = drafter.draft(request.output_token_ids, min(self._most, left), bar)
-                request.spec_token_ids = self._allowed(request, tokens)
-
-    def _new_drafter(self, request: Any) -> Drafter:
-        params = request.sampling_params
-        greedy = params.temperature == 0
-        self._drafters[request] = drafter = Drafter(
-            self._vocabulary,
-            self._odds,
-            request.prompt_token_ids or (),
-            _guide_of(request),
-            greedy=greedy,
-            # Drafts use up random numbers, so a seed's output would hang on other requests.
-            guessing=greedy or params.seed is None,
-        )
-        return drafter
-
-    def _allowed(self, request: Any, tokens: list[int]) -> list[int]:
-        under_stock_grammar = request.use_structured_output and _guide_of(request) is None
-        return [] if under_stock_grammar else tokens
-
-    def _append(self, request: Any, tokens: list[int], **others: Any) -> Any:
-        """Where the rest of the output is certain, write it with no further model step."""
-        guide = _guide_of(request)
-        if guide is not None and request.sampling_params.num_logprobs is None:
-            taken = guide.consume(tokens)
-            ending = guide.only_ending() if taken == len(tokens) else []
-            guide.rollback(taken)
-            tokens = tokens + ending
-        return self._stock_append(request, tokens, **others)
-
-
-class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
-    """A guide, as vLLM wants to see it."""
-
-    def __init__(self, guide: Guide) -> None:
-        self.guide = guide
-
-    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return self.guide.consume(tokens) == len(tokens)
-
-    def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return self.guide.allowed_start(tokens)
-
-    def rollback(self, num_tokens: int) -> None:
-        self.guide.rollback(num_tokens)
-
-    def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        self.guide.fill(bitmask.numpy()[batch_index])
-
-    def is_terminated(self) -> bool:
-        return self.guide.stopped
-
-    def reset(self) -> None:
-        raise NotImplementedError("vLLM makes a new grammar for each request.")
-
-
 def _vocabulary(tokenizer: Any, size: int) -> Vocabulary:
     own = getattr(tokenizer, "llg_tokenizer", None)  # Mistral's tokenizers bring theirs.
     return Vocabulary(
@@ -232,17 +132,12 @@ def _vocabulary(tokenizer: Any, size: int) -> Vocabulary:
     )
 
 
-def _guide_of(request: Any) -> Guide | None:
-    structured = request.structured_output_request
-    return getattr(structured and structured.grammar, "guide", None)
-
-
 def _report(request: Any) -> wire.Report | None:
     structured = request and request.structured_output_request
     grammar = structured and structured.grammar
     if isinstance(grammar, Exception):
         return wire.Report.of_failure(grammar)
-    return grammar.guide.report() if isinstance(grammar, _Grammar) else None
+    return grammar.guide.report() if isinstance(grammar, Grammar) else None
 
 
 def _plan(compiled: Future[Compiled]) -> wire.Report:

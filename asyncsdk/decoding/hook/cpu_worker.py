@@ -12,7 +12,7 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.decoding import cpu_sampling
+from asyncsdk.decoding.hook import cpu_sampling
 
 cpu_sampling.install()
 
