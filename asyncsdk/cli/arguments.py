@@ -68,7 +68,7 @@ def client_from(
     if url is not None:
         if engine:
             raise ConfigError("--engine cannot go with --url: the server has its own arguments.")
-        return Client.remote(url, model, api_key)  # type: ignore[attr-defined,no-any-return,unused-ignore]
+        return Client.remote(url, model, api_key)
     if api_key is not None and api_key != os.environ.get("ASYNCSDK_API_KEY"):
         raise ConfigError("--api-key needs --url.")
     if not model:
