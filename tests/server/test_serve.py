@@ -1,15 +1,24 @@
 import re
+import subprocess
+import sys
 
 import httpx2
 import openai
 import psutil
 import pytest
 
-from asyncsdk import Client, ConfigError, Regex, SchemaError
+from asyncsdk import Client, ConfigError, LoRA, Regex, SchemaError
 from asyncsdk.decoding.wire import Guidance, Report
 from asyncsdk.schemas.spec import Spec
 from tests.models import BACKENDS, LANGUAGES, SMALL
-from tests.server.conformance import INVOICE, Invoice, ServerConformance, adapter_flags
+from tests.server.conformance import (
+    CAPITAL,
+    ENDLESS,
+    INVOICE,
+    Invoice,
+    ServerConformance,
+    adapter_flags,
+)
 from tests.server.processes import AUTHORISED, KEY, Server
 
 pytestmark = [pytest.mark.server, pytest.mark.filterwarnings("ignore:deprecated")]
@@ -21,7 +30,7 @@ RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     flags = adapter_flags(tmp_path_factory.mktemp("adapter"))
-    with Server("--max-model-len=2048", "--max-num-seqs=32", *flags) as running:
+    with Server("--max-model-len=2048", *flags) as running:
         yield running
 
 
@@ -163,6 +172,24 @@ async def test_cached_tokens_are_counted(client):
     prompt = "Here is a long preamble. " * 12
     await client.generate(prompt, max_tokens=1)
     assert (await client.generate(prompt, max_tokens=1)).usage.cached_tokens >= 64
+
+
+def test_command_line_takes_the_url(server):
+    command = [sys.executable, "-m", "asyncsdk", "generate", "Pick one.", "--regex", "[xy]{3}"]
+    flags = ["--url", server.url, "--api-key", KEY, "--backend", "outlines"]
+    assert re.fullmatch("[xy]{3}\n", subprocess.check_output([*command, *flags], text=True))
+
+
+async def test_base_request_beside_an_adapter_keeps_the_base_weights(client):
+    async def logprob(lora=None):
+        options = {"raw": True, "max_tokens": 1, "logprobs": 0, "temperature": 0}
+        return (await client.generate(CAPITAL, lora=lora, **options)).logprobs[0].logprob
+
+    base, adapted = await logprob(), await logprob(LoRA("noisy"))
+    options = {"lora": LoRA("noisy"), "max_tokens": 2000, "seed": 1, **ENDLESS}
+    async with client.stream("Go on.", **options) as beside:
+        await anext(aiter(beside))
+        assert abs(await logprob() - base) < abs(adapted - base) / 2
 
 
 async def test_key_guards_our_routes_and_stays_out_of_the_log(server):
