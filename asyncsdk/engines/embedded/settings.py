@@ -65,7 +65,10 @@ def cpu_environment(args: EngineArgs) -> dict[str, str]:
         and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ  # Only a worker process can be bound.
     ):
         # A lone worker runs inside the core process, which saves a process and its start.
-        defaults |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(_cpu_threads())}
+        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        # Numba, which vLLM's n-gram lookup uses, would raise OpenMP's thread count to its own.
+        threads = os.environ.get("OMP_NUM_THREADS", str(_cpu_threads()))
+        defaults |= dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), threads)
     return {name: value for name, value in defaults.items() if name not in os.environ}
 
 
