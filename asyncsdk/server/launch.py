@@ -20,7 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import _suits_drafts, on_cpu
+from asyncsdk.engines.embedded.vllm_api import suits_drafts, on_cpu
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import BackendName
 from asyncsdk.server.child_main import adopt_children
@@ -84,7 +84,7 @@ def _set_up(flags: Sequence[str], base: EngineArgs | None) -> Namespace:
     except (TypeError, ValueError) as error:
         raise ConfigError(str(error)) from error
     arguments = {name: value for name, value in vars(args).items() if name in _VLLM_NAMES}
-    if args.drafts_optional and not _suits_drafts(arguments):
+    if args.drafts_optional and not suits_drafts(arguments):
         args.speculative_config = None
     return args
 

@@ -65,7 +65,7 @@ def _lora_request(number: int, folder: Path) -> LoRARequest:
     return LoRARequest(f"adapter-{number}", number, str(folder))
 
 
-def _suits_drafts(arguments: Mapping[str, Any]) -> bool:
+def suits_drafts(arguments: Mapping[str, Any]) -> bool:
     """A recurrent state cannot take back a wrong draft, and vLLM refuses `min_p` beside drafts."""
     model = AsyncEngineArgs(**arguments).create_model_config()
     unusual = model.is_hybrid or model.is_attention_free or model.is_encoder_decoder
@@ -79,7 +79,7 @@ class Vllm:
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         reject_unknown(arguments, known, "vLLM argument in `extra`:")
         arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
-        if drafts_optional and not _suits_drafts(arguments):
+        if drafts_optional and not suits_drafts(arguments):
             arguments["speculative_config"] = None
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         config = self._llm.vllm_config
