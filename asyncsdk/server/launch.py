@@ -20,7 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import suits_drafts, on_cpu
+from asyncsdk.engines.embedded.vllm_api import on_cpu, suits_drafts
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import BackendName
 from asyncsdk.server.child_main import adopt_children
