@@ -28,8 +28,6 @@ T = TypeVar("T")
 
 MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
-# The engine arguments that a checkpoint counts as part of the model.
-_MODEL_ARGUMENTS = {"revision", "tokenizer", "dtype", "quantization", "reasoning_parser", "backend"}
 
 
 class Client:
@@ -308,17 +306,9 @@ class Client:
             generate=lambda prompt: self._generate(build_prompt(prompt, merged), schema, merged),
             schema=schema,
             options=merged,
-            model=self._describe_model,
+            model=self._engine.identity,
         )
         return call, replace(settings, concurrency=min(settings.concurrency, self._max_in_flight))
-
-    def _describe_model(self) -> dict[str, Any]:
-        described = {"model": self._engine.model}
-        if isinstance(self._engine, EmbeddedEngine):
-            described |= self._engine.args.model_dump(
-                include=_MODEL_ARGUMENTS, exclude_defaults=True
-            )
-        return described
 
     async def _generate(self, prompt: Prompt, schema: object, options: Options) -> Result[Any]:
         began = time.monotonic()

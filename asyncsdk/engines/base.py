@@ -60,6 +60,10 @@ class Engine(ABC):
     async def stats(self) -> Stats:
         """Ask the engine for its load and cache figures. An answer is also its sign of life."""
 
+    def identity(self) -> dict[str, object]:
+        """What a checkpoint knows the model by. A change to it makes stored rows stale."""
+        return {"model": self.model}
+
     @property
     def dead(self) -> bool:
         """Whether only a restart can make the engine serve again."""

@@ -36,6 +36,9 @@ NOT_INSTALLED = (
     "`pip install '.[cpu]' --extra-index-url https://download.pytorch.org/whl/cpu`."
 )
 
+# The engine arguments that a checkpoint counts as part of the model.
+_MODEL_ARGUMENTS = {"revision", "tokenizer", "dtype", "quantization", "reasoning_parser", "backend"}
+
 # A build borrows the process's environment, so two cannot overlap.
 _build_lock = threading.Lock()
 
@@ -59,6 +62,10 @@ class EmbeddedEngine(Engine):
     @property
     def dead(self) -> bool:
         return self._vllm is not None and self._vllm.dead
+
+    def identity(self) -> dict[str, object]:
+        chosen = self.args.model_dump(include=_MODEL_ARGUMENTS, exclude_defaults=True)
+        return super().identity() | chosen
 
     async def start(self) -> None:
         if importlib.util.find_spec("vllm") is None:

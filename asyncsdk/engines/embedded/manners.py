@@ -100,11 +100,15 @@ def quiet_logging() -> Iterator[None]:
     def from_elsewhere(record: logging.LogRecord) -> bool:
         return record.thread != builder.ident or record.levelno >= logging.ERROR
 
+    record_factory = logging.getLogRecordFactory()
     logging.getLogger("vllm").addHandler(_NULL_HANDLER)
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).addFilter(from_elsewhere)
     try:
         yield
     finally:
+        # Where Ray is installed, vLLM imports it, and that wraps the factory.
+        if logging.getLogRecordFactory().__module__.startswith("ray."):
+            logging.setLogRecordFactory(record_factory)
         for name in _CHATTY_LOGGERS:
             logging.getLogger(name).removeFilter(from_elsewhere)
