@@ -13,23 +13,21 @@ from typing import Any
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import formats, limits, patterns
 from asyncsdk.schemas.document import ANYTHING, MALFORMED, NOTHING, Document, Node
+from asyncsdk.schemas.keywords import (
+    NUMBER_BOUNDS,
+    TYPES,
+    common_types,
+    mapping,
+    tighten,
+    tighten_size,
+)
+from asyncsdk.schemas.overlap import all_disjoint
 from asyncsdk.schemas.shapes import Pattern, Shape, dumps, settle
 from asyncsdk.schemas.spec import Rule
 
 _MOST_SHAPES = 100_000
 _MOST_BRANCHES = 128
 
-_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_TYPE_KEYWORDS = {
-    "object": (
-        *("properties", "required", "additionalProperties", "patternProperties"),
-        *("propertyNames", "minProperties", "maxProperties"),
-    ),
-    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
-    "string": ("pattern", "minLength", "maxLength"),
-    "number": (*_NUMBER_BOUNDS, "multipleOf"),
-}
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
 _Decided = frozenset[tuple[int, str]]
@@ -64,7 +62,7 @@ class _Rewriter:
             self._fill(*self._pending.popleft())
         settle(root)
         for shape, node in self._one_ofs:
-            if not _all_disjoint(shape.options):
+            if not all_disjoint(shape.options):
                 self._leave(node, "oneOf")
         return root
 
@@ -129,7 +127,7 @@ class _Rewriter:
             return
 
         nodes = [*nodes, *(more for node in nodes for more in self._negation(node))]
-        kinds = _types(nodes)
+        kinds = common_types(nodes)
         if kinds is not None and len(kinds) == 1:
             self._fill_typed(shape, kinds[0], nodes)
         elif kinds is not None:
@@ -171,7 +169,7 @@ class _Rewriter:
                     if options := document.children(opposite, "anyOf"):
                         yield node, "not", "", [[option] for option in options]
             for keyword in _DEPENDENCIES:
-                for name, needs in _mapping(node, keyword).items():
+                for name, needs in mapping(node, keyword).items():
                     names = [needs] if isinstance(needs, str) else needs
                     listed = isinstance(names, list)
                     present = [self._node(node, {"required": [name, *(names if listed else ())]})]
@@ -205,7 +203,7 @@ class _Rewriter:
             case {"required": [str(name)], **rest} if not rest:
                 return [self._absent(node, name)]
             case {"type": str(kind), **rest} if not rest and kind != "integer":
-                others = [it for it in _TYPES if it != kind and (it, kind) != ("integer", "number")]
+                others = [it for it in TYPES if it != kind and (it, kind) != ("integer", "number")]
                 return [self._node(node, {"type": others})]
             case {"properties": dict(rules), **rest} if len(rules) == 1:
                 ((name, rule),) = rules.items()
@@ -246,9 +244,9 @@ class _Rewriter:
 
     def _fill_number(self, shape: Shape, nodes: list[Node]) -> None:
         for node in nodes:
-            for keyword in _NUMBER_BOUNDS:
+            for keyword in NUMBER_BOUNDS:
                 flag = "exclusive" + keyword.capitalize()  # Up to draft 4, it is a boolean.
-                _tighten(shape, flag if node.keywords.get(flag) is True else keyword, node, keyword)
+                tighten(shape, flag if node.keywords.get(flag) is True else keyword, node, keyword)
             keyword = "divisibleBy" if self._document.draft == 3 else "multipleOf"
             if step := node.keywords.get(keyword):
                 known = shape.bounds.setdefault("multipleOf", step)
@@ -261,7 +259,7 @@ class _Rewriter:
             del shape.bounds["multipleOf"]
 
     def _fill_string(self, shape: Shape, nodes: list[Node]) -> None:
-        _tighten_size(shape, "Length", nodes)
+        tighten_size(shape, "Length", nodes)
         for node in nodes:
             if isinstance(source := node.keywords.get("pattern"), str):
                 shape.patterns.append(Pattern("pattern", source))
@@ -273,7 +271,7 @@ class _Rewriter:
                     self._leave(node, "format")
 
     def _fill_array(self, shape: Shape, nodes: list[Node]) -> None:
-        _tighten_size(shape, "Items", nodes)
+        tighten_size(shape, "Items", nodes)
         children = self._document.children
         layouts = []
         for node in nodes:
@@ -296,9 +294,9 @@ class _Rewriter:
             shape.rest = self._shape(rules, shape.path)
 
     def _fill_object(self, shape: Shape, nodes: list[Node]) -> None:
-        _tighten_size(shape, "Properties", nodes)
+        tighten_size(shape, "Properties", nodes)
         children = self._document.children
-        listed = [name for node in nodes for name in _mapping(node, "properties")]
+        listed = [name for node in nodes for name in mapping(node, "properties")]
         required = [name for node in nodes for name in self._required(node)]
         shape.required = set(required)
         key_rules = [rule for node in nodes for rule in children(node, "propertyNames")]
@@ -313,7 +311,7 @@ class _Rewriter:
 
         more = [(node, rule) for node in nodes for rule in children(node, "additionalProperties")]
         for node in nodes:
-            for source in _mapping(node, "patternProperties"):
+            for source in mapping(node, "patternProperties"):
                 own = self._document.child(node, "patternProperties", source)
                 rules = [own, *(rule for owner, rule in more if owner is not node)]
                 shape.patterned[source] = self._shape(rules, shape.path)
@@ -342,7 +340,7 @@ class _Rewriter:
 
     def _required(self, node: Node) -> list[str]:
         if self._document.draft == 3:
-            return [name for name, it in _mapping(node, "properties").items() if it.get("required")]
+            return [name for name, it in mapping(node, "properties").items() if it.get("required")]
         names = node.keywords.get("required")
         return names if isinstance(names, list) else []
 
@@ -351,8 +349,8 @@ class _Rewriter:
         if node.keywords.get("$absent") == name:
             return [node._replace(keywords=NOTHING)]
         child = self._document.child
-        rules = [child(node, "properties", name)] if name in _mapping(node, "properties") else []
-        for source in _mapping(node, "patternProperties"):
+        rules = [child(node, "properties", name)] if name in mapping(node, "properties") else []
+        for source in mapping(node, "patternProperties"):
             if patterns.search(source, name):
                 rules.append(child(node, "patternProperties", source))
         rules = rules or self._document.children(node, "additionalProperties")
@@ -360,79 +358,3 @@ class _Rewriter:
 
     def _leave(self, node: Node, keyword: str) -> None:
         self.unenforced.append(Rule(node.path, keyword))
-
-
-def _mapping(node: Node, keyword: str) -> dict[str, Any]:
-    value = node.keywords.get(keyword)
-    return value if isinstance(value, dict) else {}
-
-
-def _types(nodes: list[Node]) -> list[str] | None:
-    """The types that all nodes allow; where none is stated, those that the keywords speak of."""
-    stated = [names for node in nodes if (names := _type_names(node)) is not None]
-    if not stated:
-        present = {keyword for node in nodes for keyword in node.keywords}
-        implied = [kind for kind, words in _TYPE_KEYWORDS.items() if present.intersection(words)]
-        if any(node.keywords.get("format") in formats.PATTERNS for node in nodes):
-            implied = implied or ["string"]
-        return implied or None
-    kinds = list(_TYPES)
-    for names in stated:
-        kinds = [it for it in kinds if it in names or (it == "integer" and "number" in names)]
-    return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
-
-
-def _type_names(node: Node) -> list[str] | None:
-    """Draft 3 also has the type `any`, and lets a schema stand for a name."""
-    stated = node.keywords.get("type", "any")
-    names = []
-    for it in [stated] if isinstance(stated, str) else stated:
-        name = it.get("type", "any") if isinstance(it, dict) else it
-        if name == "any" or not isinstance(name, str):
-            return None
-        names.append(name)
-    return names
-
-
-def _tighten_size(shape: Shape, size: str, nodes: list[Node]) -> None:
-    for node in nodes:
-        for keyword in (f"min{size}", f"max{size}"):
-            _tighten(shape, keyword, node, keyword)
-    shape.bounds = {keyword: int(it) for keyword, it in shape.bounds.items()}
-    if not shape.bounds.get(f"min{size}", 1):
-        del shape.bounds[f"min{size}"]
-
-
-def _tighten(shape: Shape, bound: str, node: Node, keyword: str) -> None:
-    value = node.keywords.get(keyword)
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        stricter = max if "min" in bound.lower() else min
-        shape.bounds[bound] = stricter(value, shape.bounds.get(bound, value))
-
-
-def _all_disjoint(options: list[Shape]) -> bool:
-    if len(options) > _MOST_BRANCHES:
-        return False
-    return all(_disjoint(a, b) for index, a in enumerate(options) for b in options[:index])
-
-
-def _disjoint(a: Shape, b: Shape, depth: int = 3) -> bool:
-    """Whether no value is sure to satisfy both, going by types, constants and required keys."""
-    if not depth or "any" in (a.kind, b.kind):
-        return False
-    if "union" in (a.kind, b.kind):
-        union, other = (a, b) if a.kind == "union" else (b, a)
-        return all(_disjoint(option, other, depth - 1) for option in union.options)
-    if a.kind == b.kind == "enum":
-        return not any(value in b.values for value in a.values)
-    if a.kind == b.kind == "object":
-        shared = a.required & b.required
-        return any(_disjoint(a.properties[it], b.properties[it], depth - 1) for it in shared)
-    return not _families(a) & _families(b)
-
-
-def _families(shape: Shape) -> set[str]:
-    names = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
-    if shape.kind == "enum":
-        return {names.get(type(value), "number") for value in shape.values}
-    return {"number" if shape.kind == "integer" else shape.kind}

@@ -111,7 +111,7 @@ async def test_what_cannot_change_an_answer_does_not_count(path):
 
 def test_engine_arguments_count_only_if_they_change_the_model():
     def digest(**arguments):
-        return run_digest(Client("some/model", **arguments)._describe_model(), None, {})
+        return run_digest(Client("some/model", **arguments)._engine.identity(), None, {})
 
     assert digest() == digest(max_model_len=64, max_num_seqs=2) != digest(revision="v2")
 
