@@ -131,7 +131,8 @@ async def longest_stall(awaitable):
 def spread(values, digits=2):
     """The median, with the range around it."""
     low, middle, high = min(values), statistics.median(values), max(values)
-    return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+    around = f" ({low:.{digits}f}-{high:.{digits}f})" if len(values) > 1 else ""
+    return f"{middle:.{digits}f}{around}"
 
 
 def print_table(header, rows):

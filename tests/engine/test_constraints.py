@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from asyncsdk import (
     Choice,
+    EngineError,
     Grammar,
     InvalidOutputError,
     Plan,
@@ -122,6 +123,14 @@ async def test_closing_heeds_the_end_of_the_context(client):
         " a" * 2030, raw=True, schema=Regex("( a){3,}!"), on_limit="close", temperature=0
     )
     assert (result.usage.completion_tokens, result.closed_early) == (18, True)
+
+
+async def test_a_backend_that_fails_while_writing_fails_its_request_alone(client):
+    unwritable = Regex("[ab]{2}\x04")  # The model has no token for that byte.
+    async with client.stream("Go.", schema=Story, on_limit="close", max_tokens=24) as beside:
+        with pytest.raises(EngineError, match=r"xgrammar backend failed.*allows no token"):
+            await client.generate("Go.", schema=unwritable, backend="xgrammar")
+        assert isinstance((await beside.result()).value, Story)
 
 
 async def test_prepare_warms_the_cache_and_names_what_is_left(client):

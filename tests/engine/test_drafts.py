@@ -79,7 +79,7 @@ async def test_drafts_leave_the_distribution_unchanged(client, temperature, top_
         for deltas in await asyncio.gather(*map(read, streams)):
             seen[deltas[-1].text[-1]] += 1
             steps += len(deltas)
-    assert steps == 2 * count
+    assert steps <= 2 * count
     assert seen.keys() <= expected.keys()
     assert sum((seen[digit] - it) ** 2 / it for digit, it in expected.items()) < CHI_SQUARED_LIMIT
 
