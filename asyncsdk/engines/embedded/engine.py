@@ -136,6 +136,8 @@ class EmbeddedEngine(Engine):
             preload_torch()
             from asyncsdk.engines.embedded import frontend, vllm_api
 
+            # The first schema would wait for this import, and the collector would walk its objects.
+            importlib.import_module("asyncsdk.schemas.building")
             if vllm_api.on_cpu():
                 os.environ.update(settings.cpu_environment(self.args))
             self._phase = f"Loading {self.model}"
@@ -150,7 +152,6 @@ class EmbeddedEngine(Engine):
     async def _warm_up(self) -> None:
         """Pay the first request's one-off costs now, and see that the hook answers."""
         await self.stats()
-        await asyncio.to_thread(importlib.import_module, "asyncsdk.schemas.building")
         request = Request(new_request_id(), build_prompt("Hi", {}), None, {"max_tokens": 2})
         with suppress(RequestError):  # Such as a context too short for the chat template.
             async for _ in self.generate(request):
