@@ -11,7 +11,6 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import anyio
-from anyio.from_thread import BlockingPortal
 
 from asyncsdk._threads import Wakeup
 from asyncsdk.client import Client
@@ -22,16 +21,19 @@ from asyncsdk.result import Delta, Result
 from asyncsdk.schemas.forms import Form
 from asyncsdk.stream import Stream
 
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
+
 T = TypeVar("T")
 
 _THREAD_NAME = "asyncsdk-blocking"
 _CLEANUP_SECONDS = 30.0
 
 # By process id, because a fork, such as a WSGI server's worker, does not inherit the thread.
-_portals: dict[int, Future[BlockingPortal]] = {}
+_portals: dict[int, Future["BlockingPortal"]] = {}
 
 
-def _portal() -> BlockingPortal:
+def _portal() -> "BlockingPortal":
     if threading.current_thread().name == _THREAD_NAME:
         raise ConfigError(
             "A BlockingClient cannot be called from a prompt function or a validator that a "
@@ -46,7 +48,9 @@ def _portal() -> BlockingPortal:
     return opened.result()
 
 
-async def _serve(opened: Future[BlockingPortal]) -> None:
+async def _serve(opened: Future["BlockingPortal"]) -> None:
+    from anyio.from_thread import BlockingPortal  # Async programs should not wait for it.
+
     async with BlockingPortal() as portal:
         opened.set_result(portal)
         await portal.sleep_until_stopped()
