@@ -4,10 +4,12 @@ uv run python -m tests.benchmarks.overhead
 """
 
 import asyncio
+import compileall
 import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 from asyncsdk import Client, Regex
 from tests.benchmarks.common import (
@@ -70,6 +72,7 @@ class Sdk(Measured):
 
 
 def import_seconds():
+    compileall.compile_dir(Path(__file__).parents[2] / "asyncsdk", quiet=1)  # As an install does.
     code = "import time; t = time.perf_counter(); import asyncsdk; print(time.perf_counter() - t)"
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
