@@ -15,6 +15,7 @@ from asyncsdk.engines.args import EngineArgs, EngineKeywords
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.embedded import EmbeddedEngine
 from asyncsdk.engines.host import EngineHost, timed_out
+from asyncsdk.engines.restarting import RestartingEngine
 from asyncsdk.errors import ConfigError, InvalidOutputError, OutputError, RequestError
 from asyncsdk.options import Options, check_options, merge_options
 from asyncsdk.prompts import Prompt, PromptInput, build_prompt
@@ -38,6 +39,7 @@ class Client:
         defaults: Options for every call that does not set them itself.
         max_in_flight: How many requests may run or queue at once. One more gets
             `OverloadedError`.
+        auto_restart: Whether to restart the engine when it dies, with growing pauses.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Client:
         *,
         defaults: Options | None = None,
         max_in_flight: int = DEFAULT_MAX_IN_FLIGHT,
+        auto_restart: bool = False,
         **engine_args: Unpack[EngineKeywords],
     ) -> None:
         self._defaults = check_options(defaults or {})
@@ -55,9 +58,12 @@ class Client:
         if not isinstance(model, Engine):
             args = model if isinstance(model, EngineArgs) else EngineArgs(model, **engine_args)
             model = EmbeddedEngine(args, self._defaults)
+        if not isinstance(auto_restart, bool):
+            raise ConfigError(f"`auto_restart` must be True or False (got {auto_restart!r}).")
         self._engine = model
         self._max_in_flight = max_in_flight
-        self._host = EngineHost(model, _count("max_in_flight", max_in_flight))
+        served = RestartingEngine(model) if auto_restart else model
+        self._host = EngineHost(served, _count("max_in_flight", max_in_flight))
 
     @classmethod
     def remote(
@@ -283,7 +289,7 @@ class Client:
         check_options({"backend": backend})
         chosen = self._defaults.get("backend") if backend == "auto" else backend
         constraint = await resolve(schema)
-        return await self._host.call(lambda: self._engine.prepare(constraint.spec, chosen))
+        return await self._host.prepare(constraint.spec, chosen)
 
     async def stats(self) -> Stats:
         """Return the current load, and the cache and token counts so far."""

@@ -15,6 +15,10 @@ UTILITY = "asyncsdk_ask"
 PROPOSER = "asyncsdk.decoding.hook.drafting.NoProposer"
 """Named as vLLM's source of drafts, it tells the hook to write them."""
 
+TRIAL = Spec("regex", "(?#asyncsdk)[7]")
+"""The constraint of the request that shows whether the hook works. No figure counts it."""
+TRIAL_TEXT = "7"
+
 _REPORT_PREFIX = "asyncsdk:"
 _ERRORS = {
     kind.__name__: kind for kind in (errors.SchemaError, errors.OverloadedError, errors.EngineError)

@@ -14,6 +14,7 @@ from asyncsdk.schemas.spec import Backend
 
 DType = Literal["auto", "half", "float16", "bfloat16", "float", "float32"]
 Drafts = Literal["auto"] | bool
+Hook = Literal["auto"] | bool
 SchedulingPolicy = Literal["fcfs", "priority"]
 
 
@@ -50,6 +51,7 @@ class EngineKeywords(TypedDict, total=False):
     speculative_config: dict[str, Any] | None
     backend: Backend
     drafts: Drafts
+    hook: Hook
     enable_log_requests: bool
     disable_log_stats: bool
     extra: dict[str, Any]
@@ -127,6 +129,8 @@ class EngineArgs(BaseModel):
     """The guided-decoding backend for requests that name none."""
     drafts: Drafts = "auto"
     """Whether to guess tokens ahead from the schema and the prompt, for the model to verify."""
+    hook: Hook = "auto"
+    """Whether to guide decoding from inside vLLM's core. `"auto"` does where this vLLM allows."""
 
     enable_log_requests: bool = False
     """Log each request, on the `vllm` logger."""
@@ -150,8 +154,8 @@ class EngineArgs(BaseModel):
     def _check_combination(self) -> None:
         for name in self.extra.keys() & type(self).model_fields.keys():
             raise ConfigError(f"{name!r} is an engine argument of its own: move it out of `extra`.")
-        if "scheduler_cls" in self.extra:
-            raise ConfigError("`scheduler_cls` is taken: guided decoding is installed through it.")
+        if "scheduler_cls" in self.extra and self.hook is not False:
+            raise ConfigError("`scheduler_cls` is taken by the hook, unless you pass hook=False.")
         for name in ("max_loras", "max_lora_rank", "max_cpu_loras"):
             if getattr(self, name) is not None and not self.enable_lora:
                 raise ConfigError(f"`{name}` needs enable_lora=True.")

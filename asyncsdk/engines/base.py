@@ -60,6 +60,9 @@ class Engine(ABC):
     async def stats(self) -> Stats:
         """Ask the engine for its load and cache figures. An answer is also its sign of life."""
 
+    async def until_serving(self) -> None:  # noqa: B027
+        """An engine that restarts by itself waits here for that."""
+
     def identity(self) -> dict[str, object]:
         """What a checkpoint knows the model by. A change to it makes stored rows stale."""
         return {"model": self.model}

@@ -23,6 +23,7 @@ from asyncsdk.engines.cells import claim_cell, keep_kernel_awake
 from asyncsdk.engines.mailbox import Mailbox
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.result import Delta, Stats, Usage
+from asyncsdk.schemas.spec import Backend, Plan, Spec
 
 T = TypeVar("T")
 
@@ -56,6 +57,8 @@ class EngineHost:
                 await outdated.aclose()
         life = await self._fresh_or_running_life()
         try:
+            if life.running:
+                await self.call(self._engine.until_serving)
             await wait_for(life.started)
         finally:
             with self._lock:
@@ -95,6 +98,9 @@ class EngineHost:
             raise outcome
         return outcome
 
+    async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
+        return await self.call(lambda: self._engine.prepare(spec, backend))
+
     async def healthy(self) -> bool:
         with anyio.move_on_after(ANSWER_SECONDS), suppress(AsyncSDKError):
             self._ledger.engine = await self.call(self._engine.stats)
@@ -120,7 +126,9 @@ class EngineHost:
                 life = self._life
                 if life is None or life.stopped.done():
                     life = self._life = _Life(self._engine, owner=self)
-                if not life.stopping and not (life.running and self._engine.dead):
+                elif life.stopping or (life.running and self._engine.dead):
+                    life = None
+                if life is not None:  # A fresh one may have failed already, and will say why.
                     self._starters += 1
                     return life
             await self.aclose()
@@ -182,6 +190,7 @@ class _Life:
         self._process = os.getpid()
         self._loop = asyncio.SelectorEventLoop()
         self._tasks: dict[object, asyncio.Task[Any]] = {}
+        self._admission = threading.RLock()
         self._stop_signal = self._loop.create_future()
         self._finalizer = weakref.finalize(owner, self._dropped)
         self._finalizer.atexit = False
@@ -233,7 +242,10 @@ class _Life:
             self._tasks[key] = task = self._loop.create_task(run())
             task.add_done_callback(done)
 
-        if not self._call_soon(begin):
+        # A loop that is about to close would take the call, and never run it.
+        with self._admission:
+            admitted = not self.stopping and self._call_soon(begin)
+        if not admitted:
             closed()
 
     def cancel(self, key: object) -> None:
@@ -270,7 +282,8 @@ class _Life:
                 self.started.set_result(None)
                 await asyncio.wait([self._stop_signal])
         finally:
-            self.stopping = True
+            with self._admission:
+                self.stopping = True
             tasks = [starting, nudging, *self._tasks.values()]
             for task in tasks:
                 task.cancel()

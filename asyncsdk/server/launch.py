@@ -131,6 +131,8 @@ def _engine_args(args: Namespace, given: dict[str, Any], base: EngineArgs | None
         raise ConfigError("Name a model: `asyncsdk serve MODEL`.")
     ours = {"backend": args.guided_decoding_backend, "drafts": args.drafts}
     given |= {name: value for name, value in ours.items() if value is not None}
+    if base and base.hook is False:
+        raise ConfigError("This server is vLLM's with the hook. For hook=False, run vLLM's own.")
     base = base or EngineArgs(given["model"], disable_log_stats=False)
     extra = {name: given.pop(name) for name in list(given) if name not in EngineArgs.model_fields}
     # vLLM has checked these values, and it takes a few that `EngineArgs` does not.

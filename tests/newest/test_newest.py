@@ -1,44 +1,22 @@
 """The hook and the embedded engine, on the newest vLLM's real frontend, core and schedulers."""
 
 import asyncio
-import os
 import re
-from pathlib import Path
 
 import pytest
 
-from asyncsdk import Client, Grammar, Regex, RequestError, SchemaError, TruncatedOutputError
+from asyncsdk import Grammar, Regex, RequestError, SchemaError, TruncatedOutputError
 from tests.hard_types import CASES, Story
-from tests.models import ARITHMETIC_LARK, BACKENDS, LANGUAGES, SMALL
+from tests.models import ARITHMETIC_LARK, BACKENDS, LANGUAGES
+from tests.newest.clients import weightless_client
 
 pytestmark = pytest.mark.newest
 
 
-@pytest.fixture(scope="module")
-def bare_platform(tmp_path_factory):
-    """Platforms are found by entry point, so ours gets a distribution of its own."""
-    folder = tmp_path_factory.mktemp("plugin")
-    (info := folder / "bare-0.dist-info").mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: bare\nVersion: 0\n")
-    plugin = "[vllm.platform_plugins]\nbare = tests.newest.bare_platform:register\n"
-    (info / "entry_points.txt").write_text(plugin)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (folder, Path(__file__).parents[2]))))
-        yield
-
-
 @pytest.fixture(scope="module", params=["async scheduler", "plain scheduler with drafts"])
-def client(request, bare_platform):
+def client(request):
     drafts = "drafts" in request.param
-    own = Client(
-        SMALL,
-        distributed_executor_backend="tests.newest.weightless.WeightlessExecutor",
-        max_model_len=1024,
-        enforce_eager=True,
-        drafts=drafts,
-        extra={"async_scheduling": not drafts},
-    )
+    own = weightless_client(drafts=drafts, hook=True, extra={"async_scheduling": not drafts})
     asyncio.run(own.start())
     yield own
     asyncio.run(own.aclose())

@@ -3,8 +3,10 @@
 The "model" writes a random token that the mask allows, and drafts tokens at random too.
 """
 
+import json
 import random
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -34,6 +36,8 @@ class WeightlessExecutor(Executor):
     def check_health(self): ...
 
     def collective_rpc(self, method, timeout=None, args=(), kwargs=None, non_block=False):
+        if method == "add_lora":  # Only its configuration can be read, with no model to hold it.
+            json.loads(Path(args[0].lora_path, "adapter_config.json").read_text())
         answers = {
             "determine_available_memory": [2**24],
             "get_supported_tasks": [("generate",)],

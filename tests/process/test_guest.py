@@ -19,15 +19,9 @@ import psutil
 import pytest
 
 from tests.models import SMALL
+from tests.process.watching import is_gone
 
 SCRIPT = Path(__file__).with_name("host_script.py")
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture(scope="module")

@@ -2,38 +2,13 @@
 
 import asyncio
 import sys
-import threading
 
-import psutil
 import pytest
 
 from asyncsdk import Client, ClosedError, ConfigError, EngineDeadError, EngineStartError
 from asyncsdk.engines import host
 from tests.models import SMALL
-
-ENDLESS = {"max_tokens": 400, "extra": {"ignore_eos": True}}
-
-
-def engine_processes():
-    """Our live children, but for the helper that `multiprocessing` keeps for the whole program."""
-    found = []
-    for child in psutil.Process().children(recursive=True):
-        try:
-            if child.status() != "zombie" and "resource_tracker" not in " ".join(child.cmdline()):
-                found.append(child)
-        except psutil.NoSuchProcess:
-            pass
-    return found
-
-
-def engine_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "asyncsdk-engine"]
-
-
-async def until(condition):
-    async with asyncio.timeout(300):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
+from tests.process.watching import ENDLESS, core_is_spawned, engine_processes, engine_threads, until
 
 
 async def test_frozen_then_killed_then_revived_then_closed(monkeypatch):
@@ -82,7 +57,7 @@ async def test_frozen_then_killed_then_revived_then_closed(monkeypatch):
 
 async def test_cancel_during_start_leaves_nothing():
     starting = asyncio.create_task(Client(SMALL).start())
-    await until(lambda: any("spawn_main" in " ".join(it.cmdline()) for it in engine_processes()))
+    await until(core_is_spawned)
     starting.cancel()
     with pytest.raises(asyncio.CancelledError):
         await starting

@@ -1,35 +1,23 @@
-"""The small model is no reasoning model, so it is given the markers and steered through them.
+"""A model that is steered through the markers of thinking.
 
 The same engine shows that a default which vLLM refuses beside drafts turns them off.
 """
 
 import asyncio
-import shutil
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 from asyncsdk import Client
 from tests.hard_types import Lamp
 from tests.models import SMALL
-
-MARKERS = {"<issue_start>": "<think>", "<issue_closed>": "</think>"}
-END_OF_THINKING = 10
+from tests.process.thinker import END_OF_THINKING, thinking_tokenizer
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokenizer")
-    shutil.copy(hf_hub_download(SMALL, "config.json"), folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        text = Path(hf_hub_download(SMALL, name)).read_text(encoding="utf-8")
-        for unused, marker in MARKERS.items():
-            text = text.replace(unused, marker)
-        (folder / name).write_text(text, encoding="utf-8")
     own = Client(
         SMALL,
-        tokenizer=str(folder),
+        tokenizer=thinking_tokenizer(tmp_path_factory.mktemp("tokenizer")),
         reasoning_parser="deepseek_r1",
         max_model_len=512,
         defaults={"temperature": 0, "min_p": 0.01},

@@ -6,7 +6,7 @@ from asyncsdk.engines.embedded import settings
 
 @pytest.fixture(autouse=True)
 def tuned_release(monkeypatch):
-    monkeypatch.setattr(settings, "_vllm_version", lambda: settings.TUNED_VLLM)
+    monkeypatch.setattr(settings, "vllm_version", lambda: settings.TUNED_VLLM)
 
 
 def arguments(**given):

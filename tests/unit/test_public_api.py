@@ -14,7 +14,7 @@ NAMES = """
     Stats Stream TruncatedOutputError Usage
 """
 SIGNATURES = {
-    "Client": "(model, *, defaults=None, max_in_flight=16384, **engine_args)",
+    "Client": "(model, *, defaults=None, max_in_flight=16384, auto_restart=False, **engine_args)",
     "Client.remote": "(base_url, model=None, api_key=None, *, defaults=None, max_in_flight=16384)",
     "Client.generate": "(self, prompt, *, schema=None, **options)",
     "Client.stream": "(self, prompt, *, schema=None, **options)",

@@ -14,7 +14,7 @@ from asyncsdk.schemas.lowering import Schema
 from asyncsdk.schemas.programs import Program, program_for
 from asyncsdk.schemas.spec import Spec
 
-_LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000,
     initial_lexer_fuel=20_000_000,
@@ -96,14 +96,18 @@ class LlguidanceCompiler(Compiler):
         return True
 
 
+def lark_for(program: Program) -> str:
+    """A pattern or a grammar, in llguidance's dialect of Lark."""
+    if program.kind != "regex":
+        return program.text
+    parts = (f"/{part}/" if part else '""' for part in (program.text, *program.also))
+    return f"start: TEXT\nTEXT: {' & '.join(parts)}"
+
+
 def _grammar(program: Program) -> str:
-    match program.kind:
-        case "json":
-            return LLMatcher.grammar_from_json_schema(program.text, overrides=_LAYOUT)
-        case "regex":
-            parts = (f"/{part}/" if part else '""' for part in (program.text, *program.also))
-            return LLMatcher.grammar_from_lark(f"start: TEXT\nTEXT: {' & '.join(parts)}")
-    return LLMatcher.grammar_from_lark(program.text)
+    if program.kind == "json":
+        return LLMatcher.grammar_from_json_schema(program.text, overrides=LAYOUT)
+    return LLMatcher.grammar_from_lark(lark_for(program))
 
 
 COMPILER = LlguidanceCompiler

@@ -69,8 +69,9 @@ class _Hook:
             self._stock_grammar_init(request)
             return
         guidance = wire.Guidance.decode(encoded)
+        router = Router(self._router.vocabulary) if guidance.spec == wire.TRIAL else self._router
         request.structured_output_request.grammar = _then(
-            self._router.route(guidance),
+            router.route(guidance),
             lambda compiled: Grammar(self._guide(request, guidance, compiled)),
         )
 

@@ -12,8 +12,9 @@ from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Request, Summary
 from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.adapters import Adapters
+from asyncsdk.engines.embedded.guiding import Guiding, HookGuiding, StockGuiding
 from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
-from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm, sampling_params
+from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.errors import ConfigError, EngineError, RequestError
 from asyncsdk.options import DEFAULT_MAX_TOKENS, Options
 from asyncsdk.prompts import Prompt, without_system_role
@@ -29,6 +30,9 @@ class Frontend:
     def __init__(self, vllm: Vllm, args: EngineArgs) -> None:
         self._vllm = vllm
         self._args = args
+        self._guiding: Guiding = HookGuiding(vllm)
+        if args.hook is False:
+            self._guiding = StockGuiding(vllm, settings.stock_backend(args))
         self.adapters = Adapters(vllm)
 
     async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
@@ -56,18 +60,14 @@ class Frontend:
             close=options.get("on_limit") == "close",
             thinking=template_arguments if splitter else None,
         )
-        send = partial(
-            self._vllm.generate,
-            request.id,
-            prompt,
-            sampling_params(values, guidance),
-            priority=options.get("priority") or 0,
-        )
+        structure = await self._guiding.structure(guidance) if guidance else None
+        priority = options.get("priority") or 0
+        send = partial(self._vllm.generate, request.id, prompt, values, structure)
 
         written = 0
         async with (
             self.adapters.using(options.get("lora")) as adapter,
-            aclosing(send(adapter=adapter)) as outputs,
+            aclosing(send(priority=priority, adapter=adapter)) as outputs,
         ):
             async for output in outputs:
                 completion = output.outputs[0]
@@ -75,14 +75,14 @@ class Frontend:
                 if completion.token_ids or completion.text:
                     yield _delta(completion, splitter, options.get("logprobs") or 0)
         usage = Usage(len(prompt_ids), written, output.num_cached_tokens or 0)
-        yield _summary(completion, usage)
+        report = self._guiding.report(completion.stop_reason) if guidance else wire.Report()
+        yield _summary(completion, report, usage)
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        guidance = wire.Guidance(spec, backend=backend or self._args.backend)
-        return wire.Report.decode(await self._vllm.ask_hook("prepare", guidance.encode())).plan()
+        return await self._guiding.prepare(wire.Guidance(spec, backend or self._args.backend))
 
     async def stats(self) -> Stats:
-        return wire.decode_stats(await self._vllm.ask_hook("stats"))
+        return await self._guiding.stats()
 
     def _check(self, request: Request, extra: Mapping[str, Any]) -> None:
         options = request.options
@@ -164,8 +164,7 @@ def _logprob(token_id: int, entries: Mapping[int, Any], top: int) -> Logprob:
     return Logprob(token_id, found[token_id].token, found[token_id].logprob, tuple(best))
 
 
-def _summary(completion: Any, usage: Usage) -> Summary:
-    report = wire.Report.from_stop_reason(completion.stop_reason)
+def _summary(completion: Any, report: wire.Report, usage: Usage) -> Summary:
     report.raise_if_failed()
     reason = completion.finish_reason
     if reason in ("error", "abort"):  # These arrive as ordinary outputs.

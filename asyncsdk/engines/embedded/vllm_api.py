@@ -6,12 +6,13 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
+from vllm.config import StructuredOutputsConfig
 from vllm.config.logging import LoggingConfig
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.lora.request import LoRARequest
@@ -38,18 +39,28 @@ T = TypeVar("T")
 
 SAMPLING_FIELDS = [name for name in SamplingParams.__struct_fields__ if not name.startswith("_")]
 _SHUTDOWN_SECONDS = 5.0
+_DEATH_POLL_SECONDS = 0.05
+
+
+class Structure(NamedTuple):
+    """A request's constraint, in vLLM's terms."""
+
+    fields: Mapping[str, Any]
+    """Those of `StructuredOutputsParams`."""
+    extra_args: Mapping[str, str] = {}
+    after_thinking: Mapping[str, Any] | None = None
+    """If vLLM is to wait for the end of the thinking: the chat template's arguments."""
 
 
 def on_cpu() -> bool:
     return bool(current_platform.is_cpu())
 
 
-def sampling_params(values: Mapping[str, Any], guidance: wire.Guidance | None) -> SamplingParams:
+def _sampling_params(values: Mapping[str, Any], structure: Structure | None) -> SamplingParams:
     values = {**values, "output_kind": RequestOutputKind.DELTA}
-    if guidance is not None:
-        # The placeholder makes vLLM ask the hook for a grammar; the real one rides beside it.
-        values["structured_outputs"] = StructuredOutputsParams(json_object=True)
-        values["extra_args"] = {**values.get("extra_args", {}), wire.KEY: guidance.encode()}
+    if structure is not None:
+        values["structured_outputs"] = StructuredOutputsParams(**structure.fields)
+        values["extra_args"] = {**(values.get("extra_args") or {}), **structure.extra_args}
     try:
         params = SamplingParams(**values)
         # vLLM does not check types, and a wrong one would break the core as it reads the request.
@@ -79,11 +90,14 @@ class Vllm:
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         reject_unknown(arguments, known, "vLLM argument in `extra`:")
         arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
+        if isinstance(structured := arguments.get("structured_outputs_config"), dict):
+            arguments["structured_outputs_config"] = StructuredOutputsConfig(**structured)
         if drafts_optional and not suits_drafts(arguments):
             arguments["speculative_config"] = None
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len
+        self._checks_adapters = "asyncsdk" in (config.parallel_config.worker_extension_cls or "")
         self.speculates = config.speculative_config is not None
         self.sampling_defaults: dict[str, Any] = config.model_config.get_diff_sampling_param()
         self._tokenizer = self._llm.renderer.get_tokenizer()
@@ -114,18 +128,21 @@ class Vllm:
         self,
         request_id: str,
         prompt: Any,
-        params: SamplingParams,
+        sampling: Mapping[str, Any],
+        structure: Structure | None,
         *,
         priority: int,
         adapter: tuple[int, Path] | None,
     ) -> AsyncGenerator[RequestOutput, None]:
+        thinking = structure.after_thinking if structure else None
         outputs = self._llm.generate(
             prompt,
-            params,
+            _sampling_params(sampling, structure),
             request_id,
             priority=priority,
             lora_request=adapter and _lora_request(*adapter),
-            reasoning_ended=True,  # The hook tracks thinking itself, to count it in the budget.
+            reasoning_ended=thinking is None,
+            reasoning_parser_kwargs={"chat_template_kwargs": thinking} if thinking else None,
         )
         try:
             async with aclosing(outputs):
@@ -139,9 +156,16 @@ class Vllm:
         call = self._llm.engine_core.call_utility_async(wire.UTILITY, question, *arguments)
         return str(await self._unless_dead(call))
 
+    async def count_requests(self) -> int:
+        await self._unless_dead(self._llm.is_sleeping())  # Only a working core can answer this.
+        return int(self._llm.get_num_unfinished_requests())
+
     async def load_adapter(self, number: int, folder: Path) -> str | None:
         """Load an adapter, and return what is wrong with it, if anything."""
-        arguments = (_lora_request(number, folder).lora_name, number, str(folder))
+        request = _lora_request(number, folder)
+        if not self._checks_adapters:
+            return await self._load_unchecked(request)
+        arguments = (request.lora_name, number, str(folder))
         call = self._llm.collective_rpc("asyncsdk_load_adapter", args=arguments)
         layers, faults = zip(*await self._unless_dead(call), strict=True)
         return max(faults) or (None if any(layers) else "it changes none of this model's layers")
@@ -150,21 +174,31 @@ class Vllm:
         await self._unless_dead(self._llm.remove_lora(number))
 
     async def aclose(self) -> None:
-        cores = getattr(self._llm.engine_core.resources.engine_manager, "processes", ())
+        cores = []
+        with suppress(AttributeError):  # These are private, and Ray's cores are no processes.
+            cores = self._llm.engine_core.resources.engine_manager.processes
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         for core in cores:
             core.join(_SHUTDOWN_SECONDS)  # vLLM kills a slow one, but does not wait for it.
         await asyncio.sleep(0)  # It leaves its sockets for the loop to close.
 
+    async def _load_unchecked(self, request: LoRARequest) -> str | None:
+        try:
+            await self._unless_dead(self._llm.add_lora(request))
+        except EngineDeadError:
+            raise
+        except AsyncSDKError as error:
+            return str(error)
+        return None
+
     async def _unless_dead(self, call: Awaitable[T]) -> T:
         """vLLM leaves a utility call waiting for ever if the core dies before it answers."""
         answer = asyncio.ensure_future(call)
         try:
-            # Built off the loop, the engine has no output handler until its first request.
-            self._llm._run_output_handler()
-            await asyncio.wait([answer, self._llm.output_handler], return_when="FIRST_COMPLETED")
-            if not answer.done():
-                raise VllmDeadError
+            while not answer.done():
+                if self.dead:
+                    raise VllmDeadError
+                await asyncio.wait([answer], timeout=_DEATH_POLL_SECONDS)
             return answer.result()
         except Exception as error:
             raise self._translate(error) from error
