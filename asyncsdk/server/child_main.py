@@ -5,6 +5,8 @@ import sys
 import threading
 import time
 
+from asyncsdk.engines.embedded import companions
+
 _POLL_SECONDS = 0.2
 
 
@@ -20,4 +22,5 @@ def _watch(parent: int) -> None:
 
 
 if __name__ == "__mp_main__":
+    companions.hide_inherited()
     threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()

@@ -20,7 +20,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import on_cpu, suits_drafts
+from asyncsdk.engines.embedded.vllm_api import hide_from_model_inspection, on_cpu, suits_drafts
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import BackendName
 from asyncsdk.server.child_main import adopt_children
@@ -78,6 +78,7 @@ def _set_up(flags: Sequence[str], base: EngineArgs | None) -> Namespace:
     args, variables = configured(flags, base)
     os.environ.update(variables)
     adopt_children()
+    hide_from_model_inspection()
     configure_logging_from_args(args)
     try:
         validate_parsed_serve_args(args)

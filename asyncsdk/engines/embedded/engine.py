@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.embedded import companions, settings
 from asyncsdk.engines.embedded.children import Lifeline
 from asyncsdk.engines.embedded.manners import (
     environment_put_back,
@@ -173,8 +173,10 @@ class EmbeddedEngine(Engine):
         ):
             os.environ.update(settings.environment(args))
             preload_torch()
+            companions.hide_broken()
             from asyncsdk.engines.embedded import frontend, vllm_api
 
+            vllm_api.hide_from_model_inspection()
             # The first schema would wait for this import, and the collector would walk its objects.
             importlib.import_module("asyncsdk.schemas.building")
             if vllm_api.on_cpu():

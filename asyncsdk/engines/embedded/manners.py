@@ -1,5 +1,6 @@
 """Keeps vLLM's start from leaving marks on the host process."""
 
+import atexit
 import ctypes
 import gc
 import importlib.util
@@ -65,6 +66,7 @@ def short_collections() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Or native modules would report their objects as leaked.
         gc.set_threshold(*thresholds)
 
 

@@ -5,6 +5,7 @@
 
 import asyncio
 import dataclasses
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from vllm.v1.engine.exceptions import EngineDeadError as VllmDeadError
 
 from asyncsdk._checks import reject_unknown
 from asyncsdk.decoding import wire
+from asyncsdk.engines.embedded import companions
 from asyncsdk.errors import (
     AsyncSDKError,
     ConfigError,
@@ -50,6 +52,18 @@ class Structure(NamedTuple):
     extra_args: Mapping[str, str] = {}
     after_thinking: Mapping[str, Any] | None = None
     """If vLLM is to wait for the end of the thinking: the chat template's arguments."""
+
+
+def hide_from_model_inspection() -> None:
+    """vLLM imports a model's class in a subprocess of its own, unless it has cached the result."""
+    if hidden := companions.hidden_names():
+        from vllm.model_executor.models import registry
+
+        code = (
+            f"import runpy, sys; sys.modules.update(dict.fromkeys({hidden!r})); "
+            f"runpy.run_module({registry.__name__!r}, run_name='__main__', alter_sys=True)"
+        )
+        registry._SUBPROCESS_COMMAND = [sys.executable, "-c", code]
 
 
 def on_cpu() -> bool:
