@@ -88,6 +88,8 @@ class Job:
             raise ConfigError(f"`rows` must be an iterable of rows (got {self.rows!r:.80}).")
         if self.key is not None:
             _check_function("key", self.key, ["row"])
+        if inspect.iscoroutinefunction(self.key):  # Each coroutine would be a key of its own.
+            raise ConfigError("`key` cannot be async. Work the key out in an async `rows`.")
         _check_function("prompt", self.prompt, ["row", "previous"] if self.chained else ["row"])
 
 

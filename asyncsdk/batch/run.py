@@ -44,9 +44,11 @@ class Run:
         """Finished rows, by their place in the order of delivery."""
         self._finished = 0
         self._delivered = 0
+        self._total: int | None = None
+        """How many rows there are, once all have been read."""
         self._last_wanted = math.inf
         """No row with a higher index is started."""
-        self._failure: BaseException | None = None
+        self._failure: Exception | None = None
         self._news = anyio.Event()
         self._stop = Wakeup()
         self._stopped = False
@@ -58,9 +60,6 @@ class Run:
                 group.start_soon(self._work_until_done)
                 await self._stop.wait()
                 group.cancel_scope.cancel()
-        except anyio.get_cancelled_exc_class():
-            self._failure = ClosedError("The run was cancelled before its end.")
-            raise
         finally:
             self._ended.set()
             self._news.set()
@@ -75,7 +74,7 @@ class Run:
             raise ClosedError("The run was left before its end.")
         outcome = self._ready.pop(self._delivered, None)
         if outcome is None:
-            raise self._failure or StopAsyncIteration
+            raise self._ending()
         if outcome.error is not None and self._ends_the_run(outcome.error):
             outcome.error.add_note(f"It happened at the row with index {outcome.index}.")
             raise outcome.error
@@ -119,7 +118,8 @@ class Run:
                 index += 1
                 await self._window.acquire()
                 if index > self._last_wanted:
-                    break
+                    return
+        self._total = index
 
     async def _admit(self, index: int, row: Any, group: TaskGroup) -> None:
         job = self._job
@@ -164,6 +164,17 @@ class Run:
         self._finished += 1
         self._progress.advance(outcome)
         self._news.set()
+
+    def _ending(self) -> Exception:
+        if self._failure is not None:
+            return self._failure
+        if self._delivered == self._total:
+            return StopAsyncIteration()
+        # A task group ends without an error when one of its tasks is cancelled.
+        return ClosedError(
+            f"The run ended after {self._delivered:,} rows, because it was cancelled, or "
+            "something that `rows` or `prompt` awaited was."
+        )
 
     def _ends_the_run(self, error: Exception) -> bool:
         return self._settings.on_error == "raise" or isinstance(error, _FATAL)

@@ -153,6 +153,24 @@ async def test_broken_input_is_raised_after_the_rows_before_it(client):
         await anext(run)
 
 
+@pytest.mark.parametrize("place", ["rows", "prompt"])
+async def test_a_cancelled_lookup_never_passes_for_the_end_of_the_rows(client, place):
+    lookup = asyncio.Future()
+
+    async def rows():
+        yield "a"
+        yield await lookup if place == "rows" else "b"
+
+    async def prompt(row):
+        return row if row == "a" else await lookup
+
+    run = client.map(rows(), prompt)
+    assert (await anext(run)).result.text == "a"
+    lookup.cancel()
+    with pytest.raises(ClosedError, match="cancelled"):
+        await anext(run)
+
+
 async def test_on_error_raise_delivers_earlier_rows_and_starts_no_later_ones():
     async with Client(engine := HeldEngine("bbad", "b2", "a1")) as client:
         rows = ["a0", "a1", "bbad", "b2", "c0"]
@@ -222,6 +240,7 @@ async def test_leaving_aborts_what_is_in_flight(way):
         ({"rows": "lines.csv"}, "iterable of rows"),
         ({"prompt": lambda row: row}, r"f\(row, previous\)"),
         ({"key": "page"}, r"f\(row\)"),
+        ({"key": asyncio.sleep}, "cannot be async"),
     ],
 )
 def test_bad_arguments_are_refused_at_the_call(arguments, message):
