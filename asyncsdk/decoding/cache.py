@@ -30,7 +30,6 @@ class _Job(Generic[T]):
     lane: str
     compile: Callable[[], T]
     future: Future[T] = field(default_factory=Future)
-    size: int = 0
     settled: bool = False
 
 
@@ -47,7 +46,8 @@ class CompileCache(Generic[T]):
         self._seconds = seconds
         self._lock = threading.Lock()
         self._pending: dict[Hashable, _Job[T]] = {}
-        self._done: OrderedDict[Hashable, _Job[T]] = OrderedDict()
+        # Not the jobs: a future holds on to its callbacks, and so to the requests that waited.
+        self._done: OrderedDict[Hashable, T | SchemaError] = OrderedDict()
         self._bytes = 0
         self._queues: defaultdict[str, deque[_Job[T]]] = defaultdict(deque)
         self._running: Counter[str] = Counter()
@@ -59,8 +59,10 @@ class CompileCache(Generic[T]):
     def get(self, key: Hashable, lane: str, compile: Callable[[], T]) -> Future[T]:
         with self._lock:
             if key in self._done:
+                self.hits += 1
                 self._done.move_to_end(key)
-            if job := self._done.get(key) or self._pending.get(key):
+                return _fulfil(Future(), self._done[key])
+            if job := self._pending.get(key):
                 self.hits += 1
                 return job.future
             self.misses += 1
@@ -113,15 +115,24 @@ class CompileCache(Generic[T]):
             job.settled = True
             self._running[job.lane] -= 1
             self._abandoned[job.lane] += abandon
-            job.size = 0 if isinstance(outcome, SchemaError) else outcome.size
-            self._done[job.key] = self._pending.pop(job.key)
-            self._bytes += job.size
+            del self._pending[job.key]
+            self._done[job.key] = outcome
+            self._bytes += _size(outcome)
             while len(self._done) > 1 and (
                 len(self._done) > self._most_entries or self._bytes > MOST_BYTES
             ):
-                self._bytes -= self._done.popitem(last=False)[1].size
-        if isinstance(outcome, SchemaError):
-            job.future.set_exception(outcome)
-        else:
-            job.future.set_result(outcome)
+                self._bytes -= _size(self._done.popitem(last=False)[1])
+        _fulfil(job.future, outcome)
         self._dispatch(job.lane)
+
+
+def _size(outcome: Sized | SchemaError) -> int:
+    return 0 if isinstance(outcome, SchemaError) else outcome.size
+
+
+def _fulfil(future: Future[T], outcome: T | SchemaError) -> Future[T]:
+    if isinstance(outcome, SchemaError):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+    return future

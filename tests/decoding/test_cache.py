@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -86,3 +88,29 @@ def test_key_is_the_content_and_order_counts():
 
     assert compiled(schema("a", "b")) is compiled(schema("a", "b"))
     assert compiled(schema("a", "b")) is not compiled(schema("b", "a"))
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_an_entry_keeps_neither_its_source_nor_the_requests_that_waited(gate, refused):
+    class Source:
+        def compile(self):
+            gate.wait()
+            if refused:
+                raise SchemaError("No.")
+            return SimpleNamespace(size=1)
+
+    class Request:
+        def resume(self, compiled): ...
+
+    cache, source, request = CompileCache(), Source(), Request()
+    alive = weakref.WeakSet([source, request])
+    threads = set(threading.enumerate())
+    future = cache.get("key", "lane", source.compile)
+    future.add_done_callback(request.resume)
+    gate.set()
+    assert isinstance(future.exception(), SchemaError) == refused
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
+    del source, request, future
+    gc.collect()
+    assert (len(cache), list(alive)) == (1, [])
