@@ -27,7 +27,9 @@ _Lookup = Callable[[int], Ending | None]
 class Closer:
     """What it remembers is checked before use, so a rollback cannot leave it wrong."""
 
-    def __init__(self, matcher: Matcher, vocabulary: Vocabulary, hints: Hints) -> None:
+    def __init__(self, matcher: Matcher, vocabulary: Vocabulary, hints: Hints, budget: int) -> None:
+        self.budget = budget
+        """The most tokens that the request may write, its thinking included."""
         self._matcher = matcher
         self._vocabulary = vocabulary
         self._finder = Finder(matcher, vocabulary, hints)

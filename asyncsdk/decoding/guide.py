@@ -46,8 +46,8 @@ class Guide:
         self._text = (vocabulary.one_line if is_json else vocabulary.text) & ~self._stops
         self._places = [Place(is_json)]
         self._thinking = thinking
-        self._budget = budget
-        self._closer = Closer(self._matcher, vocabulary, compiled.program.hints)
+        hints = compiled.program.hints
+        self._closer = None if budget is None else Closer(self._matcher, vocabulary, hints, budget)
         self._steered: set[int] = set()
 
     @property
@@ -75,7 +75,8 @@ class Guide:
         answered = min(count, len(self.answer))
         if answered and not self.failure:
             del self.answer[-answered:], self._places[-answered:]
-            self._closer.rolled_back_to(len(self.answer))
+            if self._closer is not None:
+                self._closer.rolled_back_to(len(self.answer))
             try:
                 self._matcher.rollback(answered)
             except BaseException as error:
@@ -125,7 +126,7 @@ class Guide:
 
         if not self.is_thinking:
             self.explore(search)
-        fits = self._budget is None or self._position + len(tokens) <= self._budget
+        fits = self._closer is None or self._position + len(tokens) <= self._closer.budget
         return tokens if fits and self.allowed_start(tokens) == tokens else []
 
     def report(self) -> Report:
@@ -157,9 +158,9 @@ class Guide:
     def _fill_thinking(self, mask: Mask) -> bool:
         assert self._thinking is not None
         mask[:] = ~self._stops
-        if self._budget is None or not (marker := self._thinking.rest_of_marker()):
+        if self._closer is None or not (marker := self._thinking.rest_of_marker()):
             return False
-        spare = self._budget - self._position - len(marker)
+        spare = self._closer.budget - self._position - len(marker)
         if spare > (self._closer.tokens_needed(self.place) or 0):
             return False
         mask[:] = self._vocabulary.mask_of(marker[:1])
@@ -174,8 +175,8 @@ class Guide:
             if complete or others.any():
                 mask[:] = others
         steered = False
-        if self._budget is not None:
-            remaining = self._budget - self._position
+        if self._closer is not None:
+            remaining = self._closer.budget - self._position
             steered = self._closer.restrict(mask, self.place, self.answer, remaining)
         if complete:
             mask |= self._stops

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas.programs import Program, program_for
 from asyncsdk.schemas.spec import BackendName, Spec
+
+State = TypeVar("State")
 
 
 class Matcher(ABC):
@@ -42,6 +44,31 @@ class Matcher(ABC):
         count = self.consume(tokens)
         self.rollback(count)
         return count
+
+
+class StackMatcher(Matcher, Generic[State]):
+    """For a backend whose states are values. It keeps one for each token, to roll back to."""
+
+    def __init__(self, start: State) -> None:
+        self._states = [start]
+
+    @property
+    def state(self) -> State:
+        return self._states[-1]
+
+    @abstractmethod
+    def after(self, token: int) -> State | None:
+        """The state that the token leads to, if it is allowed."""
+
+    def consume(self, tokens: Sequence[int]) -> int:
+        for count, token in enumerate(tokens):
+            if (state := self.after(token)) is None:
+                return count
+            self._states.append(state)
+        return len(tokens)
+
+    def rollback(self, count: int) -> None:
+        del self._states[len(self._states) - count :]
 
 
 @dataclass(frozen=True)

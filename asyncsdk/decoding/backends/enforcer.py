@@ -5,7 +5,7 @@ Its own integrations do not import beside current transformers, so this drives i
 
 import codecs
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from lmformatenforcer import (
@@ -17,7 +17,7 @@ from lmformatenforcer import (
     TokenEnforcerTokenizerData,
 )
 
-from asyncsdk.decoding.backends.base import Compiler, Matcher
+from asyncsdk.decoding.backends.base import Compiler, Matcher, StackMatcher
 from asyncsdk.decoding.place import Place
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.schemas.programs import Program
@@ -85,25 +85,17 @@ class _State(NamedTuple):
     """The first bytes of a character, which the parser gets only once it is whole."""
 
 
-class EnforcerMatcher(Matcher):
+class EnforcerMatcher(StackMatcher[_State]):
     def __init__(self, parser: _LaidOut, compiler: "EnforcerCompiler") -> None:
-        self._states = [_State(parser)]
+        super().__init__(_State(parser))
         self._compiler = compiler
         self._vocabulary = compiler.vocabulary
 
-    def consume(self, tokens: Sequence[int]) -> int:
-        for count, token in enumerate(tokens):
-            state = _advance(self._states[-1], self._vocabulary.pieces[token])
-            if state is None:
-                return count
-            self._states.append(state)
-        return len(tokens)
-
-    def rollback(self, count: int) -> None:
-        del self._states[len(self._states) - count :]
+    def after(self, token: int) -> _State | None:
+        return _advance(self.state, self._vocabulary.pieces[token])
 
     def fill(self, mask: Mask) -> None:
-        state = self._states[-1]
+        state = self.state
         pattern = None if state.pending else state.parser.open_pattern()
         if pattern is None:
             mask[:] = self._compiler.mask_for(state)
@@ -115,11 +107,11 @@ class EnforcerMatcher(Matcher):
         mask[:] = inside | self._vocabulary.mask_of(leaving)
 
     def is_complete(self) -> bool:
-        parser, pending = self._states[-1]
+        parser, pending = self.state
         return not pending and parser.can_end()
 
     def forced(self) -> bytes:
-        parser, pending = self._states[-1]
+        parser, pending = self.state
         text = ""
         while not pending and len(text) < _LONGEST_FORCED and not parser.can_end():
             allowed = parser.get_allowed_characters()

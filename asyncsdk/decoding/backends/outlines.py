@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import outlines_core
 from outlines_core.json_schema import build_regex_from_schema
 
-from asyncsdk.decoding.backends.base import Compiler, Matcher
+from asyncsdk.decoding.backends.base import Compiler, Matcher, StackMatcher
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.schemas.programs import Program
 
@@ -44,32 +44,25 @@ class _Automaton:
         return self._forced[state]
 
 
-class OutlinesMatcher(Matcher):
+class OutlinesMatcher(StackMatcher[int]):
     def __init__(self, automaton: _Automaton) -> None:
+        super().__init__(automaton.start)
         self._automaton = automaton
         self._index = automaton.index
-        self._states = [automaton.start]
 
-    def consume(self, tokens: Sequence[int]) -> int:
-        for count, token in enumerate(tokens):
-            state = self._index.get_next_state(self._states[-1], token)
-            if state is None:
-                return count
-            self._states.append(state)
-        return len(tokens)
-
-    def rollback(self, count: int) -> None:
-        del self._states[len(self._states) - count :]
+    def after(self, token: int) -> int | None:
+        state: int | None = self._index.get_next_state(self.state, token)
+        return state
 
     def fill(self, mask: Mask) -> None:
-        tokens = self._index.get_allowed_tokens(self._states[-1])
+        tokens = self._index.get_allowed_tokens(self.state)
         mask[:] = self._automaton.vocabulary.mask_of(tokens or ())
 
     def is_complete(self) -> bool:
-        return bool(self._index.is_final_state(self._states[-1]))
+        return bool(self._index.is_final_state(self.state))
 
     def forced(self) -> bytes:
-        text, state = b"", self._states[-1]
+        text, state = b"", self.state
         while len(text) < _LONGEST_FORCED and (step := self._automaton.only_step(state)):
             text, state = text + step[0], step[1]
         return text
