@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 import anyio
 
 from asyncsdk._threads import offload
+from asyncsdk._tracing import RequestSpan, start_span
 from asyncsdk.engines.base import Request, Summary, new_request_id
 from asyncsdk.engines.host import EngineHost, timed_out
 from asyncsdk.engines.mailbox import Mailbox
 from asyncsdk.errors import ClosedError, ConfigError, OutputError, TruncatedOutputError
-from asyncsdk.integrations.otel import RequestSpan, start_span
 from asyncsdk.options import Options
 from asyncsdk.prompts import Prompt
 from asyncsdk.result import Delta, Result, Usage

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from asyncsdk import BlockingClient, Client, SchemaError
-from asyncsdk.integrations.otel import CAPTURE_VARIABLE
+from asyncsdk._tracing import CAPTURE_VARIABLE
 from asyncsdk.testing import ScriptedEngine
 
 

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from asyncsdk.engines.base import Request
     from asyncsdk.prompts import Prompt
 
-__all__: list[str] = []  # Streams call this; an application only sets up its tracer provider.
-
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 _SAME_NAME = (
