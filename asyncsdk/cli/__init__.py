@@ -5,12 +5,12 @@ import sys
 
 import typer
 
+from asyncsdk import AsyncSDKError
 from asyncsdk.cli.batch import batch
 from asyncsdk.cli.explain import explain
 from asyncsdk.cli.generate import generate
 from asyncsdk.cli.reporting import Exit, exit_code, note
 from asyncsdk.cli.serve import serve
-from asyncsdk.errors import AsyncSDKError
 
 app = typer.Typer(
     help="Typed, streaming, structured generation on vLLM.",

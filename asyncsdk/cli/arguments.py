@@ -5,80 +5,72 @@ import json
 import os
 import re
 import sys
+import warnings
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from asyncsdk import Choice, Client, ConfigError, Grammar, LoRA, Options, Regex, RequestError
+from asyncsdk.cli import flags
 from asyncsdk.cli.encodings import read_text
+from asyncsdk.cli.reporting import note
 from asyncsdk.engines.embedded import adapters
-from asyncsdk.options import check_options, merge_options
+from asyncsdk.options import merge_options
 from asyncsdk.schemas.constraint import constraint_for
 
 _VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
 _TEXT_OPTIONS = ("stop", "system")
 
 
-def schema_from(
-    schema: str | None, regex: str | None, choices: list[str] | None, grammar: Path | None
-) -> object:
-    given = {
-        "--schema": schema,
-        "--regex": regex,
-        "--choice": choices or None,
-        "--grammar": grammar,
-    }
-    names = [name for name, value in given.items() if value is not None]
+def schema_from(given: flags.Constraint) -> object:
+    names = [f"--{name}" for name, value in vars(given).items() if value not in (None, [])]
     if len(names) > 1:
         raise ConfigError(f"{' and '.join(names)} cannot go together.")
     chosen: object
-    if schema is not None:
-        chosen = _named_schema(schema)
-    elif regex is not None:
-        chosen = Regex(regex)
-    elif choices:
-        chosen = Choice(choices)
-    elif grammar is not None:
-        chosen = Grammar(read_text(grammar))
+    if given.schema is not None:
+        chosen = _named_schema(given.schema)
+    elif given.regex is not None:
+        chosen = Regex(given.regex)
+    elif given.choice:
+        chosen = Choice(given.choice)
+    elif given.grammar is not None:
+        chosen = Grammar(read_text(given.grammar))
     else:
         return None
     constraint_for(chosen)
     return chosen
 
 
-def options_from(
-    pairs: list[str] | None, schema: object, *, lora: str | None, raw: bool, **flags: object
-) -> Options:
-    values = _parse_pairs("--option", pairs)
-    flags |= {"raw": raw or None, "lora": None if lora is None else LoRA(lora)}
-    for name, value in flags.items():
+def options_from(given: flags.Request, schema: object) -> Options:
+    values = _parse_pairs("--option", given.option)
+    lora = None if given.lora is None else LoRA(given.lora)
+    own = vars(given) | {"raw": given.raw or None, "lora": lora, "option": None}
+    for name, value in own.items():
         if value is not None and values.setdefault(name, value) != value:
             raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
-    return merge_options({}, check_options(values), constrained=schema is not None)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        options = merge_options({}, values, constrained=schema is not None)
+    for warning in caught:
+        note(str(warning.message))
+    return options
 
 
-def client_from(
-    model: str | None,
-    url: str | None,
-    api_key: str | None,
-    engine: list[str] | None,
-    options: Options,
-) -> Client:
-    if url is not None:
-        if engine:
+def client_from(given: flags.Model, options: Options) -> Client:
+    if given.url is not None:
+        if given.engine:
             raise ConfigError("--engine cannot go with --url: the server has its own arguments.")
-        return Client.remote(url, model, api_key)
-    if api_key is not None and api_key != os.environ.get("ASYNCSDK_API_KEY"):
+        return Client.remote(given.url, given.model, given.api_key)
+    if given.api_key not in (None, os.environ.get("ASYNCSDK_API_KEY")):
         raise ConfigError("--api-key needs --url.")
-    if not model:
+    if not given.model:
         raise ConfigError("Name a model with --model or ASYNCSDK_MODEL, or a server with --url.")
-    arguments = _parse_pairs("--engine", engine)
+    arguments = _parse_pairs("--engine", given.engine)
     if "model" in arguments:
         raise ConfigError("Name the model with --model, not with --engine.")
     if lora := options.get("lora"):
         arguments = {"enable_lora": True, "max_lora_rank": _room_for(lora), **arguments}
-    return Client(model, **arguments)
+    return Client(given.model, **arguments)
 
 
 def _room_for(lora: LoRA) -> int:

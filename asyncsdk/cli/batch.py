@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import typer
@@ -13,6 +13,7 @@ from asyncsdk.batch.job import BatchOptions, Settings
 from asyncsdk.cli import flags
 from asyncsdk.cli.arguments import client_from, options_from, schema_from
 from asyncsdk.cli.encodings import read_text
+from asyncsdk.cli.flags import flag
 from asyncsdk.cli.output import ResultColumns, print_json_line, writing
 from asyncsdk.cli.reporting import Exit, note
 from asyncsdk.cli.tables import open_table
@@ -20,62 +21,46 @@ from asyncsdk.cli.templates import Templates
 from asyncsdk.cli.work import Work
 
 
-def _option(text: str, metavar: str, *names: str, **rules: Any) -> Any:
-    return Option(*names, help=text, metavar=metavar, **rules)
-
-
+@flags.with_groups
 def batch(
     source: Annotated[
         Path, Argument(metavar="INPUT", help="CSV, TSV or JSON Lines, or - for standard input.")
     ],
+    *,
     output: Annotated[
         Path | None,
-        _option("A .csv, .tsv or .jsonl file. Default: standard output.", "FILE", "--output", "-o"),
+        flag("A .csv, .tsv or .jsonl file. Default: standard output.", "FILE", "--output", "-o"),
     ] = None,
     prompt: Annotated[
-        str | None, _option("The prompt, as a Jinja template.", "TEMPLATE", "--prompt", "-p")
+        str | None, flag("The prompt, as a Jinja template.", "TEMPLATE", "--prompt", "-p")
     ] = None,
-    prompt_file: Annotated[Path | None, _option("The same, from a file.", "FILE")] = None,
+    prompt_file: Annotated[Path | None, flag("The same, from a file.", "FILE")] = None,
     group_by: Annotated[
-        str | None, _option("Rows with one value of this form a chain.", "EXPRESSION")
+        str | None, flag("Rows with one value of this form a chain.", "EXPRESSION")
     ] = None,
     adjacent: Annotated[
         bool, Option("--adjacent", help="Start a new chain whenever that value changes.")
     ] = False,
-    model: flags.Model = None,
-    schema: flags.Schema = None,
-    regex: flags.Pattern = None,
-    choice: flags.Choices = None,
-    grammar: flags.GrammarFile = None,
-    backend: flags.Backend = None,
-    max_tokens: flags.MaxTokens = None,
-    temperature: flags.Temperature = None,
-    system: flags.System = None,
-    raw: flags.Raw = False,
-    lora: flags.Lora = None,
-    option: flags.Options = None,
+    model: flags.Model,
+    constraint: flags.Constraint,
+    request: flags.Request,
     checkpoint: Annotated[
-        Path | None, _option("Where finished rows are kept. Default: OUTPUT.checkpoint.", "FILE")
+        Path | None, flag("Where finished rows are kept. Default: OUTPUT.checkpoint.", "FILE")
     ] = None,
     resume: Annotated[bool, Option(help="--no-resume neither reads nor writes one.")] = True,
-    concurrency: Annotated[int, _option("Requests at once.", "N", min=1)] = Settings.concurrency,
-    lookahead: Annotated[int, _option("Rows held in memory.", "N", min=1)] = Settings.lookahead,
+    concurrency: Annotated[int, flag("Requests at once.", "N", min=1)] = Settings.concurrency,
+    lookahead: Annotated[int, flag("Rows held in memory.", "N", min=1)] = Settings.lookahead,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first error.")] = False,
     progress: Annotated[bool | None, Option(help="Default: only in a terminal.")] = None,
     verbatim: Annotated[
         bool, Option("--verbatim", help="Write CSV cells as they are, even if they are formulas.")
     ] = False,
-    encoding: Annotated[str | None, _option("The input's. Default: detected.", "NAME")] = None,
-    delimiter: Annotated[str | None, _option("The input's. Default: detected.", "CHAR")] = None,
-    header_line: Annotated[
-        int | None, _option("The input's. Default: detected.", "N", min=1)
-    ] = None,
+    encoding: Annotated[str | None, flag("The input's. Default: detected.", "NAME")] = None,
+    delimiter: Annotated[str | None, flag("The input's. Default: detected.", "CHAR")] = None,
+    header_line: Annotated[int | None, flag("The input's. Default: detected.", "N", min=1)] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print each row's prompt, and load no model.")
     ] = False,
-    engine: flags.Engine = None,
-    url: flags.Url = None,
-    api_key: flags.ApiKey = None,
 ) -> None:
     """Answer a prompt for each row of a table. Run it again to resume, or to retry failed rows.
 
@@ -92,16 +77,15 @@ def batch(
     """
     output = None if str(output) == "-" else output
     templates = _templates(prompt, prompt_file, group_by, adjacent)
-    constraint = schema_from(schema, regex, choice, grammar)
-    sampling = {"max_tokens": max_tokens, "temperature": temperature, "system": system}
-    request = options_from(option, constraint, lora=lora, raw=raw, backend=backend, **sampling)
+    schema = schema_from(constraint)
+    generating = options_from(request, schema)
     if checkpoint and not resume:
         raise ConfigError("--checkpoint cannot go with --no-resume.")
     if output and resume and not checkpoint:
         checkpoint = Path(f"{output}.checkpoint")
     _check_distinct({"INPUT": source, "--output": output, "--checkpoint": checkpoint})
     options: BatchOptions = {
-        **request,
+        **generating,
         "concurrency": concurrency,
         "lookahead": lookahead,
         "ordered": True,
@@ -113,15 +97,15 @@ def batch(
     with open_table(
         source, templates.wanted, encoding=encoding, delimiter=delimiter, header_line=header_line
     ) as table:
-        columns = ResultColumns(constraint, table.columns)
+        columns = ResultColumns(schema, table.columns)
         templates.bind(table, columns.fields)
         work = Work(table, templates, columns, adjacent)
         work.rehearse(print_json_line if dry_run else None)
         if dry_run:
             return
-        client = client_from(model, url, api_key, engine, request)
+        client = client_from(model, generating)
         with writing(output, columns.names, verbatim=verbatim) as write:
-            tally = anyio.run(work.run, client, constraint, options, write)
+            tally = anyio.run(work.run, client, schema, options, write)
     note(", ".join(f"{tally[it]:,} {it}" for it in ("computed", "restored", "failed")) + ".")
     if tally["failed"]:
         raise typer.Exit(Exit.FAILED)
@@ -141,6 +125,6 @@ def _templates(text: str | None, file: Path | None, group: str | None, adjacent:
 
 def _check_distinct(paths: dict[str, Path | None]) -> None:
     seen: dict[str, str] = {}
-    for flag, path in paths.items():
-        if path and (other := seen.setdefault(os.path.realpath(path), flag)) != flag:
-            raise ConfigError(f"{other} and {flag} are the same file, {path}.")
+    for name, path in paths.items():
+        if path and (other := seen.setdefault(os.path.realpath(path), name)) != name:
+            raise ConfigError(f"{other} and {name} are the same file, {path}.")

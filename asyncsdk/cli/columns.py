@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from asyncsdk.errors import ConfigError
+from asyncsdk import ConfigError
 
 
 def loosely(name: str) -> str:

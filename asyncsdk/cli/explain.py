@@ -2,7 +2,7 @@
 
 import importlib.util
 import json
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Option
 
@@ -15,11 +15,9 @@ from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.spec import Backend, Spec
 
 
+@flags.with_groups
 def explain(
-    schema: flags.Schema = None,
-    regex: flags.Pattern = None,
-    choice: flags.Choices = None,
-    grammar: flags.GrammarFile = None,
+    constraint: flags.Constraint,
     backend: flags.Backend = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
@@ -30,11 +28,10 @@ def explain(
       asyncsdk explain --schema invoice.json
       asyncsdk explain --schema billing:Invoice --backend xgrammar --json
     """
-    constraint = schema_from(schema, regex, choice, grammar)
-    if constraint is None:
+    schema = schema_from(constraint)
+    if schema is None:
         raise ConfigError("Give one of --schema, --regex, --choice and --grammar.")
-    check_options({"backend": backend})
-    plan = _plan(constraint_for(constraint).spec, cast(Backend, backend))
+    plan = _plan(constraint_for(schema).spec, check_options({"backend": backend})["backend"])
     if as_json:
         rules = [rule._asdict() for rule in plan.unenforced]
         print(json.dumps({"backend": plan.backend, "unenforced": rules}))
@@ -65,8 +62,5 @@ def _plan(spec: Spec, backend: Backend) -> Plan:
     # What a backend can enforce does not depend on the tokens, so single bytes will do.
     tokenizer = LLTokenizer("byte")
     router = Router(Vocabulary(tokenizer, tokenizer.vocab_size))
-    try:
-        compiled = router.route(Guidance(spec, backend)).result()
-    except ImportError as error:
-        raise ConfigError(f"The backend {backend!r} is not installed: {error}") from error
+    compiled = router.route(Guidance(spec, backend)).result()
     return Plan(compiled.backend, compiled.program.unenforced)

@@ -1,36 +1,24 @@
 """`asyncsdk generate`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 from typer import Argument
 
-from asyncsdk import Client, ConfigError, Options
+from asyncsdk import Client, ConfigError, Stream
 from asyncsdk.cli import flags
 from asyncsdk.cli.arguments import client_from, options_from, schema_from
 from asyncsdk.cli.encodings import decode
 from asyncsdk.cli.reporting import note
-from asyncsdk.prompts import build_prompt
 
 
+@flags.with_groups
 def generate(
     prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
-    model: flags.Model = None,
-    schema: flags.Schema = None,
-    regex: flags.Pattern = None,
-    choice: flags.Choices = None,
-    grammar: flags.GrammarFile = None,
-    backend: flags.Backend = None,
-    max_tokens: flags.MaxTokens = None,
-    temperature: flags.Temperature = None,
-    system: flags.System = None,
-    raw: flags.Raw = False,
-    lora: flags.Lora = None,
-    option: flags.Options = None,
-    engine: flags.Engine = None,
-    url: flags.Url = None,
-    api_key: flags.ApiKey = None,
+    model: flags.Model,
+    constraint: flags.Constraint,
+    request: flags.Request,
 ) -> None:
     """Answer one prompt, and stream the answer to standard output.
 
@@ -41,20 +29,18 @@ def generate(
       asyncsdk generate "Is Porto in Portugal?" --choice yes --choice no
       asyncsdk generate - --schema billing:Invoice < invoice.txt
     """
-    constraint = schema_from(schema, regex, choice, grammar)
-    sampling = {"max_tokens": max_tokens, "temperature": temperature, "system": system}
-    options = options_from(option, constraint, lora=lora, raw=raw, backend=backend, **sampling)
+    schema = schema_from(constraint)
+    options = options_from(request, schema)
     if options.get("retries"):
         raise ConfigError("`retries` cannot go with `generate`, which streams its answer.")
-    client = client_from(model, url, api_key, engine, options)
+    client = client_from(model, options)
     if prompt == "-":
         prompt = decode(sys.stdin.buffer.read(), "Standard input")
-    build_prompt(prompt, options)
-    anyio.run(_stream, client, prompt, constraint, options)
+    anyio.run(_print, client, client.stream(prompt, schema=schema, **options))
 
 
-async def _stream(client: Client, prompt: str, schema: object, options: Options) -> None:
-    async with client, client.stream(prompt, schema=schema, **options) as stream:
+async def _print(client: Client, stream: Stream[Any]) -> None:
+    async with client, stream:
         written = ""
         try:
             async for delta in stream:

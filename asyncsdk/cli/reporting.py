@@ -3,7 +3,7 @@
 import sys
 from enum import IntEnum
 
-from asyncsdk.errors import ClosedError, EngineError, OutputError, RequestError
+from asyncsdk import ClosedError, EngineError, OutputError, RequestError
 
 
 class Exit(IntEnum):

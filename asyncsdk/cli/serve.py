@@ -3,8 +3,8 @@
 import importlib.util
 import sys
 
+from asyncsdk import ConfigError
 from asyncsdk.engines.embedded.engine import NOT_INSTALLED
-from asyncsdk.errors import ConfigError
 
 
 def serve(argv: list[str]) -> None:

@@ -8,7 +8,6 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from asyncsdk import Client, ConfigError, Result
-from asyncsdk.batch.checkpoint import Checkpoint
 from asyncsdk.batch.job import BatchOptions
 from asyncsdk.cli.output import ResultColumns, Write
 from asyncsdk.cli.reporting import note
@@ -67,8 +66,8 @@ class Work:
         self, client: Client, schema: object, options: BatchOptions, write: Write
     ) -> Counter[str]:
         if path := options.get("checkpoint"):
-            async with Checkpoint(path).opened():
-                pass  # A bad file is better found before the model loads.
+            # A run over no rows needs no model, so a bad file is found before one loads.
+            await anext(client.map((), str, checkpoint=path, progress=False), None)
         if self.templates.chained:
             outcomes = client.chain(
                 self, self.prompt, key=lambda item: item.key, schema=schema, **options

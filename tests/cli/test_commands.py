@@ -9,6 +9,7 @@ import pytest
 
 from asyncsdk import EngineStartError, LoRA
 from asyncsdk.cli import arguments
+from asyncsdk.cli.flags import Model
 
 ROOT = Path(__file__).parents[2]
 TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
@@ -58,7 +59,7 @@ def test_flags_reach_the_request_and_the_engine(cli):
 def test_url_and_key_reach_the_remote_client(monkeypatch):
     monkeypatch.setattr(arguments.Client, "remote", lambda *given: given, raising=False)
     url = "http://127.0.0.1:1/v1"
-    assert arguments.client_from(None, url, "key", None, {}) == (url, None, "key")
+    assert arguments.client_from(Model(url=url, api_key="key"), {}) == (url, None, "key")
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,16 @@ def test_mistakes_are_reported_before_the_model_loads(cli, flags, cause):
     run = cli("generate", "Hi", *flags.split())
     assert (run.code, run.started, run.out) == (2, False, "")
     assert cause in run.err
+
+
+def test_an_empty_prompt_is_refused_before_the_model_loads(cli):
+    run = cli("generate", " ")
+    assert (run.code, run.started, run.err) == (1, False, "Error: The prompt is empty.\n")
+
+
+def test_a_flag_with_no_effect_gets_a_plain_notice(cli):
+    run = cli("generate", "Hi", "--backend", "xgrammar")
+    assert (run.code, run.err) == (0, "`backend` has no effect without a schema.\n")
 
 
 def test_an_engine_failure_has_an_exit_code_of_its_own(cli):
