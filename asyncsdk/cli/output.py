@@ -24,7 +24,10 @@ Write = Callable[[Row], object]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
-_OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if")
+_OPEN_ENDED = (
+    *("additionalProperties", "patternProperties", "unevaluatedProperties"),
+    *("allOf", "anyOf", "oneOf", "if", "$ref"),
+)
 
 
 class ResultColumns:
@@ -41,7 +44,10 @@ class ResultColumns:
         self._own = self.names[len(inputs) :]
 
     def plain(self, result: Result[Any]) -> Any:
-        return to_jsonable_python(result.value, by_alias=True)
+        try:
+            return to_jsonable_python(result.value, by_alias=True)
+        except ValueError:  # Pydantic refuses some valid JSON, such as very deep nesting.
+            return json.loads(result.text)
 
     def beside(self, row: Row, result: Result[Any] | None, error: Exception | None) -> Row:
         value = result and self.plain(result)
@@ -60,9 +66,12 @@ def _fields(schema: Any) -> list[str]:
         except Exception:  # Such as an Outlines term.
             document = json.loads(constraint_for(schema).spec.source)
     root = document
-    if len(steps := str(document.get("$ref")).split("/")) == 3:  # A recursive model.
-        root = document.get(steps[1], {}).get(steps[2], {})
-    if root.get("type") != "object" or any(root.get(it, False) is not False for it in _OPEN_ENDED):
+    match str(document.get("$ref")).split("/"):  # A recursive model is only a reference.
+        case ["#", "$defs" | "definitions" as section, name] if "properties" not in document:
+            root = document.get(section, {}).get(name)
+    if not isinstance(root, Mapping) or root.get("type") != "object":
+        return []
+    if any(root.get(keyword, False) is not False for keyword in _OPEN_ENDED):
         return []
     return list(dict.fromkeys([*root.get("properties", ()), *root.get("required", ())]))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from asyncsdk import Client, ConfigError, Result
+from asyncsdk import Client, ConfigError, RequestError, Result
 from asyncsdk.batch.job import BatchOptions
 from asyncsdk.cli.output import ResultColumns, Write
 from asyncsdk.cli.reporting import note
@@ -45,7 +45,10 @@ class Work:
     def prompt(self, item: Item, previous: Result[Any] | None = None) -> str:
         start = NO_VALUE if self.columns.is_json else ""
         value = start if previous is None else self.columns.plain(previous)
-        return self.templates.prompt(item.row, item.following, value)
+        try:
+            return self.templates.prompt(item.row, item.following, value)
+        except Exception as error:
+            raise RequestError(f"The prompt template fails: {error}") from error
 
     def rehearse(self, show: Write | None = None) -> None:
         """Refuse a template that works for no row. One that fails on some fails only those."""
@@ -54,9 +57,9 @@ class Work:
             if show or not works:
                 try:
                     shown, works = {"prompt": self.prompt(item)}, True
-                except Exception as error:
-                    failure = failure or error
-                    shown = {"error": str(error)}
+                except RequestError as error:
+                    failure = failure or error.__cause__
+                    shown = {"error": str(error.__cause__)}
                 if show:
                     show({"chain": item.key, **shown} if self.templates.chained else shown)
         if failure and not works:

@@ -134,6 +134,38 @@ def test_cells_are_never_templates(cli):
 def test_a_row_that_breaks_the_template_fails_alone(cli):
     assert cli(*BATCH, "-p", "{{ text[3] }}").code == 1
     assert [row[2] for row in written()[1:]] == ["", "", "", "r"]
+    run = cli(*BATCH, "-p", "{{ text[3] }}", "--fail-fast")
+    assert run.code == 1
+    assert run.err.startswith("Error: The prompt template fails: str object has no element 3")
+
+
+def members(*names):
+    return {"type": "object", "properties": {name: {} for name in names}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "reply", "whole"),
+    [
+        ({"$ref": "#/$defs/it", "$defs": {"it": members("a")}}, '{"a": 1}', False),
+        ({"$ref": "#/$defs/it", "$defs": {"it": True}}, '{"a": 1}', True),
+        ({"$ref": "#/anyOf/0", "anyOf": [members("a")]}, '{"a": 1}', True),
+        (
+            {"$ref": "#/$defs/it", "$defs": {"it": members("a")}, **members("b")},
+            '{"a": 1, "b": 2}',
+            True,
+        ),
+        ({"unevaluatedProperties": True, **members("a")}, '{"a": 1, "b": 2}', True),
+        ({"type": "object"}, '{"\\ud83d": 1}', True),
+        ({"type": "array"}, "[" * 300 + "]" * 300, True),
+    ],
+    ids=lambda it: f"{it!s:.24}",
+)
+def test_no_part_of_a_valid_answer_is_lost(cli, schema, reply, whole):
+    Path("schema.json").write_text(json.dumps(schema))
+    flags = ("-p", "{{ text }}", "--schema", "schema.json")
+    run = cli("batch", "-", *flags, replies=[reply], stdin=b"text\none")
+    cells = {"result": json.loads(reply)} if whole else json.loads(reply)
+    assert json.loads(run.out) == {"text": "one", **cells, "error": None}
 
 
 @pytest.mark.parametrize(
