@@ -1,10 +1,11 @@
 """Values as JSON and as HTML. Whatever a model wrote stays text."""
 
 import json
+from dataclasses import is_dataclass
 from html import escape
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 from asyncsdk.result import Result
 
@@ -16,10 +17,11 @@ _DEEPEST_TABLE = 8
 def to_json(value: object) -> str:
     """One line of ASCII, with the keys that the model writes."""
     try:
-        plain = to_jsonable_python(value, by_alias=True, inf_nan_mode="null")
-    except UnicodeEncodeError:  # JSON may hold half of a surrogate pair, which Pydantic refuses.
-        plain = vars(value) if isinstance(value, Result) else value
-    return json.dumps(plain, separators=(",", ":"), default=to_jsonable_python)
+        text = pydantic_core.to_json(value, by_alias=True, inf_nan_mode="null", ensure_ascii=True)
+    except ValueError:  # JSON may nest deeper than Pydantic goes, or hold half a surrogate pair.
+        plain = vars(value) if is_dataclass(value) else value
+        return json.dumps(plain, separators=(",", ":"), default=pydantic_core.to_jsonable_python)
+    return text.decode()
 
 
 def result_html(result: Result[Any]) -> str:
@@ -33,7 +35,7 @@ def result_html(result: Result[Any]) -> str:
         result.finish_reason == "length" and "cut off at max_tokens",
     ]
     try:
-        data = to_jsonable_python(result.value, by_alias=True, fallback=repr)
+        data = pydantic_core.to_jsonable_python(result.value, by_alias=True, fallback=repr)
     except ValueError:
         data = result.text
     return panel_html(data, " · ".join(fact for fact in facts if fact), result.reasoning or "")

@@ -1,5 +1,7 @@
 """The web integration and the example app, under uvicorn, on the scripted engine."""
 
+import json
+import math
 import threading
 from contextlib import contextmanager
 
@@ -9,14 +11,16 @@ import pytest
 from pydantic import BaseModel, Field
 from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.routing import Route
 
 from asyncsdk import Client, ConfigError, EngineDeadError, EngineError, RequestError
-from asyncsdk.integrations.web import SSEResponse, health, lifespan
+from asyncsdk.integrations.web import ResultResponse, SSEResponse, health, lifespan
 from asyncsdk.testing import ScriptedEngine
 from tests.serving import events, example_app, served, wait_until
 
 NEVER = threading.Event()
+DEEP = "[" * 300 + "]" * 300
 
 
 class Line(BaseModel):
@@ -54,6 +58,7 @@ def test_each_constraint_with_and_without_streaming():
     cases = [
         ({}, "a\r\n\nevent: x\u2028", "a\r\n\nevent: x\u2028"),
         ({"schema": {"type": "array"}, "backend": "xgrammar"}, '[1, "\\ud83d"]', [1, "\ud83d"]),
+        ({"schema": {"type": "array"}, "backend": "xgrammar"}, DEEP, json.loads(DEEP)),
         ({"regex": "a+"}, "aaaaa", "aaaaa"),
         ({"choice": ["yes", "no"]}, "no", "no"),
         ({"grammar": 'start: "x"+'}, "xx", "xx"),
@@ -114,6 +119,14 @@ def test_items_keep_their_aliases():
     assert result["value"] == lines
 
 
+def test_a_number_that_json_lacks_is_sent_as_null():
+    class Rated(BaseModel):
+        score: float = math.nan
+
+    with starlette_app(ScriptedEngine({}), Rated) as http:
+        assert all_events(http.get("/"))[-1][1]["value"] == {"score": None}
+
+
 def test_a_full_client_answers_503_until_a_visitor_leaves():
     body = {"prompt": "Go", "stream": True}
     with example(("word", NEVER), "done", max_in_flight=1) as http:
@@ -167,6 +180,24 @@ async def test_a_stuck_reader_holds_up_nobody_and_is_dropped():
         response = SSEResponse(client.stream("Go"), send_timeout=1)
         await response({"type": "http", "method": "GET"}, anyio.sleep_forever, send)
         assert (len(sent), (await client.stats()).in_flight) == (2, 0)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("reply", ["fine", RequestError("early"), NEVER], ids=type)
+async def test_the_background_task_runs_once_however_the_request_ends(stream, reply):
+    async def receive():
+        if reply is not NEVER:
+            await anyio.sleep_forever()
+        return {"type": "http.disconnect"}
+
+    async def send(message): ...
+
+    calls = []
+    async with Client(ScriptedEngine(reply)) as client:
+        kind, call = (SSEResponse, client.stream) if stream else (ResultResponse, client.generate)
+        response = kind(call("Go"), background=BackgroundTask(calls.append, "ran"))
+        await response({"type": "http", "method": "GET"}, receive, send)
+    assert calls == ["ran"]
 
 
 @pytest.mark.parametrize("arguments", [{"view": "tokens"}, {"field": "rows"}])

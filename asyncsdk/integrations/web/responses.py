@@ -63,6 +63,8 @@ class SSEResponse(EventSourceResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._concluded = scope.get("method") == "HEAD"
+        # The base class would skip it after an error.
+        background, self.background = self.background, None
         try:
             with suppress(SendTimeoutError):
                 await super().__call__(scope, receive, partial(self._send_late, send))
@@ -73,6 +75,8 @@ class SSEResponse(EventSourceResponse):
                 await response_for(error)(scope, receive, send)
         finally:
             await self._stream.aclose()
+        if background is not None:
+            await background()
 
     async def _events(self, view: View, field: str | None) -> AsyncIterator[bytes]:
         stream = self._stream
@@ -137,11 +141,11 @@ class ResultResponse(Response):
             group.cancel_scope.cancel()
 
         if isinstance(outcome, AsyncSDKError | TimeoutError):
-            await response_for(outcome)(scope, receive, send)
+            await response_for(outcome, self.background)(scope, receive, send)
         elif isinstance(outcome, Exception):
             raise outcome
         elif outcome is None:  # Nobody will read this, but middleware expects a response.
-            await Response(status_code=499)(scope, receive, send)
+            await Response(status_code=499, background=self.background)(scope, receive, send)
         else:
             self.body = to_json(outcome).encode()
             self.headers["Content-Length"] = str(len(self.body))

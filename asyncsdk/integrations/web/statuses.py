@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from starlette.background import BackgroundTask
 from starlette.responses import Response
 
 from asyncsdk import (
@@ -44,11 +45,11 @@ async def error_response(_request: object, error: Exception) -> Response:
     return response_for(error)
 
 
-def response_for(error: Exception) -> Response:
+def response_for(error: Exception, background: BackgroundTask | None = None) -> Response:
     described = describe(error)
     status = described["status"]
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 503 else None
-    return Response(to_json({"error": described}), status, headers, "application/json")
+    return Response(to_json({"error": described}), status, headers, "application/json", background)
 
 
 def describe(error: Exception) -> dict[str, Any]:
