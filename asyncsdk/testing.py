@@ -9,6 +9,7 @@ Everything above the engine is real: options, streaming, validation, retries and
 """
 
 import asyncio
+import inspect
 import json
 import threading
 from collections import deque
@@ -53,6 +54,8 @@ class ScriptedEngine(Engine):
     ) -> None:
         if not isinstance(token_size, int) or token_size < 1:
             raise ConfigError(f"`token_size` must be at least 1 (got {token_size!r}).")
+        if inspect.iscoroutinefunction(respond):
+            raise ConfigError("`respond` cannot be async. To wait, reply with a `threading.Event`.")
         self.requests: list[Request] = []
         """Every request so far, in order of arrival."""
         self._replies = deque(replies)

@@ -33,6 +33,13 @@ def test_a_token_needs_a_size():
         ScriptedEngine(token_size=0)
 
 
+def test_an_async_respond_is_refused():
+    async def respond(request): ...
+
+    with pytest.raises(ConfigError, match="cannot be async"):
+        ScriptedEngine(respond=respond)
+
+
 def test_it_loads_nothing_heavy():
     script = """
 import sys
