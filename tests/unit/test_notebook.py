@@ -65,6 +65,17 @@ def test_an_interrupt_aborts_and_the_client_lives_on(kernel):
     assert kernel.value("(await client.generate('Go')).text") == "'next'"
 
 
+def test_a_run_draws_its_progress_in_the_cell_that_reads_it(kernel):
+    kernel.run("client = await Client(ScriptedEngine(respond=lambda request: 'ok')).start()")
+    kernel.run("run = client.map(['a', ' ', 'c'], str)")
+    outputs = kernel.run("outcomes = [it async for it in run]")
+    assert {output["name"] for output in outputs} == {"stderr"}
+    last_drawn = "".join(output["text"] for output in outputs).rpartition("\r")[2]
+    assert "3/3" in last_drawn
+    assert last_drawn.endswith("1 failed]\n")
+    assert not kernel.run("_ = [it async for it in client.map(['a'], str, progress=False)]")
+
+
 class Parcel(BaseModel):
     id: int
     error: str = "<script>"
