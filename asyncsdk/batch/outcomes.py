@@ -2,8 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio.lowlevel
 
@@ -42,7 +42,7 @@ class Outcomes(AsyncIterator[Outcome[Row, T]]):
             from asyncsdk.batch.run import Run  # SQLite and the rest wait until they are needed.
 
             self._run = Run(self._job)
-            _detach(self._run.work)
+            _detach(self._run)
         try:
             return await self._run.next()
         except GeneratorExit:  # The loop has gone, so there is nothing to wait on.
@@ -80,13 +80,15 @@ class _Loop(AsyncIterator[Outcome[Row, T]]):
         self._outcomes._leave()
 
 
-def _detach(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+def _detach(run: "Run") -> None:
     """Start a task outside any task group, since a group cannot stay open between two reads."""
     loop = anyio.lowlevel.current_token().native_token
     if isinstance(loop, asyncio.AbstractEventLoop):
-        _running.add(task := loop.create_task(work()))
+        _running.add(task := loop.create_task(run.work()))
         task.add_done_callback(_running.discard)
+        # A task that is cancelled before its first step runs none of its code.
+        task.add_done_callback(lambda _: run.mark_ended())
     else:
         import trio  # type: ignore[import-not-found,unused-ignore]
 
-        trio.lowlevel.spawn_system_task(work, context=contextvars.copy_context())
+        trio.lowlevel.spawn_system_task(run.work, context=contextvars.copy_context())

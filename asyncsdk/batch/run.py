@@ -61,8 +61,11 @@ class Run:
                 await self._stop.wait()
                 group.cancel_scope.cancel()
         finally:
-            self._ended.set()
-            self._news.set()
+            self.mark_ended()
+
+    def mark_ended(self) -> None:
+        self._ended.set()
+        self._news.set()
 
     async def next(self) -> Outcome[Any, Any]:
         await anyio.lowlevel.checkpoint()
@@ -70,7 +73,7 @@ class Run:
             if self._news.is_set():
                 self._news = anyio.Event()
             await self._news.wait()
-        if self._stopped:
+        if self._stopped and self._delivered != self._total:
             raise ClosedError("The run was left before its end.")
         outcome = self._ready.pop(self._delivered, None)
         if outcome is None:

@@ -80,6 +80,12 @@ async def test_unordered_outcomes_come_as_they_finish():
         assert [it.index for it in await collect(run)] == [0]
 
 
+async def test_several_readers_share_the_rows_and_all_reach_the_end(client):
+    run = client.map(range(10), str)
+    shares = await asyncio.gather(*(collect(run) for _ in range(3)))
+    assert sorted(it.index for share in shares for it in share) == list(range(10))
+
+
 async def test_a_run_keeps_under_max_in_flight():
     async with Client(ScriptedEngine(respond=echo, delay=0.002), max_in_flight=2) as client:
         assert all(texts(await collect(client.map(range(20), str))))
@@ -226,6 +232,16 @@ async def test_leaving_aborts_what_is_in_flight(way):
                 await anext(run)
         await until(lambda: not engine.waiting and asyncio.all_tasks() == tasks)
         assert prompts(engine) == ["a"]
+
+
+async def test_a_loop_that_shuts_down_just_as_a_run_starts_is_not_held_up(client):
+    others = asyncio.all_tasks()
+    reading = asyncio.create_task(collect(client.map(["a"], str)))
+    await asyncio.sleep(0)  # The run's task now exists, but has not taken a step.
+    for task in asyncio.all_tasks() - others:
+        task.cancel()
+    await until(reading.cancelled)
+    assert asyncio.all_tasks() == others
 
 
 @pytest.mark.parametrize(
