@@ -1,27 +1,16 @@
-"""Values as JSON and as HTML. Whatever a model wrote stays text."""
+"""Values as HTML. Whatever a model wrote stays text."""
 
 import json
-from dataclasses import is_dataclass
 from html import escape
 from typing import Any
 
-import pydantic_core
+from pydantic_core import to_jsonable_python
 
 from asyncsdk.result import Result
 
 _TEXT_STYLE = "margin:0;white-space:pre-wrap;overflow-wrap:anywhere;text-align:left"
 _CELL_STYLE = "text-align:left;vertical-align:top"
 _DEEPEST_TABLE = 8
-
-
-def to_json(value: object) -> str:
-    """One line of ASCII, with the keys that the model writes."""
-    try:
-        text = pydantic_core.to_json(value, by_alias=True, inf_nan_mode="null", ensure_ascii=True)
-    except ValueError:  # JSON may nest deeper than Pydantic goes, or hold half a surrogate pair.
-        plain = vars(value) if is_dataclass(value) else value
-        return json.dumps(plain, separators=(",", ":"), default=pydantic_core.to_jsonable_python)
-    return text.decode()
 
 
 def result_html(result: Result[Any]) -> str:
@@ -35,7 +24,7 @@ def result_html(result: Result[Any]) -> str:
         result.finish_reason == "length" and "cut off at max_tokens",
     ]
     try:
-        data = pydantic_core.to_jsonable_python(result.value, by_alias=True, fallback=repr)
+        data = to_jsonable_python(result.value, by_alias=True, fallback=repr)
     except ValueError:
         data = result.text
     return panel_html(data, " · ".join(fact for fact in facts if fact), result.reasoning or "")

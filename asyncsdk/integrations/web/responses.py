@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from asyncsdk import AsyncSDKError, ClosedError, ConfigError, Delta, Result, Stream
-from asyncsdk.integrations.rendering import to_json
+from asyncsdk.integrations.web.bodies import to_json
 from asyncsdk.integrations.web.statuses import describe, response_for
 
 View = Literal["deltas", "partials", "items"]

@@ -19,7 +19,7 @@ from asyncsdk import (
     SchemaError,
     TruncatedOutputError,
 )
-from asyncsdk.integrations.rendering import to_json
+from asyncsdk.integrations.web.bodies import to_json
 
 logger = logging.getLogger("asyncsdk.web")
 
