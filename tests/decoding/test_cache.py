@@ -26,6 +26,11 @@ def held(gate):
     return lambda: gate.wait() and SimpleNamespace(size=1)
 
 
+def join_all_but(threads):
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
+
+
 def test_many_who_ask_at_once_share_one_compile(gate):
     cache = CompileCache()
     futures = {cache.get("key", "lane", held(gate)) for _ in range(20)}
@@ -63,8 +68,7 @@ def test_slow_compiles_time_out_and_are_bounded(gate):
     with pytest.raises(OverloadedError):
         cache.get("more", "lane", quick()).result()
     gate.set()
-    for thread in set(threading.enumerate()) - threads:
-        thread.join()
+    join_all_but(threads)
     assert cache.get("more", "lane", quick()).result().size == 1
 
 
@@ -109,8 +113,7 @@ def test_an_entry_keeps_neither_its_source_nor_the_requests_that_waited(gate, re
     future.add_done_callback(request.resume)
     gate.set()
     assert isinstance(future.exception(), SchemaError) == refused
-    for thread in set(threading.enumerate()) - threads:
-        thread.join()
+    join_all_but(threads)
     del source, request, future
     gc.collect()
     assert (len(cache), list(alive)) == (1, [])
