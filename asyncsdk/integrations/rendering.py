@@ -1,4 +1,4 @@
-"""Values as JSON and as HTML. Whatever a model wrote stays text."""
+"""Values as HTML. Whatever a model wrote stays text."""
 
 import json
 from html import escape
@@ -11,15 +11,6 @@ from asyncsdk.result import Result
 _TEXT_STYLE = "margin:0;white-space:pre-wrap;overflow-wrap:anywhere;text-align:left"
 _CELL_STYLE = "text-align:left;vertical-align:top"
 _DEEPEST_TABLE = 8
-
-
-def to_json(value: object) -> str:
-    """One line of ASCII, with the keys that the model writes."""
-    try:
-        plain = to_jsonable_python(value, by_alias=True, inf_nan_mode="null")
-    except UnicodeEncodeError:  # JSON may hold half of a surrogate pair, which Pydantic refuses.
-        plain = vars(value) if isinstance(value, Result) else value
-    return json.dumps(plain, separators=(",", ":"), default=to_jsonable_python)
 
 
 def result_html(result: Result[Any]) -> str:

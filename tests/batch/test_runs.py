@@ -80,6 +80,12 @@ async def test_unordered_outcomes_come_as_they_finish():
         assert [it.index for it in await collect(run)] == [0]
 
 
+async def test_several_readers_share_the_rows_and_all_reach_the_end(client):
+    run = client.map(range(10), str)
+    shares = await asyncio.gather(*(collect(run) for _ in range(3)))
+    assert sorted(it.index for share in shares for it in share) == list(range(10))
+
+
 async def test_a_run_keeps_under_max_in_flight():
     async with Client(ScriptedEngine(respond=echo, delay=0.002), max_in_flight=2) as client:
         assert all(texts(await collect(client.map(range(20), str))))
@@ -153,6 +159,24 @@ async def test_broken_input_is_raised_after_the_rows_before_it(client):
         await anext(run)
 
 
+@pytest.mark.parametrize("place", ["rows", "prompt"])
+async def test_a_cancelled_lookup_never_passes_for_the_end_of_the_rows(client, place):
+    lookup = asyncio.Future()
+
+    async def rows():
+        yield "a"
+        yield await lookup if place == "rows" else "b"
+
+    async def prompt(row):
+        return row if row == "a" else await lookup
+
+    run = client.map(rows(), prompt)
+    assert (await anext(run)).result.text == "a"
+    lookup.cancel()
+    with pytest.raises(ClosedError, match="cancelled"):
+        await anext(run)
+
+
 async def test_on_error_raise_delivers_earlier_rows_and_starts_no_later_ones():
     async with Client(engine := HeldEngine("bbad", "b2", "a1")) as client:
         rows = ["a0", "a1", "bbad", "b2", "c0"]
@@ -210,6 +234,16 @@ async def test_leaving_aborts_what_is_in_flight(way):
         assert prompts(engine) == ["a"]
 
 
+async def test_a_loop_that_shuts_down_just_as_a_run_starts_is_not_held_up(client):
+    others = asyncio.all_tasks()
+    reading = asyncio.create_task(collect(client.map(["a"], str)))
+    await asyncio.sleep(0)  # The run's task now exists, but has not taken a step.
+    for task in asyncio.all_tasks() - others:
+        task.cancel()
+    await until(reading.cancelled)
+    assert asyncio.all_tasks() == others
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -222,6 +256,7 @@ async def test_leaving_aborts_what_is_in_flight(way):
         ({"rows": "lines.csv"}, "iterable of rows"),
         ({"prompt": lambda row: row}, r"f\(row, previous\)"),
         ({"key": "page"}, r"f\(row\)"),
+        ({"key": asyncio.sleep}, "cannot be async"),
     ],
 )
 def test_bad_arguments_are_refused_at_the_call(arguments, message):

@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +24,11 @@ def quick(size=1):
 
 def held(gate):
     return lambda: gate.wait() and SimpleNamespace(size=1)
+
+
+def join_all_but(threads):
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
 
 
 def test_many_who_ask_at_once_share_one_compile(gate):
@@ -61,8 +68,7 @@ def test_slow_compiles_time_out_and_are_bounded(gate):
     with pytest.raises(OverloadedError):
         cache.get("more", "lane", quick()).result()
     gate.set()
-    for thread in set(threading.enumerate()) - threads:
-        thread.join()
+    join_all_but(threads)
     assert cache.get("more", "lane", quick()).result().size == 1
 
 
@@ -86,3 +92,28 @@ def test_key_is_the_content_and_order_counts():
 
     assert compiled(schema("a", "b")) is compiled(schema("a", "b"))
     assert compiled(schema("a", "b")) is not compiled(schema("b", "a"))
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_an_entry_keeps_neither_its_source_nor_the_requests_that_waited(gate, refused):
+    class Source:
+        def compile(self):
+            gate.wait()
+            if refused:
+                raise SchemaError("No.")
+            return SimpleNamespace(size=1)
+
+    class Request:
+        def resume(self, compiled): ...
+
+    cache, source, request = CompileCache(), Source(), Request()
+    alive = weakref.WeakSet([source, request])
+    threads = set(threading.enumerate())
+    future = cache.get("key", "lane", source.compile)
+    future.add_done_callback(request.resume)
+    gate.set()
+    assert isinstance(future.exception(), SchemaError) == refused
+    join_all_but(threads)
+    del source, request, future
+    gc.collect()
+    assert (len(cache), list(alive)) == (1, [])
