@@ -26,7 +26,10 @@ _SAME_NAME = (
 _TIMEOUT_SLACK_SECONDS = 0.01
 
 
-def start_span(model: str, prompt: "Prompt", options: Mapping[str, Any]) -> "RequestSpan | None":
+def start_span(
+    model: str, prompt: "Prompt", options: Mapping[str, Any], waited: float
+) -> "RequestSpan | None":
+    """`waited` is how much of the timeout earlier attempts have used."""
     # Whoever records spans has imported the API. Nobody else should pay for importing it.
     if not hasattr(sys.modules.get("opentelemetry.trace"), "get_tracer"):
         return None
@@ -44,13 +47,14 @@ def start_span(model: str, prompt: "Prompt", options: Mapping[str, Any]) -> "Req
     span = trace.get_tracer("asyncsdk").start_span(
         f"{operation} {model}", kind=trace.SpanKind.CLIENT, attributes=attributes
     )
-    return RequestSpan(span, options.get("timeout")) if span.is_recording() else None
+    time_left = options.get("timeout", float("inf")) - waited
+    return RequestSpan(span, time_left) if span.is_recording() else None
 
 
 class RequestSpan:
-    def __init__(self, span: "Span", timeout: float | None) -> None:
+    def __init__(self, span: "Span", time_left: float) -> None:
         self._span = span
-        self._deadline = time.monotonic() + (timeout or float("inf")) - _TIMEOUT_SLACK_SECONDS
+        self._deadline = time.monotonic() + time_left - _TIMEOUT_SLACK_SECONDS
         setting = os.environ.get(CAPTURE_VARIABLE, "").lower()
         self._capture = setting in ("true", "span_only", "span_and_event")
 

@@ -328,7 +328,7 @@ class Client:
                 attempts += 1
                 waited = time.monotonic() - began
                 try:
-                    result = await Stream[Any](self._host, asked, schema, options).result()
+                    result = await Stream[Any](self._host, asked, schema, options, waited).result()
                 except OutputError as error:
                     spent = error.usage = spent + error.usage
                     retries = options.get("retries", 0)

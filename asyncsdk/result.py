@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
+from pydantic_core import to_jsonable_python
+
+from asyncsdk._html import panel_html
+
 T_co = TypeVar("T_co", covariant=True)
 
 FinishReason = Literal["stop", "length"]
@@ -62,9 +66,19 @@ class Result(Generic[T_co]):
     total_seconds: float = 0.0
 
     def _repr_html_(self) -> str:
-        from asyncsdk.integrations.rendering import result_html
-
-        return result_html(self)
+        facts = [
+            f"{self.usage.prompt_tokens} + {self.usage.completion_tokens} tokens",
+            f"{self.total_seconds:.2f} s",
+            self.backend,
+            self.attempts > 1 and f"{self.attempts} attempts",
+            self.closed_early and "closed early",
+            self.finish_reason == "length" and "cut off at max_tokens",
+        ]
+        try:
+            data = to_jsonable_python(self.value, by_alias=True, fallback=repr)
+        except ValueError:
+            data = self.text
+        return panel_html(data, " · ".join(fact for fact in facts if fact), self.reasoning or "")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

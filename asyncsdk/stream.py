@@ -35,11 +35,19 @@ class Stream(Generic[T]):
     owns it instead. All views share one cursor.
     """
 
-    def __init__(self, host: EngineHost, prompt: Prompt, schema: object, options: Options) -> None:
+    def __init__(
+        self,
+        host: EngineHost,
+        prompt: Prompt,
+        schema: object,
+        options: Options,
+        waited: float = 0.0,
+    ) -> None:
         self._host = host
         self._prompt = prompt
         self._schema = schema
         self._options = options
+        self._waited = waited
         self._id = new_request_id()
         self._sent_at = 0.0
         self._constraint: Constraint | None = None
@@ -51,7 +59,11 @@ class Stream(Generic[T]):
         self._items: dict[str | None, ItemReader] = {}
 
     async def __aenter__(self) -> Self:
-        await self._send()
+        try:
+            await self._send()
+        except BaseException:  # No `__aexit__` will follow.
+            self._abort()
+            raise
         self._in_block = True
         return self
 
@@ -128,7 +140,7 @@ class Stream(Generic[T]):
         """Start the clock and build the constraint, so that a view can check it before sending."""
         if not self._sent_at and self._outcome is None:
             self._sent_at = time.monotonic()
-            self._span = start_span(self._host.model, self._prompt, self._options)
+            self._span = start_span(self._host.model, self._prompt, self._options, self._waited)
         if self._schema is not None and self._constraint is None and self._outcome is None:
             timeout = self._options.get("timeout")
             try:

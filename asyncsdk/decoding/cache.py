@@ -111,19 +111,25 @@ class CompileCache(Generic[T]):
         with self._lock:
             if job.settled:
                 self._abandoned[job.lane] -= not abandon
+                # A passing load may have made it late, which must not refuse it for good.
+                if not abandon and isinstance(self._done.get(job.key), SchemaError):
+                    self._keep(job.key, outcome)
                 return
             job.settled = True
             self._running[job.lane] -= 1
             self._abandoned[job.lane] += abandon
             del self._pending[job.key]
-            self._done[job.key] = outcome
-            self._bytes += _size(outcome)
-            while len(self._done) > 1 and (
-                len(self._done) > self._most_entries or self._bytes > MOST_BYTES
-            ):
-                self._bytes -= _size(self._done.popitem(last=False)[1])
+            self._keep(job.key, outcome)
         _fulfil(job.future, outcome)
         self._dispatch(job.lane)
+
+    def _keep(self, key: Hashable, outcome: T | SchemaError) -> None:
+        self._done[key] = outcome
+        self._bytes += _size(outcome)
+        while len(self._done) > 1 and (
+            len(self._done) > self._most_entries or self._bytes > MOST_BYTES
+        ):
+            self._bytes -= _size(self._done.popitem(last=False)[1])
 
 
 def _size(outcome: Sized | SchemaError) -> int:

@@ -10,7 +10,7 @@ import anyio
 from pydantic import BaseModel
 
 from asyncsdk import ConfigError, Result, Stream
-from asyncsdk.integrations.rendering import panel_html, result_html
+from asyncsdk._html import panel_html
 
 if TYPE_CHECKING:
     import pandas
@@ -43,7 +43,7 @@ async def show(stream: Stream[T]) -> Result[T]:
     except Exception as error:
         panel.draw(f"failed: {type(error).__name__}")
         raise
-    panel.handle.update({"text/html": result_html(result), "text/plain": result.text}, raw=True)
+    panel.handle.update({"text/html": result._repr_html_(), "text/plain": result.text}, raw=True)
     return result
 
 

@@ -70,6 +70,7 @@ def test_slow_compiles_time_out_and_are_bounded(gate):
     gate.set()
     join_all_but(threads)
     assert cache.get("more", "lane", quick()).result().size == 1
+    assert cache.get(0, "lane", quick(7)).result().size == 1  # The late result has been kept.
 
 
 def test_least_recently_used_entries_go_first():

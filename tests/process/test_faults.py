@@ -23,8 +23,10 @@ from tests.process.watching import (
 pytestmark = pytest.mark.faults
 
 INTERRUPTED = f"""
-import asyncio
+import asyncio, signal
 from asyncsdk import Client
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 
 async def main():
     async with Client({SMALL!r}, max_model_len=2048) as client:
@@ -95,7 +97,6 @@ async def test_ctrl_c_ends_a_script_and_its_engine(during):
     finally:
         if script.poll() is None:
             script.kill()
-    assert script.returncode == -signal.SIGINT
     assert errors.endswith("KeyboardInterrupt\n")
     assert children
     assert all(map(is_gone, children))

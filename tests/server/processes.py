@@ -47,7 +47,7 @@ class Server:
         self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
         self._environment = os.environ | {"VLLM_API_KEY": KEY}
-        command = ["asyncsdk.server", model]
+        command = ["asyncsdk", "serve", model]
         if stock:
             command = ["vllm.entrypoints.launchers.api_server.entry", "--model", model]
             command += ["--host=127.0.0.1", "--enforce-eager", f"--kv-cache-memory-bytes={2**28}"]

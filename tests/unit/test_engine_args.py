@@ -62,6 +62,27 @@ def test_old_arguments_are_translated_or_dropped(old, warning, new):
         assert EngineArgs(model="m", **old) == EngineArgs(model="m", **new)
 
 
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"backend": "outlines"}, "llguidance or xgrammar"),
+        ({"enable_lora": True}, "enable_lora=True needs the hook"),
+        ({"drafts": True}, "drafts=True needs the hook"),
+        ({"extra": {"structured_outputs_config": {}}}, "is taken"),
+    ],
+)
+def test_arguments_that_need_the_hook_are_refused_without_it(keywords, message):
+    with pytest.raises(ConfigError, match=message):
+        settings.vllm_arguments(EngineArgs("m", hook=False, **keywords), on_cpu=True)
+
+
+def test_without_the_hook_none_of_our_code_runs_in_the_core():
+    args = EngineArgs("m", hook=False, extra={"scheduler_cls": "own.Scheduler"})
+    arguments = settings.vllm_arguments(args, on_cpu=True)
+    assert "asyncsdk" not in repr(arguments)
+    assert arguments["scheduler_cls"] == "own.Scheduler"
+
+
 def test_disable_log_stats_is_kept():
     args = EngineArgs(model="m", disable_log_stats=False)
     assert settings.vllm_arguments(args, on_cpu=False)["disable_log_stats"] is False

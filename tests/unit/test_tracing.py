@@ -70,3 +70,10 @@ async def test_every_way_out_ends_the_span(spans):
         "SchemaError",
     ]
     assert spans()[0].attributes["gen_ai.response.finish_reasons"] == ("abort",)
+
+
+async def test_a_timeout_during_a_retry_is_traced_as_one(spans):
+    async with Client(ScriptedEngine("no number", ("1", threading.Event()))) as client:
+        with pytest.raises(TimeoutError):
+            await client.generate("Hi", schema=int, retries=1, timeout=0.5)
+    assert [it.attributes["error.type"] for it in spans()] == ["InvalidOutputError", "TimeoutError"]

@@ -21,6 +21,7 @@ from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
 from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.utils import func_utils
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError as VllmDeadError
 
@@ -194,6 +195,9 @@ class Vllm:
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         for core in cores:
             core.join(_SHUTDOWN_SECONDS)  # vLLM kills a slow one, but does not wait for it.
+        # This cache would hold each engine's copies of the tokenizer: 50 MB for a small one.
+        with suppress(AttributeError):
+            func_utils._supports_kw.cache_clear()
         await asyncio.sleep(0)  # It leaves its sockets for the loop to close.
 
     async def _load_unchecked(self, request: LoRARequest) -> str | None:

@@ -2,32 +2,10 @@
 
 import json
 from html import escape
-from typing import Any
-
-from pydantic_core import to_jsonable_python
-
-from asyncsdk.result import Result
 
 _TEXT_STYLE = "margin:0;white-space:pre-wrap;overflow-wrap:anywhere;text-align:left"
 _CELL_STYLE = "text-align:left;vertical-align:top"
 _DEEPEST_TABLE = 8
-
-
-def result_html(result: Result[Any]) -> str:
-    usage = result.usage
-    facts = [
-        f"{usage.prompt_tokens} + {usage.completion_tokens} tokens",
-        f"{result.total_seconds:.2f} s",
-        result.backend,
-        result.attempts > 1 and f"{result.attempts} attempts",
-        result.closed_early and "closed early",
-        result.finish_reason == "length" and "cut off at max_tokens",
-    ]
-    try:
-        data = to_jsonable_python(result.value, by_alias=True, fallback=repr)
-    except ValueError:
-        data = result.text
-    return panel_html(data, " · ".join(fact for fact in facts if fact), result.reasoning or "")
 
 
 def panel_html(data: object, note: str, reasoning: str = "") -> str:
