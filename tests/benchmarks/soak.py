@@ -233,6 +233,7 @@ async def soak(traffic, requests, concurrency):
             counts[kind] += 1
             if fault:
                 faults.append(f"request {number} ({kind}): {fault}")
+                print(faults[-1], file=sys.stderr)
             if counts.total() % (requests // 20) == 0:
                 samples[counts.total()] = footprint()
                 print(counts.total(), *footprint(), len(faults), file=sys.stderr)
@@ -284,5 +285,5 @@ async def main(requests, concurrency):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=20_000)
-    parser.add_argument("--concurrency", type=int, default=32)
+    parser.add_argument("--concurrency", type=int, default=64)
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

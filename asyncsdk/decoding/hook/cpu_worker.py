@@ -12,7 +12,7 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.decoding.hook import cpu_sampling
+from asyncsdk.decoding.hook import cpu_linear, cpu_sampling
 
 cpu_sampling.install()
 
@@ -28,6 +28,7 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         if not self.model_config.enforce_eager:
             return
         model = self.get_model()
+        cpu_linear.install(model)
         for layer in model.modules():
             if type(layer) is RMSNorm and layer.has_weight and not layer.variance_size_override:
                 layer.forward = partial(_rms_norm, layer)
