@@ -10,11 +10,12 @@ from typing import Any, get_args
 
 from fastapi import FastAPI
 from vllm import AsyncEngineArgs, envs
-from vllm.entrypoints.cli.serve import ServeSubcommand
+
+# The two functions live in another module in each version, but this one imports them in both.
+from vllm.entrypoints.cli.serve import ServeSubcommand, make_arg_parser, validate_parsed_serve_args
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
 from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
 from vllm.entrypoints.launchers.app import build_app
-from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 

@@ -39,7 +39,7 @@ asyncio.run(main())
 
 async def test_starts_and_closes_give_back_memory_threads_and_descriptors():
     host = psutil.Process()
-    held = []
+    held, memory = [], []
     for frozen in (False, True, False):
         async with Client(SMALL, max_model_len=512) as client:
             assert isinstance((await client.generate("Yes?", schema=bool)).value, bool)
@@ -48,13 +48,12 @@ async def test_starts_and_closes_give_back_memory_threads_and_descriptors():
         assert engine_processes() == []
         await until(lambda: not engine_threads())
         gc.collect()
-        held.append((host.num_fds(), host.num_threads(), host.memory_info().rss))
-    # The first start imports vLLM, which stays.
-    (descriptors, threads, memory), _, last = held
-    print(held)
-    assert last[0] <= descriptors, held
-    assert last[1] <= threads, held
-    assert last[2] <= 1.05 * memory, held
+        tokenizers = sum(type(it).__name__ == "Tokenizer" for it in gc.get_objects())
+        held.append((host.num_fds(), host.num_threads(), tokenizers))
+        memory.append(host.memory_info().rss)
+    assert all(last <= first for first, last in zip(held[0], held[-1], strict=True)), held
+    # The first start's objects are frozen with vLLM's modules, so the second cannot use their room.
+    assert memory[2] <= 1.05 * memory[1], memory
 
 
 async def test_one_of_two_clients_dies_and_restarts_by_itself_while_the_other_serves():
