@@ -1,0 +1,62 @@
+"""A grammar is refused, or has Lark's sentences and is restated with no further ones."""
+
+import re
+
+import lark
+
+from asyncsdk import Grammar, SchemaError
+from asyncsdk.schemas import charsets
+from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.programs import program_for
+from tests.fuzz.inputs import accepts, short_texts
+
+SEEDS = [
+    it.encode()
+    for it in (
+        'start: INT ("+" INT)*\n%import common.INT\n%ignore " "',
+        'start: pair{"a"} [B]\npair{x}: x x~1..2 -> two\nB.2: "b"i | "0".."3"+',
+        '?start: /a+?b/ | _x\n_x: "c"? start\n%extend _x: "d"\n%declare E',
+        'root ::= [a-c]{1,2} (x | "\\x41\\n")* .?\nx ::= [^"\\]] | # c',
+        'root ::= "a"{2,} "\\u00e9" root?',
+    )
+]
+
+
+def check(data):
+    source = data.decode(errors="ignore")
+    try:
+        original = constraint_for(Grammar(source))
+        program_for(original.spec, "xgrammar")
+        program = program_for(original.spec, "llguidance")
+    except SchemaError:
+        return
+    example = program.hints.examples[0].decode()
+    texts = [*short_texts(example[:3] or source, 2, 3), example[:8] * 2, f" {example[:8]} "]
+    if original.spec.kind == "lark":
+        parser = lark.Lark(source, lexer="dynamic_complete", ambiguity="forest", regex=True)
+        for text in texts:
+            assert accepts(original, text) == _parses(parser, text), (source, text)
+    if program.unenforced or charsets.to_regex(()) in program.text:
+        return
+    assert len(example) > 50 or accepts(original, example), (source, example)
+    try:
+        restated = constraint_for(Grammar(_for_lark(program.text), syntax="lark"))
+    except SchemaError:
+        return  # Lark refuses some grammars that the backends take.
+    for text in texts:
+        assert accepts(original, text) or not accepts(restated, text), (source, text)
+
+
+def _parses(parser, text):
+    try:
+        parser.parse(text)
+    except lark.LarkError:
+        return False
+    return True
+
+
+def _for_lark(text):
+    """The backends have empty strings and `{m,n}`, and leave `\\x` to the pattern."""
+    text = re.sub(r"\\x(..)", lambda it: f"\\{int(it[1], 16):03o}", text).replace(' ""', " ")
+    text = re.sub(r"\{(\d+),(\d*)\}", lambda it: f"~{it[1]}..{it[2] or int(it[1]) + 3}", text)
+    return text.replace(r"/\\/", r"/\134/")

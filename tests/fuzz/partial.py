@@ -1,0 +1,54 @@
+"""The partial parser agrees with `json.loads` however the text is cut, and never raises."""
+
+import itertools
+import json
+
+from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.partial import PartialParser
+
+SEEDS = [
+    b"\x01\x03" + it.encode()
+    for it in (
+        '[{"a": [1, -2.5e3, true], "b": null}, "x\\n\\u00e9", []]',
+        '{"k": "\\ud83c\\udf29\\ud83c \\\\ é", "": {}}',
+        '[ "ab" , [1], false ]',
+        "12",
+        '["\\x", tru]',
+    )
+]
+
+_SCHEMAS = ({}, {"items": {"anyOf": [{"enum": ["ab", [1]]}, {}]}})
+
+
+def check(data):
+    text = data[2:].decode(errors="ignore")
+    sizes = itertools.cycle([1 + byte % 8 for byte in data[:2]] or [1])
+    root = constraint_for(_SCHEMAS[sum(data[:1]) // 128]).structure.root
+    parser, shown, position = PartialParser(root, watch=()), [], 0
+    while position < len(text):
+        parser.feed(text[position : (position := position + next(sizes))])
+        shown += [parser.snapshot().data] if parser.changed else []
+    parser.finish()
+    shown += [parser.snapshot().data] if parser.changed else []
+    try:
+        whole = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        return
+    assert repr(shown[-1]) == repr(whole), text
+    assert all(_leads_to(part, whole) for part in shown), text
+    if isinstance(whole, list):
+        assert repr([json.loads(text[start:end]) for start, end in parser.spans]) == repr(whole)
+
+
+def _without_repeats(pairs):
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("A later value replaces one that was shown.")
+    return dict(pairs)
+
+
+def _leads_to(part, whole):
+    if isinstance(part, dict):
+        return all(_leads_to(it, whole[key]) for key, it in part.items())
+    if isinstance(part, list):
+        return len(part) <= len(whole) and all(map(_leads_to, part, whole))
+    return whole.startswith(part) if isinstance(part, str) else repr(part) == repr(whole)
