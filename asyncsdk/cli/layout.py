@@ -92,7 +92,8 @@ def _fit(
         return (-1,), layout
     headers = _possible_headers(records) if search else records[:1]
     header = max(headers, key=hits)
-    if header.width > 1 and all(it.startswith(" ") for it in header.cells[1 : header.width]):
+    later_names = header.cells[1 : header.width]
+    if not layout.spaced and later_names and all(it.startswith(" ") for it in later_names):
         return _fit(replace(layout, spaced=True), lines, wanted, search=search)
     body = [it for it in records if it.line > header.line] or [header]
     size = len(header.cells)

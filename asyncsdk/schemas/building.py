@@ -6,17 +6,19 @@ import sys
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import partial
+from reprlib import repr as brief_repr
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import grammars, limits, patterns, validation
+from asyncsdk.schemas import budget, core_schemas, grammars, limits, patterns, validation
 from asyncsdk.schemas.brief import describe_choice, describe_schema
 from asyncsdk.schemas.document import Document
+from asyncsdk.schemas.earley import Recogniser
 from asyncsdk.schemas.elements import Structure
 from asyncsdk.schemas.forms import Choice, Grammar, Regex
-from asyncsdk.schemas.pydantic_types import json_schema_of, uses_backtracking_patterns
+from asyncsdk.schemas.pydantic_types import json_schema_of
 from asyncsdk.schemas.spec import Spec
 
 
@@ -32,7 +34,7 @@ class Parts(NamedTuple):
 
 def build(schema: object) -> Parts:
     schema = _from_outlines(schema)
-    try:
+    with budget.for_rewriting():
         match schema:
             case Mapping():
                 return _json_schema(dict(schema))
@@ -46,23 +48,26 @@ def build(schema: object) -> Parts:
                 return _grammar(schema)
             case None | str() | bytes() | int() | float() | list() | tuple() | set():
                 raise SchemaError(
-                    f"{schema!r:.60} is not a schema. Pass a type, a JSON Schema as a dict, "
+                    f"{brief_repr(schema)} is not a schema. Pass a type, a JSON Schema as a dict, "
                     "Regex(...), Choice([...]) or Grammar(...)."
                 )
         return _type(schema)
-    except RecursionError:
-        raise SchemaError("The constraint is nested too deeply.") from None
 
 
 def _type(annotation: Any) -> Parts:
+    limits.check_schema(annotation)
     try:
         adapter = TypeAdapter(annotation)
         schema = json_schema_of(adapter)
+    except (RecursionError, TimeoutError):
+        raise
     except Exception as error:
         raise SchemaError(f"{annotation!r:.100} has no JSON Schema: {error}") from error
     document = Document(_as_text(schema), trusted=True)
-    risky = uses_backtracking_patterns(adapter.core_schema)
-    parse = partial(validation.parse_typed, adapter, document if risky else None)
+    risky = core_schemas.uses_backtracking_patterns(adapter.core_schema)
+    config = core_schemas.root_config(adapter.core_schema)
+    validate = core_schemas.validator_of(adapter.core_schema, config, adapter)
+    parse = partial(validation.parse_typed, validate, document if risky else None)
     structure = Structure(document, adapter, guarded=risky)
     return Parts(Spec("json", document.source), parse, describe_schema(document), risky, structure)
 
@@ -75,7 +80,7 @@ def _json_schema(schema: dict[str, Any]) -> Parts:
 
 
 def _as_text(schema: object) -> str:
-    limits.check_depth(schema)
+    limits.check_schema(schema)
     try:
         return json.dumps(schema, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError) as error:
@@ -110,8 +115,10 @@ def _grammar(grammar: Grammar) -> Parts:
         raise SchemaError(f"A grammar is a string, not {grammar.text!r:.60}.")
     if grammar.syntax not in (None, "lark", "gbnf"):
         raise SchemaError(f"A grammar's syntax is 'lark' or 'gbnf', not {grammar.syntax!r:.60}.")
+    limits.check("grammar", len(grammar.text), limits.GRAMMAR_CHARACTERS, "characters")
     spec = Spec(grammar.syntax or grammars.detect_syntax(grammar.text), grammar.text)
-    return Parts(spec, partial(validation.parse_sentence, grammars.Recogniser(spec)), slow=True)
+    recogniser = Recogniser(grammars.load(spec))
+    return Parts(spec, partial(validation.parse_sentence, recogniser), slow=True)
 
 
 def _from_outlines(schema: Any) -> object:

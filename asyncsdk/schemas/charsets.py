@@ -62,6 +62,7 @@ def example(charset: Charset) -> str:
     return chr(printable[0][0]) if printable else ""
 
 
+@lru_cache(maxsize=256)
 def to_regex(charset: Charset) -> str:
     """Write the set in the syntax that all four backends read."""
     if len(charset) == 1 and charset[0][0] == charset[0][1]:

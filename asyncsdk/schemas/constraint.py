@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from asyncsdk._threads import offload
+from asyncsdk.errors import SchemaError
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.forms import Choice, Grammar, Regex
 from asyncsdk.schemas.spec import Spec
 
 if TYPE_CHECKING:
     from asyncsdk.schemas.elements import Structure
 
 _CACHE_ENTRIES = 256
+_QUICK_CHARACTERS = 50_000  # A larger constraint is not even looked up on the caller's loop.
 _cache: OrderedDict[Hashable, "Constraint"] = OrderedDict()
 _cache_lock = threading.Lock()
 
@@ -36,14 +40,14 @@ class Constraint:
 
 async def resolve(schema: object) -> Constraint:
     """`constraint_for`, kept off the caller's loop unless the answer is at hand."""
-    return _cached(_key(schema)) or await offload(lambda: constraint_for(schema))
+    return _cached(_key(schema, _QUICK_CHARACTERS)) or await offload(lambda: constraint_for(schema))
 
 
 def constraint_for(schema: object) -> Constraint:
     # This pulls in jsonschema and Lark, which take longer to import than all the rest.
     from asyncsdk.schemas.building import build
 
-    key = _key(schema)
+    key = _key(schema, limits.SCHEMA_CHARACTERS)
     constraint = _cached(key)
     if constraint is None:
         constraint = Constraint(*build(schema))
@@ -55,12 +59,15 @@ def constraint_for(schema: object) -> Constraint:
     return constraint
 
 
-def _key(schema: object) -> Hashable | None:
+def _key(schema: object, most: int) -> Hashable | None:
+    contents = list(vars(schema).values()) if type(schema) in (Choice, Grammar, Regex) else schema
     try:
+        if limits.least_size(contents, most) > most:
+            return None
         # A dict may change between calls, and `Literal["a", "b"]` equals `Literal["b", "a"]`.
         key = repr(schema) if type(schema) is dict else (schema, repr(schema))
         hash(key)
-    except (TypeError, RecursionError):
+    except (TypeError, ValueError, RecursionError, SchemaError):
         return None
     return key
 

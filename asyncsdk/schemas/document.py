@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import jsonschema
-from jsonschema import validators
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import limits, patterns
+from asyncsdk.schemas import budget, checkers, limits, patterns
 
 # A schema that names no draft is read as the newest one under which it is valid.
 _DRAFTS: dict[int, Any] = {
@@ -26,10 +27,10 @@ _DRAFTS: dict[int, Any] = {
     3: jsonschema.Draft3Validator,
 }
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies")
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends")
 _NESTED = (
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends"),
 )
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 MALFORMED: tuple[type[Exception], ...] = (
@@ -60,7 +61,7 @@ class Document:
             schema = json.loads(source)
         except (ValueError, RecursionError) as error:
             raise SchemaError(f"The schema is not JSON: {error}") from None
-        limits.check_depth(schema)
+        limits.check_schema(schema)
         self.draft = 2020 if trusted else _checked_draft(schema)
         stock = _DRAFTS[self.draft]
         self._specification = specification_with(stock.ID_OF(stock.META_SCHEMA))
@@ -71,11 +72,12 @@ class Document:
             self._check_reachable()
         except MALFORMED as error:
             raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
-        self._validator = _time_limited(stock)(
+        self._validator = checkers.bounded(stock)(
             schema, registry=registry, format_checker=_DRAFTS[2020].FORMAT_CHECKER
         )
 
     def child(self, node: Node, *steps: str | int) -> Node:
+        budget.spend()
         schema: Any = node.keywords
         for step in steps:
             schema = schema[step]
@@ -97,6 +99,7 @@ class Document:
         found = []
         for keyword in REFERENCES:
             if isinstance(reference := node.keywords.get(keyword), str):
+                budget.spend()
                 try:
                     resolved = node.resolver.lookup(reference)
                 except (Unresolvable, ValueError, TypeError, AttributeError):
@@ -120,26 +123,45 @@ class Document:
         return next(errors, None) is None
 
     def _check_reachable(self) -> None:
-        seen: set[int] = set()
+        beside: dict[int, list[int]] = {}
+        sources: set[str] = set()
+        unrolled = 0
         pending = [self.root]
         while pending:
             node = pending.pop()
             keywords = node.keywords
-            if id(keywords) in seen:
+            if id(keywords) in beside:
                 continue
-            seen.add(id(keywords))
             if isinstance(keywords, dict):
                 # On meeting one, jsonschema would change to its own validator, with no time limit.
                 keywords.pop("$schema", None)
             for keyword in ("pattern", "patternProperties"):
-                _check_patterns(node, keyword)
-            pending += self.targets(node)
+                for source in _checked_patterns(node, keyword):
+                    unrolled += 0 if source in sources else patterns.unrolled_size(source)
+                    sources.add(source)
+                    patterns.check_unrolled("set of patterns", unrolled)
+            parts = self.targets(node)
+            parts += [part for keyword in _IN_PLACE for part in self.children(node, keyword)]
+            beside[id(keywords)] = [id(part.keywords) for part in parts]
+            pending += parts
             for keyword in _NESTED:
                 pending += self.children(node, keyword)
             for keyword in _MAPS:
                 if isinstance(named := keywords.get(keyword), dict):
                     names = [name for name, value in named.items() if isinstance(value, dict)]
                     pending += [self.child(node, keyword, name) for name in names]
+        visits: dict[int, int] = {}
+        for place in reversed(beside):
+            _count_visits(place, beside, visits)
+
+
+def _count_visits(place: int, beside: dict[int, list[int]], visits: dict[int, int]) -> int:
+    """Validation meets a subschema again for each path of references that leads to it."""
+    if place not in visits:
+        visits[place] = 1  # A cycle counts once.
+        visits[place] += sum(_count_visits(it, beside, visits) for it in beside[place])
+        limits.check("schema", visits[place], limits.SCHEMA_VISITS, "subschemas for one value")
+    return visits[place]
 
 
 def _node(schema: Any, path: str, resolver: Any) -> Node:
@@ -154,24 +176,32 @@ def _checked_draft(schema: Any) -> int:
         for number, draft in _DRAFTS.items():
             if (f"draft-0{number}" if number < 10 else f"draft/{number}-") in address:
                 candidates = {number: draft}
-    problems = []
     for number, draft in candidates.items():
-        problem = jsonschema.exceptions.best_match(draft(draft.META_SCHEMA).iter_errors(schema))
-        if problem is None and (number > 3 or len(candidates) == 1):
-            return number  # Draft 3 lets unknown types through, so it has to be named.
-        problems.append(problem)
-    steps = [str(step) for step in problems[0].absolute_path]
+        # Draft 3 lets unknown types through, so it has to be named.
+        if (number > 3 or len(candidates) == 1) and _meta_validator(draft).is_valid(schema):
+            return number
+    problems = _meta_validator(next(iter(candidates.values()))).iter_errors(schema)
+    problem = next(problems)
+    with suppress(TypeError):  # It cannot rank errors under draft 3's schemas that stand for types.
+        problem = jsonschema.exceptions.best_match([problem, *islice(problems, 100)])
+    steps = [str(step) for step in problem.absolute_path]
     while steps and steps[-1].isdigit():
         steps.pop()
     path, keyword = "/".join(["#", *steps[:-1]]), steps[-1] if steps else None
     raise SchemaError(
-        f"The schema is broken at {'/'.join(['#', *steps])}: {problems[0].message:.300}",
+        f"The schema is broken at {'/'.join(['#', *steps])}: {problem.message:.300}",
         path=path,
         keyword=keyword,
     )
 
 
-def _check_patterns(node: Node, keyword: str) -> None:
+@cache
+def _meta_validator(draft: Any) -> Any:
+    rules = {key: it for key, it in draft.META_SCHEMA.items() if key != "$schema"}
+    return checkers.bounded(draft)(rules)
+
+
+def _checked_patterns(node: Node, keyword: str) -> Iterator[str]:
     value = node.keywords.get(keyword)
     for pattern in [value] if isinstance(value, str) else value if isinstance(value, dict) else ():
         try:
@@ -179,37 +209,4 @@ def _check_patterns(node: Node, keyword: str) -> None:
         except SchemaError as error:
             message = f"{error} It is the {keyword} at {node.path}."
             raise SchemaError(message, path=node.path, keyword=keyword) from None
-
-
-@cache
-def _time_limited(stock: Any) -> Any:
-    """The draft's validator, with each keyword that matches patterns under a time limit."""
-
-    def pattern(validator: Any, source: str, instance: Any, schema: Any) -> Iterator[Any]:
-        if isinstance(instance, str) and not patterns.search(source, instance):
-            yield jsonschema.ValidationError(f"{instance!r} does not match {source!r}")
-
-    def pattern_properties(validator: Any, rules: Any, instance: Any, schema: Any) -> Iterator[Any]:
-        for key in instance if isinstance(instance, dict) else ():
-            for source, rule in rules.items():
-                if patterns.search(source, key):
-                    yield from validator.descend(instance[key], rule, path=key, schema_path=source)
-
-    def without_patterned_keys(check: Callable[..., Any]) -> Callable[..., Any]:
-        def checked(validator: Any, rule: Any, instance: Any, schema: Any) -> Any:
-            if isinstance(instance, dict) and (sources := schema.get("patternProperties")):
-                instance = {
-                    key: value
-                    for key, value in instance.items()
-                    if not any(patterns.search(source, key) for source in sources)
-                }
-                schema = {name: it for name, it in schema.items() if name != "patternProperties"}
-            return check(validator, rule, instance, schema)
-
-        return checked
-
-    overrides: dict[str, Any] = {"pattern": pattern, "patternProperties": pattern_properties}
-    for keyword in ("additionalProperties", "unevaluatedProperties"):
-        if keyword in stock.VALIDATORS:
-            overrides[keyword] = without_patterned_keys(stock.VALIDATORS[keyword])
-    return validators.extend(stock, overrides)  # type: ignore[no-untyped-call]
+        yield pattern

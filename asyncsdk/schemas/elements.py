@@ -1,20 +1,19 @@
 """Finds a list in a JSON constraint, and validates its elements one at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby
-from typing import Any, cast
+from typing import Any
 
 from jsonschema import ValidationError
 from pydantic import TypeAdapter
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import core_schema
 
 from asyncsdk.errors import ConfigError, InvalidOutputError
 from asyncsdk.schemas import validation
+from asyncsdk.schemas.core_schemas import Schema, Validate, validator_of
 from asyncsdk.schemas.document import Document
 from asyncsdk.schemas.places import Place
-
-Schema = Mapping[str, Any]
 
 _LISTS = ("list", "set", "frozenset", "tuple", "generator", "deque")
 
@@ -67,9 +66,8 @@ class Elements:
             if not self._validators:
                 assert guard is not None
                 return validation.parse_json(guard, text)
-            validator = self._validators[min(index, len(self._validators) - 1)]
-            # A validator has the one method of an adapter that is needed.
-            return validation.parse_typed(cast(TypeAdapter[Any], validator), guard, text)
+            validate = self._validators[min(index, len(self._validators) - 1)]
+            return validation.parse_typed(validate, guard, text)
         except InvalidOutputError as error:
             errors = [{**it, "loc": (*self.path, index, *it["loc"])} for it in error.errors]
             raise InvalidOutputError(f"{error} (item {index})", errors=errors) from error.__cause__
@@ -116,7 +114,7 @@ class _CoreSchema:
     def names_of(self, field: str) -> list[str]:
         return [name for names, _, _ in self._fields(field) for name in names]
 
-    def element_validators(self, field: str | None) -> list[SchemaValidator]:
+    def element_validators(self, field: str | None) -> list[Validate]:
         """One for each place of a tuple, and otherwise just one."""
         starts = [(None, self._root, None)] if field is None else self._fields(field)
         found = [
@@ -130,7 +128,7 @@ class _CoreSchema:
         items, config = found[0]
         definitions: Any = list(self._definitions.values())
         return [
-            SchemaValidator(core_schema.definitions_schema(it, definitions), config)
+            validator_of(core_schema.definitions_schema(it, definitions), config)
             for it in (items if isinstance(items, list) and items else [items or {"type": "any"}])
         ]
 

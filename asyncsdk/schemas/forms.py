@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import islice
 from typing import Generic, Literal, TypeVar, overload
 
 from asyncsdk.errors import SchemaError
+from asyncsdk.schemas import limits
 
 T_co = TypeVar("T_co", covariant=True)
 E = TypeVar("E", bound=Enum)
@@ -36,7 +38,8 @@ class Choice(Form[T_co]):
     def __init__(self, options: Iterable[object]) -> None:
         if isinstance(options, str) or not isinstance(options, Iterable):
             raise SchemaError(f"Choice takes a list of strings or an Enum, not {options!r:.80}.")
-        object.__setattr__(self, "options", tuple(options))
+        # One too many is enough to be refused, and an iterable may have no end.
+        object.__setattr__(self, "options", tuple(islice(options, limits.CHOICES + 1)))
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,28 @@
-"""Lark and GBNF grammars: checking them, recognising their sentences, and restating them."""
+"""Lark and GBNF grammars: checking them, and restating them for the backends."""
 
 import re
-import threading
-import time
 from collections import defaultdict
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import lark
-import regex
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import limits, patterns
+from asyncsdk.schemas import budget, expansion, limits, patterns
 from asyncsdk.schemas.gbnf import gbnf_to_lark
 from asyncsdk.schemas.spec import Rule, Spec
 
 _BUNDLED = ("common.lark", "python.lark", "unicode.lark")
 _LONGEST_EXAMPLE = 2048
+_load_grammar: Any = lark.load_grammar.load_grammar
+
+
+class Rules(NamedTuple):
+    """A grammar with its imports, templates and shorthand resolved."""
+
+    terminals: list[lark.lexer.TerminalDef]
+    rules: list[lark.grammar.Rule]
+    ignored: list[str]
 
 
 class Plain(NamedTuple):
@@ -31,20 +37,33 @@ def detect_syntax(text: str) -> Literal["lark", "gbnf"]:
     return "gbnf" if re.search(r"^[ \t]*[\w-]+\s*::=", text, re.M) else "lark"
 
 
-def load(spec: Spec, lexer: str = "dynamic") -> lark.Lark:
+def load(spec: Spec) -> Rules:
     limits.check("grammar", len(spec.source), limits.GRAMMAR_CHARACTERS, "characters")
     try:
         spec.source.encode()
         text = gbnf_to_lark(spec.source) if spec.kind == "gbnf" else spec.source
-        options: Any = {"lexer": lexer, "ambiguity": "forest", "regex": True}
-        parser = lark.Lark(text, import_paths=[_refuse_files], **options)
-    except SchemaError:
+        parsed, _ = _load_grammar(text, "<string>", [_refuse_files], False)
+        expansion.check_grammar(parsed)
+        grammar = Rules(*parsed.compile(["start"], set()))
+        _check(grammar)
+    except (SchemaError, TimeoutError):
         raise
     except Exception as error:
         raise SchemaError(f"The {spec.kind} grammar is broken: {error!s:.500}") from None
-    if not parser.rules:
+    return grammar
+
+
+def _check(grammar: Rules) -> None:
+    defined = {rule.origin.name for rule in grammar.rules}
+    if "start" not in defined:
         raise SchemaError("The grammar has no `start` rule.")
-    return parser
+    for name in {it.name for r in grammar.rules for it in r.expansion if not it.is_term} - defined:
+        raise ValueError(f"the rule {name} is used, but not defined.")
+    sources = [terminal.pattern.to_regexp() for terminal in grammar.terminals]
+    patterns.check_unrolled("set of terminals", sum(map(patterns.unrolled_size, sources)))
+    for terminal in grammar.terminals:
+        if terminal.pattern.min_width == 0:
+            raise ValueError(f"the terminal {terminal.user_repr()} can match empty text.")
 
 
 def _refuse_files(base: object, name: str) -> tuple[str, str]:
@@ -53,59 +72,18 @@ def _refuse_files(base: object, name: str) -> tuple[str, str]:
     raise SchemaError(f"A grammar may import only Lark's own libraries, not {name!r}.")
 
 
-class Recogniser:
-    """Says whether a text is a sentence of a grammar, within a time limit."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._call = threading.local()
-        self._quick = self._time_limited(load(spec))
-
-    def complaint(self, text: str) -> str | None:
-        """Why the text is no sentence, if it is none. May raise `TimeoutError`."""
-        self._call.deadline = time.monotonic() + limits.PARSE_SECONDS
-        try:
-            try:
-                self._quick.parse(text)
-            except lark.LarkError:
-                self._thorough.parse(text)
-        except lark.LarkError as error:
-            return str(error).strip().splitlines()[0]
-        return None
-
-    @cached_property
-    def _thorough(self) -> lark.Lark:
-        """Also tries the shorter matches of each terminal."""
-        return self._time_limited(load(self._spec, "dynamic_complete"))
-
-    def _time_limited(self, parser: lark.Lark) -> lark.Lark:
-        compiled = {
-            it.name: patterns.compile_checked(it.pattern.to_regexp()) for it in parser.terminals
-        }
-
-        def match(terminal: Any, text: str, index: int = 0) -> regex.Match[str] | None:
-            if time.monotonic() > self._call.deadline:
-                raise TimeoutError
-            pattern = compiled.get(terminal.name)
-            return pattern and pattern.match(text, index, timeout=limits.MATCH_SECONDS)
-
-        earley: Any = parser.parser.parser
-        earley.term_matcher = match
-        return parser
-
-
 def plain_lark(spec: Spec, *, by_character: bool) -> Plain:
-    """The grammar with its imports, templates and shorthand resolved.
+    """The grammar as plain rules and portable terminals.
 
     `by_character` is for a backend whose lexer never gives a character back. It could not finish
     `[a-z]+ "ing"`, and would force letters for ever in `"a"+ "ab"`. So each terminal becomes a
     rule over single characters, which leaves the lexer nothing to decide.
     """
-    parser = load(spec)
+    grammar = load(spec)
     prefix = "t" if by_character else "T"
-    names = {"start": "start"} | {it.name: f"{prefix}{n}" for n, it in enumerate(parser.terminals)}
-    ignored = " | ".join(names[name] for name in parser.ignore_tokens)
-    rules = _finite_rules(parser)
+    names = {"start": "start"} | {it.name: f"{prefix}{n}" for n, it in enumerate(grammar.terminals)}
+    ignored = " | ".join(names[name] for name in grammar.ignored)
+    rules = _finite_rules(grammar)
     alternatives = defaultdict(list)
     for rule in rules:
         for symbol in (rule.origin, *rule.expansion):
@@ -117,29 +95,30 @@ def plain_lark(spec: Spec, *, by_character: bool) -> Plain:
 
     unenforced = []
     examples = {}
-    for terminal in parser.terminals:
+    for terminal in grammar.terminals:
         written = patterns.portable(_source(terminal), patterns.Dialect(lazy=True), searching=False)
         body = patterns.as_rule(written.parts[0]) if by_character else f"/{written.parts[0]}/"
         lines.append(f"{names[terminal.name]}: {body}")
-        examples[terminal.name] = written.example
+        examples[terminal.name] = written.example[-_LONGEST_EXAMPLE:]
         if not written.exact or written.parts[1:]:
             unenforced.append(Rule(f"#/{terminal.name}", "pattern"))
     if ignored:
         lines.append(f"gap: ({ignored})*" if by_character else f"%ignore {ignored}")
     for rule in rules:
         example = "".join(examples[it.name] for it in rule.expansion)[-_LONGEST_EXAMPLE:]
+        budget.spend()
         name = rule.origin.name
         examples[name] = min(examples.get(name, example), example, key=len)
     return Plain("\n".join(lines) + "\n", tuple(unenforced), examples["start"])
 
 
-def _finite_rules(parser: lark.Lark) -> list[lark.grammar.Rule]:
+def _finite_rules(grammar: Rules) -> list[lark.grammar.Rule]:
     """The rules that can come to an end, each after those that it needs for that.
 
     On the others, a backend may force text for ever.
     """
-    finite = {terminal.name for terminal in parser.terminals}
-    missing = {rule: {it.name for it in rule.expansion} - finite for rule in parser.rules}
+    finite = {terminal.name for terminal in grammar.terminals}
+    missing = {rule: {it.name for it in rule.expansion} - finite for rule in grammar.rules}
     users = defaultdict(list)
     for rule, names in missing.items():
         for symbol in rule.expansion:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import charsets, patterns
+from asyncsdk.schemas import budget, charsets, patterns
 from asyncsdk.schemas.patterns import Dialect
 from asyncsdk.schemas.shapes import Shape, dumps, reachable
 from asyncsdk.schemas.spec import BackendName, Rule
@@ -16,8 +16,10 @@ from asyncsdk.schemas.spec import BackendName, Rule
 Schema = dict[str, Any]
 Probe = Callable[[Schema], bool]
 
+_PART_CHARACTERS = 32
 _MOST_LISTED = 400
 _INLINE_DEPTH = 24
+_MOST_KEY_CHOICES = 128
 _MOST_INLINED = 20_000
 _NUMBER_RULES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _OBJECT_RULES = ("patternProperties", "minProperties", "maxProperties")
@@ -98,6 +100,7 @@ class _Writer:
         return {"$ref": self._names[shape]}
 
     def body(self, shape: Shape, depth: int) -> Schema:
+        budget.spend(_PART_CHARACTERS + sum(map(len, shape.properties)))
         match shape.kind:
             case "any":
                 return _any_value(nested=True) if "$ref" in self._can.lacks else {}
@@ -120,6 +123,7 @@ class _Writer:
         scalars: dict[str, list[Any]] = {}
         options = []
         for value in values:
+            budget.spend(_PART_CHARACTERS + (len(value) if isinstance(value, str) else 0))
             if isinstance(value, list):
                 if value and "prefixItems" in self._can.lacks:
                     raise self._cannot(shape, "enum", "listed arrays")
@@ -158,6 +162,7 @@ class _Writer:
 
     def _pattern(self, shape: Shape, keyword: str, source: str) -> list[str]:
         written = patterns.portable(source, self._can.dialect, searching=True)
+        budget.spend(sum(map(len, written.parts)))
         if not written.exact:
             self.unenforced.append(Rule(shape.path, keyword))
         if self._can.dialect.raw_json and charsets.to_regex(()) in written.parts[0]:
@@ -212,14 +217,20 @@ class _Writer:
             bounds.pop("minProperties", None)
         if not is_open and bounds.get("maxProperties", math.inf) >= len(shape.properties):
             bounds.pop("maxProperties", None)
-        if optional and bounds.get("minProperties") == len(shape.required) + 1:
-            return self._with_one_more_key(shape, optional, depth)
+        needed = bounds.get("minProperties", 0) - len(shape.required)
+        if optional and needed > 0 and self._can_choose(len(optional), needed):
+            return self._with_more_keys(shape, optional, needed, depth)
         if optional:
             self.unenforced += [Rule(shape.path, keyword) for keyword in bounds]
             bounds = {}
 
-        members = {name: self.write(value, depth) for name, value in shape.properties.items()}
+        members: Schema = {name: self.write(it, depth) for name, it in shape.properties.items()}
         schema = _closed(members, [name for name in members if name in shape.required]) | bounds
+        if is_open and shape.barred:
+            if self._can.intersects:
+                members = schema["properties"] = members | dict.fromkeys(shape.barred, False)
+            else:
+                self.unenforced.append(Rule(shape.path, "properties"))
         if shape.rest is not None:
             schema["additionalProperties"] = self.write(shape.rest, depth) or True
             if not members:
@@ -237,18 +248,27 @@ class _Writer:
             raise self._cannot(shape, keyword)
         return self._probed(shape, schema, _OBJECT_RULES)
 
-    def _with_one_more_key(self, shape: Shape, optional: list[str], depth: int) -> Schema:
-        """One alternative for each optional key that could come first."""
+    def _can_choose(self, optional: int, needed: int) -> bool:
+        if needed == 1:
+            return True
+        counts_keys = "minProperties" not in self._can.lacks
+        return counts_keys and math.comb(optional, needed) <= _MOST_KEY_CHOICES
+
+    def _with_more_keys(self, shape: Shape, optional: list[str], needed: int, depth: int) -> Schema:
+        """One alternative for each set of optional keys that could come first."""
         self._uses.update(shape.children())
-        bounds = {key: it for key, it in shape.bounds.items() if key != "minProperties"}
+        choices = itertools.combinations(optional, min(needed, len(optional)))
         options = []
-        for index, name in enumerate(optional[:32]):
-            members = {
-                key: it for key, it in shape.properties.items() if key not in optional[:index]
-            }
-            option = replace(shape, properties=members, required=shape.required | {name})
-            rest = shape.rest if index == 0 else None
-            options.append(self._object(replace(option, bounds=bounds, rest=rest), depth))
+        for chosen in itertools.islice(choices, 32 if needed == 1 else None):
+            skipped = [it for it in optional[: optional.index(chosen[-1])] if it not in chosen]
+            option = replace(
+                shape,
+                properties={key: it for key, it in shape.properties.items() if key not in skipped},
+                required=shape.required.union(chosen),
+                rest=None if skipped else shape.rest,
+                barred=shape.barred + skipped,
+            )
+            options.append(self._object(option, depth))
         return _any_of(options)
 
     def _probed(self, shape: Shape, schema: Schema, doubtful: Iterable[str]) -> Schema:
@@ -296,6 +316,7 @@ def _any_value(*, nested: bool) -> Schema:
 def _tuple(items: list[Schema]) -> Schema:
     if not items:
         return {"type": "array", "items": {"type": "null"}, "maxItems": 0}
+    budget.spend(_PART_CHARACTERS * len(items))
     sizes = {"minItems": len(items), "maxItems": len(items)}
     return {"type": "array", "prefixItems": items, "items": False, **sizes}
 

@@ -7,7 +7,6 @@ parsed with Python's own parser and written again from characters, groups and re
 import re
 import re._parser as sre  # type: ignore[import-not-found]
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import regex
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import charsets, limits
+from asyncsdk.schemas import budget, charsets, limits
 from asyncsdk.schemas.charsets import EVERYTHING, Charset
 
 _Item = tuple[Any, Any]
@@ -26,7 +25,14 @@ _ENDS = [(sre.AT, sre.AT_END), (sre.AT, sre.AT_END_STRING)]
 _NEEDS_ESCAPE_IN_JSON = charsets.union(((0, 0x1F), *charsets.of('"\\')))
 # In a JSON string, xgrammar reads `(a+b)?` as if it also allowed `a+`. It gets this form right.
 _OPTIONAL = "{0,1}"
-_TOKENS = re.compile(r"\\[pP](?:\{[^}]*\}|\w)|\[:\^?[a-z]+:\]|\\.|\[\^?\]?|\(\?<(?![=!])|.", re.S)
+_PROPERTY = r"\\[pP](?:\{[^}]{0,99}\}|[CLMNPSZ])"
+_TOKENS = re.compile(_PROPERTY + r"|\[:\^?[a-z]+:\]|\\.|\[\^?\]?|\(\?<(?![=!])|.", re.S)
+_CLASS = r"\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]?"
+_PIECES = re.compile(
+    rf"\(\?#[^)]*\)?|{_CLASS}|{_PROPERTY}|\\.|\{{([0-9]+)(,[0-9]*)?\}}[?+]?|[*+?]+|.", re.S
+)
+_LAYOUT = re.compile(rf"({_CLASS}|\\.)|\s+|#[^\n]*", re.S)
+_VERBOSE = re.compile(r"\(\?[a-zA-Z01]*x")
 _FLAG_LETTERS = {re.I: "i", re.M: "m", re.S: "s", re.X: "x", re.A: "a"}
 _SET = re.compile(r"\\[dDsSwWpP]|\[:.")
 _RESTATED = re.compile(r"\(\?:|[)|*+]|\{[0-9,]+\}|(\[[^\]]*\]|\\x..|\\.|.)", re.S)
@@ -55,15 +61,40 @@ def compile_checked(pattern: str) -> regex.Pattern[str]:
     limits.check("pattern", len(pattern), limits.PATTERN_CHARACTERS, "characters")
     try:
         pattern.encode()
-        with suppress(re.error):  # `regex` has the last word on syntax.
-            # It unrolls counted repeats as it compiles, so a short pattern could fill memory.
-            shortest, _ = _parse(pattern).getwidth()
-            limits.check(
-                "pattern's shortest match", shortest, limits.PATTERN_EXPANSION, "characters"
-            )
+        check_unrolled("pattern", unrolled_size(pattern))
         return regex.compile(pattern, cache_pattern=False)
     except (regex.error, ValueError, OverflowError, RecursionError) as error:
         raise SchemaError(f"The pattern {pattern!r:.100} is broken: {error}.") from None
+
+
+def unrolled_size(pattern: str) -> int:
+    """About how many parts `regex` makes of a pattern. It copies what is under a least count."""
+    readings = [pattern, *([_LAYOUT.sub(r"\1", pattern)] if _VERBOSE.search(pattern) else ())]
+    return max(map(_unrolled_size, readings))
+
+
+def _unrolled_size(pattern: str) -> int:
+    size, last, opened = 0, 0, []
+    for piece in _PIECES.finditer(pattern):
+        text = piece[0]
+        if piece[1] or text[0] == "+":
+            copies = int(piece[1][-12:]) + bool(piece[2]) if piece[1] else 2
+            size += last * max(copies - 1, 0)
+        elif text == "(":
+            opened.append(size)
+            size, last = size + 1, 0
+        elif text == ")":
+            last = size - (opened.pop() if opened else 0)
+        elif not text.startswith(("(?#", "*", "?")):
+            last = 1 + len(text) // 16
+            size += last
+        if size > limits.PATTERN_EXPANSION:
+            break
+    return size
+
+
+def check_unrolled(what: str, size: int) -> None:
+    limits.check(what, size, limits.PATTERN_EXPANSION, "parts, once its repeats are written out")
 
 
 def source_of(pattern: re.Pattern[str]) -> str:
@@ -74,6 +105,7 @@ def source_of(pattern: re.Pattern[str]) -> str:
 
 def search(pattern: str, text: str) -> bool:
     """Raises `TimeoutError` if it takes too long. Other threads run meanwhile."""
+    budget.spend()
     compiled = compile_checked(pattern)
     return compiled.search(text, timeout=limits.MATCH_SECONDS, concurrent=True) is not None
 
@@ -111,8 +143,9 @@ def _in_python_syntax(pattern: str) -> Iterator[str]:
     for index, token in enumerate(tokens):
         if in_class and token == "-" and any(map(_SET.match, tokens[index - 1 : index + 2])):
             yield r"\-"  # As in `[\w-.]`, where it can be no range.
-        elif token[:2] in (r"\p", r"\P") or (in_class and token.startswith("[:")):
+        elif token[2:] and (token[1] in "pP" or (in_class and token.startswith("[:"))):
             body = charsets.class_body(charsets.matching(f"[{token}]"))
+            budget.spend(32 * len(body))  # The parser makes objects of each character.
             yield body if in_class else f"[{body}]"
         elif in_class:
             in_class = not token.endswith("]") or token.startswith("\\")
@@ -169,6 +202,7 @@ class _Writer:
             following = items[index + 1] if index + 1 < len(items) else None
             sides = (None if index else left, None if following else right)
             pieces.append(self._item(item, following, flags, *sides))
+            budget.spend(sum(map(len, pieces[-1])))
         return "".join(text for text, _ in pieces), "".join(example for _, example in pieces)
 
     def _item(
@@ -208,6 +242,7 @@ class _Writer:
             text, example = self._characters(charset)
         most = "" if most == sre.MAXREPEAT else most
         count = {(0, ""): "*", (1, ""): "+"}.get((least, most), f"{{{least},{most}}}")
+        budget.spend(len(example) * least)
         return text and text + count, example * least
 
     def _nearest(self, item: _Item, flags: int) -> tuple[str, str]:
@@ -242,6 +277,7 @@ class _Writer:
             differs = self._characters(charsets.complement(charset))[0] + self.anything
             agrees = f"|{self._characters(charset)[0]}{rest}" if rest else ""
             rest = f"(?:{differs}{agrees}){_OPTIONAL}"
+            budget.spend(len(rest))
         return [rest] if rest else None
 
     def _characters(self, charset: Charset) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import grammars, patterns
+from asyncsdk.schemas import budget, grammars, patterns
 from asyncsdk.schemas.document import Document
 from asyncsdk.schemas.lowering import ABILITIES, Probe, lower
 from asyncsdk.schemas.rewriting import rewrite
@@ -40,14 +40,12 @@ class Program:
 
 def program_for(spec: Spec, backend: BackendName, probe: Probe | None = None) -> Program:
     """Raises `SchemaError` if the constraint is broken, or beyond this backend."""
-    try:
+    with budget.for_rewriting(backend):
         if spec.kind == "json":
             return _json(spec.source, backend, probe)
         if spec.kind == "regex":
             return _regex(spec.source, backend)
         return _grammar(spec, backend)
-    except (RecursionError, TimeoutError):
-        raise SchemaError("The constraint is too complex to rewrite.", backend=backend) from None
 
 
 def _grammar(spec: Spec, backend: BackendName) -> Program:
@@ -88,6 +86,7 @@ def _hints(root: Shape) -> Hints:
             for member in reversed(shape.required_members()):
                 tail = (member + (tail if tail == "}" else f", {tail}"))[:_LONGEST_HINT]
                 tails[tail[1:]] = None
+                budget.spend(len(tail))
         if shape.patterns and shape.example and len(examples) < _MOST_HINTS:
             examples[shape.example[1:]] = None
         # Only a part that the model is free to leave out can lengthen the ending.

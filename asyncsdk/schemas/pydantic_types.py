@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from asyncsdk.schemas import patterns
+from asyncsdk.schemas import budget, patterns
 from asyncsdk.schemas.shapes import Shape
 
 _BOUNDS = {
@@ -28,17 +28,6 @@ def json_schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
     return adapter.json_schema(schema_generator=_Generator)
 
 
-def uses_backtracking_patterns(schema: object) -> bool:
-    """Whether validation runs Python's `re`, which has no time limit and holds the GIL."""
-    if isinstance(schema, dict):
-        if schema.get("regex_engine") == "python-re":
-            return True
-        return any(uses_backtracking_patterns(it) for key, it in schema.items() if key != "default")
-    if isinstance(schema, list | tuple):
-        return any(map(uses_backtracking_patterns, schema))
-    return isinstance(schema, re.Pattern)
-
-
 class _Generator(GenerateJsonSchema):
     # The model never writes a default, so one that is not JSON does no harm.
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
@@ -47,6 +36,7 @@ class _Generator(GenerateJsonSchema):
         return value
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        budget.spend()
         # On a union, or after a validator, Pydantic writes a bound under its own name.
         generated = super().generate_inner(schema)
         for name in generated.keys() & _BOUNDS.keys():

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import formats, limits, patterns
+from asyncsdk.schemas import budget, formats, limits, patterns
 from asyncsdk.schemas.document import ANYTHING, MALFORMED, NOTHING, Document, Node
 from asyncsdk.schemas.keywords import (
     NUMBER_BOUNDS,
@@ -71,6 +71,7 @@ class _Rewriter:
     ) -> Shape:
         """The shape of all `nodes` together. It is filled in later, so that it may be cyclic."""
         flat = self._flatten(nodes)
+        budget.spend(8 * len(flat))
         key = (tuple(id(node.keywords) for node in flat), decided)
         if key not in self._known:
             path = flat[-1].path if flat else path
@@ -157,7 +158,8 @@ class _Rewriter:
             if options := document.children(node, "anyOf"):
                 yield node, "anyOf", "", [[option] for option in options]
             if options := document.children(node, "oneOf"):
-                yield node, "oneOf", "", [[it, *self._ruling_out(it, options)] for it in options]
+                rivals = [it for it in options if it.keywords.keys() == {"required"}]
+                yield node, "oneOf", "", [[it, *self._ruling_out(it, rivals)] for it in options]
             if condition := document.children(node, "if"):
                 otherwise = self._opposite(condition[0], required)
                 if otherwise is None:
@@ -176,9 +178,10 @@ class _Rewriter:
                     present += [] if listed else [document.child(node, keyword, name)]
                     yield node, keyword, name, [[self._absent(node, name)], present]
 
-    def _ruling_out(self, chosen: Node, options: list[Node]) -> Iterator[Node]:
-        for option in options:
-            if option is not chosen and option.keywords.keys() == {"required"}:
+    def _ruling_out(self, chosen: Node, rivals: list[Node]) -> Iterator[Node]:
+        for option in rivals:
+            budget.spend(64)
+            if option is not chosen:
                 yield from self._opposite(option) or ()
 
     def _negation(self, node: Node) -> list[Node]:
@@ -346,6 +349,7 @@ class _Rewriter:
 
     def _rules_for(self, node: Node, name: str) -> list[Node]:
         """What one subschema demands of the value under a name."""
+        budget.spend()
         if node.keywords.get("$absent") == name:
             return [node._replace(keywords=NOTHING)]
         child = self._document.child

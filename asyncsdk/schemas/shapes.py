@@ -2,11 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from asyncsdk.schemas import patterns
+from asyncsdk.schemas import budget, patterns
 
 _LONGEST_EXAMPLE = 20_000
 
@@ -36,6 +36,8 @@ class Shape:
     properties: dict[str, "Shape"] = field(default_factory=dict)
     required: set[str] = field(default_factory=set)
     patterned: dict[str, "Shape"] = field(default_factory=dict)
+    barred: list[str] = field(default_factory=list)
+    """Listed keys that no value can fill, and that must not come back as further keys."""
     example: str | None = None
     """A short text of about this shape, or `None` if there can be no value of it."""
 
@@ -83,9 +85,11 @@ def settle(root: Shape) -> None:
         changed = False
         for shape in shapes:
             example = _example(shape)
+            budget.spend()
             if example is not None:
                 example = example[:_LONGEST_EXAMPLE]
                 if shape.example is None or len(example) < len(shape.example):
+                    budget.spend(len(example) if shape.example is None else 0)
                     shape.example, changed = example, True
     for shape in shapes:
         if shape.example is not None:
@@ -94,6 +98,7 @@ def settle(root: Shape) -> None:
 
 def _prune(shape: Shape) -> None:
     shape.options = [option for option in shape.options if option.example]
+    shape.barred = [name for name, it in shape.properties.items() if not it.example]
     shape.properties = {name: it for name, it in shape.properties.items() if it.example}
     if not all(it.example for it in shape.patterned.values()):
         shape.patterned = {key: it for key, it in shape.patterned.items() if it.example}
@@ -122,13 +127,30 @@ def _example(shape: Shape) -> str | None:
             count = min(bounds.get("minItems", 0), _LONGEST_EXAMPLE)
             items = [*shape.prefix, *[shape.rest] * (count - len(shape.prefix))][:count]
             examples = [item.example if item else None for item in items]
-            return f"[{', '.join(filter(None, examples))}]" if all(examples) else None
+            return f"[{_joined(filter(None, examples))}]" if all(examples) else None
         case "object":
             possible = all(shape.properties[name].example for name in shape.required)
-            return f"{{{', '.join(shape.required_members())}}}" if possible else None
+            is_open = shape.rest is not None and shape.rest.example is not None
+            is_open = is_open or any(it.example for it in shape.patterned.values())
+            keys = (
+                math.inf if is_open else sum(bool(it.example) for it in shape.properties.values())
+            )
+            possible &= bounds.get("minProperties", 0) <= keys
+            possible &= len(shape.required) <= bounds.get("maxProperties", math.inf)
+            return f"{{{_joined(shape.required_members())}}}" if possible else None
         case "integer" | "number":
             return _number_example(shape)
     return {"null": "null", "boolean": "true"}.get(shape.kind, "0")
+
+
+def _joined(examples: Iterable[str]) -> str:
+    """No more of them than will be kept."""
+    text = ""
+    for example in examples:
+        text += f", {example}" if text else example
+        if len(text) > _LONGEST_EXAMPLE:
+            break
+    return text
 
 
 def _string_example(shape: Shape) -> str:

@@ -3,31 +3,33 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
 import jsonschema
 import regex
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from asyncsdk.errors import InvalidOutputError
-from asyncsdk.schemas import limits
+from asyncsdk.schemas import budget, limits
+from asyncsdk.schemas.core_schemas import Validate
 from asyncsdk.schemas.document import MALFORMED, Document
-from asyncsdk.schemas.grammars import Recogniser
+from asyncsdk.schemas.earley import Recogniser
 
 _MOST_ERRORS = 20
 _HUGE_EXPONENT = regex.compile(r"[0-9][eE]\+?[0-9]{3}")
 
 
-def parse_typed(adapter: TypeAdapter[Any], pattern_guard: Document | None, text: str) -> Any:
-    """With a guard, patterns are first tried under a time limit, which Pydantic's `re` lacks."""
+def parse_typed(validate: Validate, pattern_guard: Document | None, text: str) -> Any:
+    """A guard tries the patterns first, since a model with its own `__init__` still runs `re`."""
     if pattern_guard is not None:
         _raise_for([it for it in _errors(pattern_guard, _load(text)) if _is_about_patterns(it)])
     elif _HUGE_EXPONENT.search(text):
         _load(text)  # Pydantic would read `1e999` as infinity.
     try:
-        return adapter.validate_json(text)
+        with nullcontext() if pattern_guard is None else _in_time():
+            return validate(text)
     except ValidationError as error:
         raise _invalid(error.errors(include_url=False, include_context=False)) from error
 
@@ -95,7 +97,8 @@ def _raise_for(errors: Sequence[jsonschema.ValidationError]) -> None:
 @contextmanager
 def _in_time() -> Iterator[None]:
     try:
-        yield
+        with budget.of(limits.VALIDATION_SECONDS):
+            yield
     except TimeoutError:
         raise _problem("timeout", "it could not be checked within the time limit") from None
     except (RecursionError, OverflowError) as error:
