@@ -26,16 +26,19 @@ def bounded(stock: Any) -> Any:
         "multipleOf": _multiple_of,
         "divisibleBy": _multiple_of,
     }
-    keywords = {name: _on_budget(ours.get(name, it)) for name, it in stock.VALIDATORS.items()}
-    return validators.extend(stock, keywords)  # type: ignore[no-untyped-call]
+    keywords = {name: it for name, it in ours.items() if name in stock.VALIDATORS}
+    extended: Any = validators.extend(stock, keywords)  # type: ignore[no-untyped-call]
+    stock_evolve = extended.evolve
 
-
-def _on_budget(check: _Keyword) -> _Keyword:
-    def checked(validator: Any, rule: Any, instance: Any, schema: Any) -> Any:
+    def evolve(validator: Any, **changes: Any) -> Any:
+        """Runs for each subschema. At a `$schema`, jsonschema would change to its own class."""
         budget.spend()
-        return check(validator, rule, instance, schema)
+        if isinstance(schema := changes.get("schema"), dict) and "$schema" in schema:
+            changes["schema"] = {key: it for key, it in schema.items() if key != "$schema"}
+        return stock_evolve(validator, **changes)
 
-    return checked
+    extended.evolve = evolve
+    return extended
 
 
 def _pattern(validator: Any, source: str, instance: Any, schema: Any) -> _Errors:

@@ -21,7 +21,7 @@ def validator_of(schema: Schema, config: Any = None, ready: Any = None) -> Valid
         schema = _time_limited(schema, config, {})
         try:
             # Otherwise each model in the schema is given the validator that its class has.
-            ready = SchemaValidator(schema, config, _use_prebuilt=False)  # type: ignore[call-arg]
+            ready = SchemaValidator(schema, config, _use_prebuilt=False)
         except TypeError:  # Pydantic 2.12 cannot be told so.
             ready = None
     validate: Callable[..., Any] = (ready or SchemaValidator(schema, config)).validate_json

@@ -133,7 +133,7 @@ class Document:
             if id(keywords) in beside:
                 continue
             if isinstance(keywords, dict):
-                # On meeting one, jsonschema would change to its own validator, with no time limit.
+                # The whole document is read under one draft.
                 keywords.pop("$schema", None)
             for keyword in ("pattern", "patternProperties"):
                 for source in _checked_patterns(node, keyword):
@@ -197,8 +197,7 @@ def _checked_draft(schema: Any) -> int:
 
 @cache
 def _meta_validator(draft: Any) -> Any:
-    rules = {key: it for key, it in draft.META_SCHEMA.items() if key != "$schema"}
-    return checkers.bounded(draft)(rules)
+    return checkers.bounded(draft)(draft.META_SCHEMA)
 
 
 def _checked_patterns(node: Node, keyword: str) -> Iterator[str]:

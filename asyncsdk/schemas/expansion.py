@@ -1,69 +1,100 @@
 """Refuses a Lark grammar that would fill memory, before Lark writes its shorthand out."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from lark import Tree
+from lark import Tree, load_grammar
 from lark.grammar import Symbol
 
 from asyncsdk.schemas import budget, limits, patterns
 
 _FACTORED_FROM = 50  # Lark turns a count this large into a few rules of their own.
+_IMPORTED_SIZE = 32
 
 
-def check_grammar(grammar: Any) -> None:
-    """Takes Lark's parsed grammar, in which a terminal holds the terminals that it uses."""
-    known: dict[int, int] = {}
-    size = sum(_terminal_size(tree, known) for _, (tree, _) in grammar.term_defs)
-    templates = {name: (params, tree) for name, params, tree, _ in grammar.rule_defs if params}
-    pending = [(tree, {}) for _, params, tree, _ in grammar.rule_defs if tree and not params]
-    used: set[str] = set()
+def check_grammar(text: str) -> None:
+    # Each later step of Lark's, even finding the names that are used, can take exponential time.
+    parse: Any = load_grammar._parse_grammar
+    _Measure(parse(text, "<string>")).run()
 
-    def name_of(node: Any, bound: dict[str, str]) -> str:
+
+class _Measure:
+    def __init__(self, grammar: Any) -> None:
+        self._size = 0
+        self._terminals: defaultdict[str, list[Any]] = defaultdict(list)
+        self._terminal_sizes: dict[str, int] = {}
+        self._templates: defaultdict[str, list[tuple[list[str], Any]]] = defaultdict(list)
+        self._instances: set[str] = set()
+        self._rules: list[tuple[Any, dict[str, str]]] = []
+        for statement in grammar.children:
+            if statement.data in ("override", "extend"):
+                (statement,) = statement.children
+            *head, body = statement.children
+            if statement.data in ("term", "ignore"):
+                self._terminals[str(head[0]) if head else "%ignore"].append(body)
+            elif statement.data == "rule":
+                if params := [str(it) for it in head[2].children]:
+                    self._templates[str(head[1])].append((params, body))
+                else:
+                    self._rules.append((body, {}))
+
+    def run(self) -> None:
+        for name in self._terminals:
+            self._add(self._terminal(name))
+        for body, bound in self._rules:  # The list grows as templates are met.
+            side_rules: list[int] = []
+            self._add(sum(_alternatives(body, side_rules)) + sum(side_rules))
+            for part in body.iter_subtrees():
+                if part.data == "literal":
+                    self._add(self._pattern(part))
+                elif part.data == "template_usage":
+                    self._argument(part, bound)
+
+    def _add(self, size: int) -> None:
+        self._size = _check(self._size + size)
+
+    def _terminal(self, name: str) -> int:
+        if name not in self._terminal_sizes:
+            self._terminal_sizes[name] = 1  # Lark refuses a cycle.
+            bodies = self._terminals.get(name, ())
+            self._terminal_sizes[name] = sum(map(self._pattern, bodies)) or _IMPORTED_SIZE
+        return self._terminal_sizes[name]
+
+    def _pattern(self, node: Any) -> int:
+        if not isinstance(node, Tree):
+            return self._terminal(node.name) if isinstance(node, Symbol) else 0
+        if node.data == "literal":
+            token: Any = node.children[0]
+            return len(token) - 2 if token.type == "STRING" else patterns.unrolled_size(token)
+        size = sum(map(self._pattern, node.children)) or 1
+        if node.data == "expr" and node.children[1] == "~":
+            size *= max(int(str(node.children[2])), 1)
+        return _check(size)
+
+    def _argument(self, node: Any, bound: dict[str, str]) -> str:
+        """What tells one use of a template from another. A new use becomes a rule."""
         if isinstance(node, Symbol):
             return bound.get(node.name, node.name)
+        if node.data == "value":
+            return self._argument(node.children[0], bound)
         if node.data != "template_usage":
-            return name_of(node.children[0], bound) if node.data == "value" else str(node.children)
-        template, *arguments = (name_of(it, bound) for it in node.children)
+            return "..".join(node.children)
+        template, *arguments = (self._argument(it, bound) for it in node.children)
         _check(sum(map(len, arguments)))
         name = f"{template}{{{','.join(arguments)}}}"
-        if name not in used and template in templates:
-            nonlocal size
-            size += len(name)
-            used.add(name)
-            params, tree = templates[template]
-            pending.append((tree, dict(zip(params, arguments, strict=False))))
+        if name not in self._instances:
+            self._instances.add(name)
+            self._add(len(name))
+            for params, body in self._templates.get(template, ()):
+                self._rules.append((body, dict(zip(params, arguments, strict=False))))
         return name
-
-    for tree, bound in pending:  # The list grows as templates are met.
-        side_rules: list[int] = []
-        size += sum(_alternatives(tree, side_rules)) + sum(side_rules)
-        size += sum(_terminal_size(it, known) for it in tree.find_data("literal"))
-        for usage in tree.find_data("template_usage"):
-            name_of(usage, bound)
-        _check(size)
-    _check(size)
 
 
 def _check(size: int) -> int:
     budget.spend()
     limits.check("grammar", size, limits.GRAMMAR_EXPANSION, "symbols, once it is written out")
     return size
-
-
-def _terminal_size(node: Any, known: dict[int, int]) -> int:
-    if not isinstance(node, Tree):
-        return 0
-    if id(node) not in known:
-        if node.data == "literal":
-            token: Any = node.children[0]
-            size = len(token) if token.type == "STRING" else patterns.unrolled_size(token)
-        else:
-            size = sum(_terminal_size(it, known) for it in node.children) or 1
-        if node.data == "expr" and node.children[1] == "~":
-            size *= max(int(str(node.children[2])), 1)
-        known[id(node)] = _check(size)
-    return known[id(node)]
 
 
 def _alternatives(node: Any, side_rules: list[int]) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import lark
 
@@ -14,7 +14,6 @@ from asyncsdk.schemas.spec import Rule, Spec
 
 _BUNDLED = ("common.lark", "python.lark", "unicode.lark")
 _LONGEST_EXAMPLE = 2048
-_load_grammar: Any = lark.load_grammar.load_grammar
 
 
 class Rules(NamedTuple):
@@ -42,9 +41,10 @@ def load(spec: Spec) -> Rules:
     try:
         spec.source.encode()
         text = gbnf_to_lark(spec.source) if spec.kind == "gbnf" else spec.source
-        parsed, _ = _load_grammar(text, "<string>", [_refuse_files], False)
-        expansion.check_grammar(parsed)
-        grammar = Rules(*parsed.compile(["start"], set()))
+        expansion.check_grammar(text)
+        builder = lark.load_grammar.GrammarBuilder(import_paths=[_refuse_files])
+        builder.load_grammar(text, "<string>")
+        grammar = Rules(*builder.build().compile(["start"], set()))
         _check(grammar)
     except (SchemaError, TimeoutError):
         raise
