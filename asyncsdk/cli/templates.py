@@ -72,6 +72,8 @@ class Templates:
             grouping = meta.find_undeclared_variables(self._trees[1])
         except TemplateSyntaxError as error:
             raise ConfigError(f"{flag} is wrong at line {error.lineno}: {error.message}") from None
+        except Exception as error:  # Jinja leaves deep nesting and huge numbers to Python.
+            raise ConfigError(f"{flag} cannot be compiled: {error}") from None
         if not variables:
             raise ConfigError("The prompt template uses no column. Write one as {{ name }}.")
         if "previous" in grouping:

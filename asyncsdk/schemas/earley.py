@@ -24,7 +24,8 @@ class _Failure(NamedTuple):
 class Recogniser:
     def __init__(self, grammar: Rules) -> None:
         self._ignored = grammar.ignored
-        self._shown = {it.name: it.user_repr() for it in grammar.terminals} | {_END: "the end"}
+        self._shown = {it.name: f"{it.pattern.raw or it.name:.40}" for it in grammar.terminals}
+        self._shown[_END] = "the end"
         self._terminals = {
             it.name: patterns.compile_checked(it.pattern.to_regexp()) for it in grammar.terminals
         }

@@ -39,6 +39,10 @@ def common_types(nodes: list[Node]) -> list[str] | None:
     return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
 
 
+def states_type(nodes: list[Node]) -> bool:
+    return any(_type_names(node) is not None for node in nodes)
+
+
 def _type_names(node: Node) -> list[str] | None:
     """Draft 3 also has the type `any`, and lets a schema stand for a name."""
     stated = node.keywords.get("type", "any")

@@ -26,7 +26,7 @@ def _disjoint(a: Shape, b: Shape, depth: int = 3) -> bool:
     if a.kind == b.kind == "object":
         shared = a.required & b.required
         return any(_disjoint(a.properties[it], b.properties[it], depth - 1) for it in shared)
-    return not _families(a) & _families(b)
+    return not (a.guessed or b.guessed) and not _families(a) & _families(b)
 
 
 def _families(shape: Shape) -> set[str]:

@@ -25,9 +25,10 @@ _ENDS = [(sre.AT, sre.AT_END), (sre.AT, sre.AT_END_STRING)]
 _NEEDS_ESCAPE_IN_JSON = charsets.union(((0, 0x1F), *charsets.of('"\\')))
 # In a JSON string, xgrammar reads `(a+b)?` as if it also allowed `a+`. It gets this form right.
 _OPTIONAL = "{0,1}"
-_PROPERTY = r"\\[pP](?:\{[^}]{0,99}\}|[CLMNPSZ])"
-_TOKENS = re.compile(_PROPERTY + r"|\[:\^?[a-z]+:\]|\\.|\[\^?\]?|\(\?<(?![=!])|.", re.S)
-_CLASS = r"\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*+\]?"
+_PROPERTY = r"\\[pP](?:\{\^?[A-Za-z0-9 &_.:=/-]{0,99}\}|[CLMNPSZ])"
+_POSIX = r"\[:\^?[A-Za-z0-9 &_.:=/-]{0,99}?:\]"
+_TOKENS = re.compile(rf"{_PROPERTY}|{_POSIX}|\\.|\[\^?\]?|\(\?<(?![=!])|.", re.S)
+_CLASS = rf"\[\^?+\]?+(?:{_POSIX}|\\.|[^\]\\])*+\]?"
 _PIECES = re.compile(
     rf"\(\?#[^)]*\)?|{_CLASS}|{_PROPERTY}|\\.|\{{([0-9]+)(,[0-9]*)?\}}[?+]?|[*+?]+|.", re.S
 )

@@ -31,7 +31,7 @@ class Place:
 
         self.holds_containers = any(isinstance(member, dict | list) for member in members)
         """Whether a list or object here may be an enum member, to be shown only when whole."""
-        self.keys = dict.fromkeys(key for rule in rules for key in rule.get("properties", ()))
+        self.keys = dict.fromkeys(key for rule in rules for key in _get(rule, "properties", dict))
         """The declared keys of an object here."""
         self.fixed_items = max((len(_prefix(document, node)) for node in nodes), default=0)
         """How many items of a list here have a schema of their own."""
@@ -69,9 +69,9 @@ class Place:
             else:
                 others = _OTHER_ITEMS if isinstance(rule.get("items"), list) else ("items",)
         else:
-            for pattern in rule.get("patternProperties", ()):
+            for pattern in _get(rule, "patternProperties", dict):
                 yield document.child(node, "patternProperties", pattern)
-            if step is not None and step in rule.get("properties", ()):
+            if step is not None and step in _get(rule, "properties", dict):
                 yield document.child(node, "properties", step)
             else:
                 others = _OTHER_KEYS
@@ -94,14 +94,20 @@ def _prefix(document: Document, node: Node) -> list[Node]:
     return document.children(node, "items" if older_draft else "prefixItems")
 
 
+def _get(rule: Any, keyword: str, kind: type) -> Any:
+    """A draft does not check the parts under keywords that it does not know."""
+    value = rule.get(keyword)
+    return value if isinstance(value, kind) else kind()
+
+
 def _members(rule: Any) -> list[Any]:
-    return [*rule.get("enum", ()), *([rule["const"]] if "const" in rule else ())]
+    return [*_get(rule, "enum", list), *([rule["const"]] if "const" in rule else ())]
 
 
 def _is_formatted(rule: Any) -> bool:
-    return "format" in rule or _NUMERIC_PATTERN.fullmatch(rule.get("pattern", "")) is not None
+    return "format" in rule or _NUMERIC_PATTERN.fullmatch(_get(rule, "pattern", str)) is not None
 
 
 def _is_list(rule: Any) -> bool:
     kinds = rule.get("type", ["array"] if "items" in rule or "prefixItems" in rule else [])
-    return "array" in ([kinds] if isinstance(kinds, str) else kinds)
+    return "array" in (kinds if isinstance(kinds, list) else [kinds])

@@ -18,6 +18,7 @@ from asyncsdk.schemas.keywords import (
     TYPES,
     common_types,
     mapping,
+    states_type,
     tighten,
     tighten_size,
 )
@@ -53,6 +54,7 @@ class _Rewriter:
         self._pending: deque[tuple[Shape, list[Node], _Decided, int]] = deque()
         self._made_up: dict[str, Any] = {}
         self._one_ofs: list[tuple[Shape, Node]] = []
+        self._contested: set[int] = set()
 
     def run(self) -> Shape:
         root = self._shape([self._document.root], "#")
@@ -62,7 +64,10 @@ class _Rewriter:
             self._fill(*self._pending.popleft())
         settle(root)
         for shape, node in self._one_ofs:
-            if not all_disjoint(shape.options):
+            # A listed value that two branches allow is gone from its own, but not from the other.
+            contested = id(node.keywords) in self._contested
+            listed = all(option.kind == "enum" for option in shape.options)
+            if (contested and not listed) or not all_disjoint(shape.options):
                 self._leave(node, "oneOf")
         return root
 
@@ -145,10 +150,16 @@ class _Rewriter:
                 elif len(listed) > 100:  # Looking each value up in the list itself is quadratic.
                     rest = {key: it for key, it in node.keywords.items() if key != "enum"}
                     nodes = [it._replace(keywords=rest) if it is node else it for it in nodes]
-                allows = self._document.allows
                 distinct = {dumps(value): value for value in listed}.values()
-                return [value for value in distinct if all(allows(it, value) for it in nodes)]
+                return [value for value in distinct if self._all_allow(nodes, value)]
         return None
+
+    def _all_allow(self, nodes: list[Node], value: Any) -> bool:
+        for node in sorted(nodes, key=lambda it: "oneOf" in it.keywords):
+            if not self._document.allows(node, value):
+                self._contested.add(id(node.keywords))
+                return False
+        return True
 
     def _splits(self, nodes: list[Node]) -> Iterator[_Split]:
         """Each choice between alternatives that the nodes hold."""
@@ -228,7 +239,7 @@ class _Rewriter:
         return near._replace(keywords=self._made_up.setdefault(dumps(keywords), keywords))
 
     def _fill_typed(self, shape: Shape, kind: str, nodes: list[Node]) -> None:
-        shape.kind = kind
+        shape.kind, shape.guessed = kind, not states_type(nodes)
         if kind == "object":
             self._fill_object(shape, nodes)
         elif kind == "array":
@@ -304,7 +315,8 @@ class _Rewriter:
         shape.required = set(required)
         key_rules = [rule for node in nodes for rule in children(node, "propertyNames")]
         keys = self._listed_values(self._flatten(key_rules))
-        for name in dict.fromkeys([*listed, *required, *map(str, keys or ())]):
+        absent = [name for node in nodes if isinstance(name := node.keywords.get("$absent"), str)]
+        for name in dict.fromkeys([*listed, *required, *map(str, keys or ()), *absent]):
             rules = [rule for node in nodes for rule in self._rules_for(node, name)]
             if not all(self._document.allows(rule, name) for rule in key_rules):
                 rules = [key_rules[0]._replace(keywords=NOTHING)]

@@ -22,6 +22,8 @@ class Shape:
 
     path: str
     kind: str = "any"
+    guessed: bool = False
+    """Whether the type is only suggested by the keywords, so that any other is valid too."""
     description: str | None = None
     options: list["Shape"] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)

@@ -87,6 +87,7 @@ def test_what_a_spreadsheet_writes_is_read_back(read, rows, delimiter, title):
         ("id,text\n1,a\n\ufeffid,text\n2,b\n", ["id", "text"], [["1", "a"], ["2", "b"]]),
         ('id\ttext\n1\t"So" he said\n', ["id", "text"], [["1", '"So" he said']]),
         ("id,text\n", ["id", "text"], []),
+        ('id," text"\n1,a\n', ["id", "text"], [["1", "a"]]),
         ("id,text\n1," + "x" * 200_000, ["id", "text"], [["1", "x" * 200_000]]),
         (
             '{"text": "007"}\r\n\n{"text": "a\u2028b", "n": 7}',

@@ -1,6 +1,7 @@
 """What a rewritten schema lets the model write, and what it leaves to validation."""
 
 import enum
+import random
 import re
 from datetime import timedelta
 from decimal import Decimal
@@ -11,7 +12,7 @@ from pydantic import Base64Bytes, BaseModel, Field, HttpUrl, PositiveInt
 
 from asyncsdk import Grammar, InvalidOutputError, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
-from tests.decoding.harness import admits, compiled
+from tests.decoding.harness import admits, compiled, guide_for, walk
 from tests.models import BACKENDS
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
@@ -91,6 +92,27 @@ ENFORCED = {
         ['{"a": 1}', '{"b": 1}', '{"a": 1, "b": 1}'],
         ["{}"],
     ),
+    "minProperties, of several": (
+        {"properties": {"a": INT, "b": INT, "c": INT}, "minProperties": 2},
+        ['{"a": 1, "b": 1}', '{"a": 1, "c": 1}', '{"b": 1, "c": 1}', '{"a": 1, "b": 1, "c": 1}'],
+        ["{}", '{"a": 1}', '{"c": 1}'],
+    ),
+    "minProperties, of more than are listed": (
+        {"properties": {"a": INT}, "minProperties": 2},
+        ['{"a": 1, "z": 1}'],
+        ["{}", '{"a": 1}'],
+    ),
+    "a barred key does not come back as a further one": (
+        {"properties": {"a": False}, "additionalProperties": INT},
+        ['{"b": 1}', '{"aa": 1}'],
+        ['{"a": 1}', '{"b": 1, "a": 1}'],
+    ),
+    "dependentRequired, on keys that are not listed": (
+        {"dependentRequired": {"a": ["b"]}},
+        ['{"c": 1}', '{"a": 1, "b": 1}'],
+        ['{"a": 1}'],
+    ),
+    "oneOf, of enums that overlap": ({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]}, ["3"], ["2"]),
     "propertyNames": (
         {"propertyNames": {"pattern": "^x"}, "additionalProperties": INT},
         ['{"xa": 1}'],
@@ -204,6 +226,8 @@ def test_rule_is_enforced(name):
         (TEXT | {"pattern": r"^(\d)\1$"}, "pattern", '"11"'),
         (TEXT | {"format": "shoe-size"}, "format", '"x"'),
         ({"oneOf": [INT, {"type": "number"}]}, "oneOf", "0.5"),
+        ({"oneOf": [INT, {"const": 2}]}, "oneOf", "1"),
+        ({"oneOf": [INT, {"minLength": 1}]}, "oneOf", '"a"'),
         ({"items": INT, "contains": {"const": 1}}, "contains", "[1]"),
         ({"patternProperties": {"a": INT, "b": INT}}, "patternProperties", '{"a": 1}'),
         ({"patternProperties": {"^(?!x)[a-z]$": INT}}, "patternProperties", '{"a": 1}'),
@@ -250,6 +274,13 @@ def test_backends_read_the_same_gbnf(backend):
 def test_a_backend_that_cannot_write_an_escape_says_so(schema, backend):
     with pytest.raises(SchemaError, match="JSON escapes"):
         compiled(schema, backend)
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
+def test_closing_writes_as_many_keys_as_are_needed(backend):
+    schema = {"properties": dict.fromkeys("abcd", INT), "minProperties": 2}
+    guide = guide_for(schema, backend, budget=16)
+    assert len(constraint_for(schema).parse(walk(guide, random.Random(0), 16))) >= 2
 
 
 def test_a_grammar_that_never_ends_is_refused():

@@ -1,3 +1,6 @@
-"""Fuzz targets for the SDK's own parsers. Each module has `check(data)` and its `SEEDS`."""
+"""Fuzz targets for the SDK's own parsers.
+
+Each module has `check(data)`, `SEEDS` to start from, and `WORDS` for the fuzzer to splice in.
+"""
 
 TARGETS = ("pattern", "grammar", "gbnf", "schema", "partial", "table", "template", "checkpoint")

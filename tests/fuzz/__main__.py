@@ -38,8 +38,13 @@ def fuzz(name, folder, flags):
                 smallest[place] = len(data)
                 (folder / place).write_bytes(data)
 
-    prefix = f"-artifact_prefix={folder / name}-"
-    atheris.Setup([sys.argv[0], str(corpus), prefix, *DEFAULTS, *flags], check)
+    words = ("".join(f"\\x{byte:02x}" for byte in it.encode()) for it in target.WORDS)
+    (folder / f"{name}.dict").write_text("".join(f'"{it}"\n' for it in words))
+    files = [
+        f"-artifact_prefix={folder / name}-",
+        *[f"-dict={folder / name}.dict"] * bool(target.WORDS),
+    ]
+    atheris.Setup([sys.argv[0], str(corpus), *files, *DEFAULTS, *flags], check)
     atheris.Fuzz()
 
 

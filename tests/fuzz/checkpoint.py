@@ -23,6 +23,7 @@ def _rows():
 
 # An input is a row's new text, or else triples of an offset and the byte to put there.
 SEEDS = [_rows()[0][2].encode(), b"\x0f\xc0x", b"\x00\x3f\x02", b"\x1f\xf0\x00\x10\x03\xff"]
+WORDS = ["null", "[]", "{}", "1e999", "[" * 60]
 
 
 def check(data):

@@ -7,6 +7,7 @@ from asyncsdk.schemas.constraint import constraint_for
 from tests.fuzz.inputs import Dice, accepts, noise, short_texts
 
 SEEDS = noise(8, 40)
+WORDS = ()
 
 _CHARACTERS = "ab-^][\\\"/'\n\t #|.{é🌩\x00\x7f\u2028xu0"
 _COUNTS = ("*", "+", "?", "{0}", "{2}", "{0,}", "{1,}", "{0,2}", "{1,3}")

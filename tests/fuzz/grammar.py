@@ -20,6 +20,9 @@ SEEDS = [
         'root ::= "a"{2,} "\\u00e9" root?',
     )
 ]
+WORDS = (
+    """::= ~2 ~0..2 {1,2} "a" /b+/ %ignore %import %override -> start [a-c] "" \\x \\\\""".split()
+)
 
 
 def check(data):

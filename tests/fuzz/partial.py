@@ -16,6 +16,7 @@ SEEDS = [
         '["\\x", tru]',
     )
 ]
+WORDS = r'true null NaN \ud83c \udf29 \u0041 \" \\ "a": 1e5 [] {}'.split()
 
 _SCHEMAS = ({}, {"items": {"anyOf": [{"enum": ["ab", [1]]}, {}]}})
 

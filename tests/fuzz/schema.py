@@ -1,4 +1,7 @@
-"""What a rewritten JSON Schema lets through is valid, unless the plan lists an unenforced rule."""
+"""What a rewritten JSON Schema lets through is valid, unless the plan lists an unenforced rule.
+
+Validation also agrees with stock jsonschema, and the partial views with validation.
+"""
 
 import json
 import random
@@ -8,6 +11,7 @@ import jsonschema
 
 from asyncsdk import ConfigError, InvalidOutputError, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.document import MALFORMED
 from asyncsdk.schemas.keywords import TYPES
 from asyncsdk.schemas.lowering import ABILITIES
 from asyncsdk.schemas.partial import PartialParser
@@ -15,6 +19,7 @@ from asyncsdk.schemas.programs import program_for
 from tests.fuzz.inputs import Dice, noise
 
 SEEDS = noise(40, 60)
+WORDS = ()
 
 _NAMES = ("a", "b", "c")
 _NUMBERS = (0, 1, 2, 3, -1, 0.5, 2.0, 10**30, 1e308)
@@ -50,6 +55,10 @@ def check(data):
         return
     lowered = json.loads(program.text)
     judge = jsonschema.Draft202012Validator(lowered)
+    stock = None
+    if constraint.structure.document.draft == 2020:
+        formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
+        stock = jsonschema.Draft202012Validator(schema, format_checker=formats)
     rng = random.Random(data)
     for _ in range(12):
         value = _near(lowered, lowered, rng, 5)
@@ -60,7 +69,8 @@ def check(data):
             if error.errors[0]["type"] in ("too_complex", "unchecked"):
                 return  # A reference leads to itself, or to a part that is broken.
             valid = False
-        with suppress(RecursionError):
+        with suppress(RecursionError, *MALFORMED):
+            assert stock is None or stock.is_valid(value) == valid, (schema, text)
             admitted = judge.is_valid(value)
             assert valid or program.unenforced or not admitted, (schema, lowered, text)
         parser = PartialParser(constraint.structure.root)

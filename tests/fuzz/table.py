@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import sys
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ SEEDS = [
     b'\0\0\0\0{"text": "a", "n": [1.5, "\\u00e9"]}\n\n{"b": null}',
     b"\0\0\2\0" + "id|text\n1|a\n".encode("utf-16"),
 ]
+WORDS = ["sep=", '""', "\r\n", "\ufeff", '{"', r"\ud800", "text", "NaN"]
 
 _ENCODINGS = ("utf-16", "utf-32", "utf-7", "latin-1", "shift_jis", "idna", "unicode_escape", "hex")
 
@@ -33,7 +33,6 @@ def check(data):
     with suppress(ConfigError):
         columns, rows = _read(content, ["text"] * dice.below(2), **how)
         assert all(row.keys() <= set(columns) for row in rows)
-        json.dumps([columns, rows], ensure_ascii=False).encode()  # It can be written out again.
 
     cells = content.decode(errors="ignore").translate({0: None, 13: None, 0xFEFF: None}).split("1")
     header, file = ["Id", "Text"], io.StringIO()

@@ -9,11 +9,14 @@ from asyncsdk.cli.tables import JsonLines
 from asyncsdk.cli.templates import Templates
 
 SEEDS = [
+    b"{{ " + b"[" * 400 + b"text" + b"]" * 400 + b" }}",
+    b"{% for it in text %}" * 25 + b"{% endfor %}" * 25,
     b"{{ text | first_words(2) }} {{ row['File Name'] }}\0file_name[:2]",
     b"{% if next %}{{ next.text | last_words(1) }}{% endif %}{{ previous }}\0row.text ~ 1",
     b"{% for it in text.split() %}{% set a = it %}{{ a }}{% endfor %}{# c #}",
     b"{% macro m(a) %}{{ a }}{% endmacro %}{{ m(text) if text is string else [1, (2,)] }}",
 ]
+WORDS = "{{ }} {% %} | if for in set endif endfor macro block row next previous text 1e999".split()
 
 _TABLE = '{"text": "{{ 1234 + 1 }} b", "File Name": "x"}'
 
