@@ -33,8 +33,8 @@ class Parts(NamedTuple):
 
 
 def build(schema: object) -> Parts:
-    schema = _from_outlines(schema)
     with budget.for_rewriting():
+        schema = _from_outlines(schema)
         match schema:
             case Mapping():
                 return _json_schema(dict(schema))

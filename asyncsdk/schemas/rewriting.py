@@ -348,7 +348,7 @@ class _Rewriter:
             least, most = keywords.pop("minLength", 0), keywords.pop("maxLength", "")
             source = rf"^[\s\S]{{{least},{most}}}$"
         inexact = len(rules) > 1 or keywords.keys() - {"type", "title", "description"}
-        if inexact or (source and shape.patterned):
+        if inexact or keywords.get("type", "string") != "string" or (source and shape.patterned):
             self.unenforced.append(Rule(shape.path, "propertyNames"))
         if source and shape.rest and not shape.patterned:
             shape.patterned, shape.rest = {source: shape.rest}, None
