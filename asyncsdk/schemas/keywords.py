@@ -10,11 +10,14 @@ NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _TYPE_KEYWORDS = {
     "object": (
         *("properties", "required", "additionalProperties", "patternProperties"),
-        *("propertyNames", "minProperties", "maxProperties"),
+        *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
     ),
-    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
+    "array": (
+        *("items", "prefixItems", "unevaluatedItems"),
+        *("minItems", "maxItems", "uniqueItems", "contains"),
+    ),
     "string": ("pattern", "minLength", "maxLength"),
-    "number": (*NUMBER_BOUNDS, "multipleOf"),
+    "number": (*NUMBER_BOUNDS, "multipleOf", "divisibleBy"),
 }
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 

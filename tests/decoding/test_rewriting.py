@@ -44,6 +44,9 @@ ENFORCED = {
         ['{"a": 1, "z": "x"}'],
         ['{"z": 1}'],
     ),
+    "unevaluatedProperties alone": ({"unevaluatedProperties": INT}, ['{"a": 1}'], ['{"a": ""}']),
+    "unevaluatedItems alone": ({"unevaluatedItems": INT}, ["[1]"], ['[""]']),
+    "divisibleBy alone": ({"$schema": DRAFT3, "divisibleBy": 2}, ["4"], ["3"]),
     "oneOf by type": ({"oneOf": [INT, TEXT]}, ["1", '"a"'], ["null"]),
     "draft 4": (
         {"$schema": DRAFT4, "items": [{"type": "integer", "minimum": 1, "exclusiveMinimum": True}]},
