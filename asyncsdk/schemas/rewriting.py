@@ -321,6 +321,10 @@ class _Rewriter:
             if not all(self._document.allows(rule, name) for rule in key_rules):
                 rules = [key_rules[0]._replace(keywords=NOTHING)]
             shape.properties[name] = self._shape(rules, shape.path)
+            if not rules and not any(name in mapping(node, "properties") for node in nodes):
+                for node in nodes:  # A branch that was not taken may still evaluate the key.
+                    if node.keywords.get("unevaluatedProperties") not in (None, True, {}):
+                        self._leave(node, "unevaluatedProperties")
         if keys is not None:
             return
 

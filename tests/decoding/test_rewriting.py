@@ -229,6 +229,7 @@ def test_rule_is_enforced(name):
         (TEXT | {"pattern": r"^(\d)\1$"}, "pattern", '"11"'),
         (TEXT | {"format": "shoe-size"}, "format", '"x"'),
         ({"oneOf": [INT, {"type": "number"}]}, "oneOf", "0.5"),
+        ({"required": ["a"], "unevaluatedProperties": INT}, "unevaluatedProperties", '{"a": 1}'),
         ({"propertyNames": INT}, "propertyNames", "{}"),
         ({"oneOf": [INT, {"const": 2}]}, "oneOf", "1"),
         ({"oneOf": [INT, {"minLength": 1}]}, "oneOf", '"a"'),
