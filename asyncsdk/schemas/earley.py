@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asyncsdk.schemas import budget, limits, patterns
+from asyncsdk.schemas import budget, patterns
 from asyncsdk.schemas.grammars import Rules
 
 _Item = tuple[int, int, int]
@@ -96,11 +96,9 @@ class Recogniser:
 
     def _ends(self, name: str, text: str, position: int, *, thorough: bool) -> Iterator[int]:
         """Where a terminal's match ends; if `thorough`, its matches in each start of that too."""
-        budget.spend()
         pattern = self._terminals.get(name)
-        if pattern and (longest := pattern.match(text, position, timeout=limits.MATCH_SECONDS)):
+        if pattern and (longest := patterns.timed(pattern.match, text, position)):
             yield longest.end()
             for end in range(position + 1, longest.end()) if thorough else ():
-                budget.spend()
-                if found := pattern.match(text[position:end], timeout=limits.MATCH_SECONDS):
+                if found := patterns.timed(pattern.match, text[position:end]):
                     yield position + found.end()

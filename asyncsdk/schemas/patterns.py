@@ -6,7 +6,7 @@ parsed with Python's own parser and written again from characters, groups and re
 
 import re
 import re._parser as sre  # type: ignore[import-not-found]
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,7 +18,9 @@ from asyncsdk.schemas import budget, charsets, limits
 from asyncsdk.schemas.charsets import EVERYTHING, Charset
 
 _Item = tuple[Any, Any]
+_Found = regex.Match[str] | None
 
+_BRIEF_SECONDS = 0.01
 _REPEATS = (sre.MAX_REPEAT, sre.MIN_REPEAT, sre.POSSESSIVE_REPEAT)
 _STARTS = [(sre.AT, sre.AT_BEGINNING), (sre.AT, sre.AT_BEGINNING_STRING)]
 _ENDS = [(sre.AT, sre.AT_END), (sre.AT, sre.AT_END_STRING)]
@@ -105,10 +107,17 @@ def source_of(pattern: re.Pattern[str]) -> str:
 
 
 def search(pattern: str, text: str) -> bool:
-    """Raises `TimeoutError` if it takes too long. Other threads run meanwhile."""
+    return timed(compile_checked(pattern).search, text) is not None
+
+
+def timed(match: Callable[..., _Found], *arguments: Any) -> _Found:
+    """Raises `TimeoutError` if the match takes too long. Other threads run meanwhile."""
     budget.spend()
-    compiled = compile_checked(pattern)
-    return compiled.search(text, timeout=limits.MATCH_SECONDS, concurrent=True) is not None
+    try:
+        # Letting go of the GIL for an instant, again and again, starves a thread that waits for it.
+        return match(*arguments, timeout=_BRIEF_SECONDS, concurrent=False)
+    except TimeoutError:
+        return match(*arguments, timeout=limits.MATCH_SECONDS, concurrent=True)
 
 
 @lru_cache(maxsize=256)
