@@ -10,11 +10,14 @@ NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _TYPE_KEYWORDS = {
     "object": (
         *("properties", "required", "additionalProperties", "patternProperties"),
-        *("propertyNames", "minProperties", "maxProperties"),
+        *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
     ),
-    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
+    "array": (
+        *("items", "prefixItems", "unevaluatedItems"),
+        *("minItems", "maxItems", "uniqueItems", "contains"),
+    ),
     "string": ("pattern", "minLength", "maxLength"),
-    "number": (*NUMBER_BOUNDS, "multipleOf"),
+    "number": (*NUMBER_BOUNDS, "multipleOf", "divisibleBy"),
 }
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 
@@ -37,6 +40,10 @@ def common_types(nodes: list[Node]) -> list[str] | None:
     for names in stated:
         kinds = [it for it in kinds if it in names or (it == "integer" and "number" in names)]
     return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
+
+
+def states_type(nodes: list[Node]) -> bool:
+    return any(_type_names(node) is not None for node in nodes)
 
 
 def _type_names(node: Node) -> list[str] | None:

@@ -11,13 +11,14 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import formats, limits, patterns
+from asyncsdk.schemas import budget, formats, limits, patterns
 from asyncsdk.schemas.document import ANYTHING, MALFORMED, NOTHING, Document, Node
 from asyncsdk.schemas.keywords import (
     NUMBER_BOUNDS,
     TYPES,
     common_types,
     mapping,
+    states_type,
     tighten,
     tighten_size,
 )
@@ -53,6 +54,7 @@ class _Rewriter:
         self._pending: deque[tuple[Shape, list[Node], _Decided, int]] = deque()
         self._made_up: dict[str, Any] = {}
         self._one_ofs: list[tuple[Shape, Node]] = []
+        self._contested: set[int] = set()
 
     def run(self) -> Shape:
         root = self._shape([self._document.root], "#")
@@ -62,7 +64,10 @@ class _Rewriter:
             self._fill(*self._pending.popleft())
         settle(root)
         for shape, node in self._one_ofs:
-            if not all_disjoint(shape.options):
+            # A listed value that two branches allow is gone from its own, but not from the other.
+            contested = id(node.keywords) in self._contested
+            listed = all(option.kind == "enum" for option in shape.options)
+            if (contested and not listed) or not all_disjoint(shape.options):
                 self._leave(node, "oneOf")
         return root
 
@@ -71,6 +76,7 @@ class _Rewriter:
     ) -> Shape:
         """The shape of all `nodes` together. It is filled in later, so that it may be cyclic."""
         flat = self._flatten(nodes)
+        budget.spend(8 * len(flat))
         key = (tuple(id(node.keywords) for node in flat), decided)
         if key not in self._known:
             path = flat[-1].path if flat else path
@@ -144,10 +150,16 @@ class _Rewriter:
                 elif len(listed) > 100:  # Looking each value up in the list itself is quadratic.
                     rest = {key: it for key, it in node.keywords.items() if key != "enum"}
                     nodes = [it._replace(keywords=rest) if it is node else it for it in nodes]
-                allows = self._document.allows
                 distinct = {dumps(value): value for value in listed}.values()
-                return [value for value in distinct if all(allows(it, value) for it in nodes)]
+                return [value for value in distinct if self._all_allow(nodes, value)]
         return None
+
+    def _all_allow(self, nodes: list[Node], value: Any) -> bool:
+        for node in sorted(nodes, key=lambda it: "oneOf" in it.keywords):
+            if not self._document.allows(node, value):
+                self._contested.add(id(node.keywords))
+                return False
+        return True
 
     def _splits(self, nodes: list[Node]) -> Iterator[_Split]:
         """Each choice between alternatives that the nodes hold."""
@@ -157,7 +169,8 @@ class _Rewriter:
             if options := document.children(node, "anyOf"):
                 yield node, "anyOf", "", [[option] for option in options]
             if options := document.children(node, "oneOf"):
-                yield node, "oneOf", "", [[it, *self._ruling_out(it, options)] for it in options]
+                rivals = [it for it in options if it.keywords.keys() == {"required"}]
+                yield node, "oneOf", "", [[it, *self._ruling_out(it, rivals)] for it in options]
             if condition := document.children(node, "if"):
                 otherwise = self._opposite(condition[0], required)
                 if otherwise is None:
@@ -176,9 +189,10 @@ class _Rewriter:
                     present += [] if listed else [document.child(node, keyword, name)]
                     yield node, keyword, name, [[self._absent(node, name)], present]
 
-    def _ruling_out(self, chosen: Node, options: list[Node]) -> Iterator[Node]:
-        for option in options:
-            if option is not chosen and option.keywords.keys() == {"required"}:
+    def _ruling_out(self, chosen: Node, rivals: list[Node]) -> Iterator[Node]:
+        for option in rivals:
+            budget.spend(64)
+            if option is not chosen:
                 yield from self._opposite(option) or ()
 
     def _negation(self, node: Node) -> list[Node]:
@@ -225,7 +239,7 @@ class _Rewriter:
         return near._replace(keywords=self._made_up.setdefault(dumps(keywords), keywords))
 
     def _fill_typed(self, shape: Shape, kind: str, nodes: list[Node]) -> None:
-        shape.kind = kind
+        shape.kind, shape.guessed = kind, not states_type(nodes)
         if kind == "object":
             self._fill_object(shape, nodes)
         elif kind == "array":
@@ -301,11 +315,16 @@ class _Rewriter:
         shape.required = set(required)
         key_rules = [rule for node in nodes for rule in children(node, "propertyNames")]
         keys = self._listed_values(self._flatten(key_rules))
-        for name in dict.fromkeys([*listed, *required, *map(str, keys or ())]):
+        absent = [name for node in nodes if isinstance(name := node.keywords.get("$absent"), str)]
+        for name in dict.fromkeys([*listed, *required, *map(str, keys or ()), *absent]):
             rules = [rule for node in nodes for rule in self._rules_for(node, name)]
             if not all(self._document.allows(rule, name) for rule in key_rules):
                 rules = [key_rules[0]._replace(keywords=NOTHING)]
             shape.properties[name] = self._shape(rules, shape.path)
+            if not rules and not any(name in mapping(node, "properties") for node in nodes):
+                for node in nodes:  # A branch that was not taken may still evaluate the key.
+                    if node.keywords.get("unevaluatedProperties") not in (None, True, {}):
+                        self._leave(node, "unevaluatedProperties")
         if keys is not None:
             return
 
@@ -333,7 +352,7 @@ class _Rewriter:
             least, most = keywords.pop("minLength", 0), keywords.pop("maxLength", "")
             source = rf"^[\s\S]{{{least},{most}}}$"
         inexact = len(rules) > 1 or keywords.keys() - {"type", "title", "description"}
-        if inexact or (source and shape.patterned):
+        if inexact or keywords.get("type", "string") != "string" or (source and shape.patterned):
             self.unenforced.append(Rule(shape.path, "propertyNames"))
         if source and shape.rest and not shape.patterned:
             shape.patterned, shape.rest = {source: shape.rest}, None
@@ -346,6 +365,7 @@ class _Rewriter:
 
     def _rules_for(self, node: Node, name: str) -> list[Node]:
         """What one subschema demands of the value under a name."""
+        budget.spend()
         if node.keywords.get("$absent") == name:
             return [node._replace(keywords=NOTHING)]
         child = self._document.child
