@@ -48,15 +48,14 @@ class Prompt:
 
 
 def build_prompt(prompt: PromptInput, options: Options) -> Prompt:
-    raw = options.get("raw", False)
+    raw, system = options.get("raw", False), options.get("system") or ""
     if isinstance(prompt, str):
-        _check_text([prompt], blank_is_empty=not raw)
+        _check_text([prompt], system, blank_is_empty=not raw)
         built = Prompt(None if raw else ({"role": "user", "content": prompt},), prompt)
     elif raw:
         raise ConfigError("raw=True needs a string prompt, not a list of messages.")
     else:
-        built = Prompt(_checked_messages(prompt), None)
-    system = options.get("system")
+        built = Prompt(_checked_messages(prompt, system), None)
     return built.with_instruction(system) if system else built
 
 
@@ -78,7 +77,7 @@ def _parts(content: Any) -> list[Any]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
 
 
-def _checked_messages(prompt: object) -> tuple[Message, ...]:
+def _checked_messages(prompt: object, system: str) -> tuple[Message, ...]:
     if not isinstance(prompt, list | tuple):
         kind = type(prompt).__name__
         raise RequestError(f"A prompt is a string or a list of messages, not {kind}.")
@@ -88,12 +87,12 @@ def _checked_messages(prompt: object) -> tuple[Message, ...]:
         if not isinstance(message.get("content"), str | list) and not message.get("tool_calls"):
             raise RequestError(f"Message {index} needs a 'content': a string or a list of parts.")
     contents = [message.get("content") or "" for message in prompt]
-    _check_text([str(content) for content in contents], blank_is_empty=True)
+    _check_text([str(content) for content in contents], system, blank_is_empty=True)
     return tuple(dict(message) for message in prompt)
 
 
-def _check_text(texts: list[str], *, blank_is_empty: bool) -> None:
-    size = sum(map(len, texts))
+def _check_text(texts: list[str], system: str, *, blank_is_empty: bool) -> None:
+    size = sum(map(len, texts)) + len(system)
     if size > MAX_PROMPT_CHARACTERS:
         raise RequestError(
             f"The prompt is too long: {size:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}."
@@ -101,7 +100,7 @@ def _check_text(texts: list[str], *, blank_is_empty: bool) -> None:
     if not any(text and not (blank_is_empty and text.isspace()) for text in texts):
         raise RequestError("The prompt is empty.")
     try:
-        for text in texts:
+        for text in (*texts, system):
             text.encode()
     except UnicodeEncodeError as error:
         raise RequestError(f"The prompt is not valid Unicode: {error}") from None

@@ -82,7 +82,7 @@ class Checkpoint:
         found = await self._do(lambda: self._execute(query, position, digest))
         try:
             return found and _decode(json.loads(found))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             return None  # A damaged row is computed again.
 
     async def save(self, position: int, digest: bytes, result: Result[Any]) -> None:
@@ -96,6 +96,8 @@ class Checkpoint:
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             raise self._refusal(_CAUSES.get(code, str(error))) from error
+        except UnicodeDecodeError as error:  # SQLite's own message quotes the damaged bytes.
+            raise self._refusal(_CAUSES[sqlite3.SQLITE_CORRUPT]) from error
 
     def _open(self) -> None:
         self._database = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, isolation_level=None)
@@ -137,9 +139,12 @@ def _encode(result: Result[Any]) -> str:
 
 def _decode(stored: dict[str, Any]) -> Result[str]:
     usage, logprobs = stored["usage"], stored["logprobs"]
+    counts = [usage[name] for name in ("prompt_tokens", "completion_tokens", "cached_tokens")]
+    if not isinstance(stored["text"], str) or not all(isinstance(it, int) for it in counts):
+        raise TypeError("The row is damaged.")
     return Result(
         value=stored["text"],
-        usage=Usage(usage["prompt_tokens"], usage["completion_tokens"], usage["cached_tokens"]),
+        usage=Usage(*counts),
         logprobs=None if logprobs is None else tuple(map(_logprob, logprobs)),
         **{name: stored[name] for name in _PLAIN_FIELDS},
     )

@@ -170,6 +170,10 @@ class _Rewriter:
                 yield node, "anyOf", "", [[option] for option in options]
             if options := document.children(node, "oneOf"):
                 rivals = [it for it in options if it.keywords.keys() == {"required"}]
+                # The other branches shrink to avoid these, which hides that these overlap them.
+                avoided = [it for it in rivals if self._opposite(it)]
+                if 0 < len(avoided) < len(options):
+                    self._leave(node, "oneOf")
                 yield node, "oneOf", "", [[it, *self._ruling_out(it, rivals)] for it in options]
             if condition := document.children(node, "if"):
                 otherwise = self._opposite(condition[0], required)

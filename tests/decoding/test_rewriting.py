@@ -231,6 +231,11 @@ def test_rule_is_enforced(name):
         ({"oneOf": [INT, {"type": "number"}]}, "oneOf", "0.5"),
         ({"required": ["a"], "unevaluatedProperties": INT}, "unevaluatedProperties", '{"a": 1}'),
         ({"propertyNames": INT}, "propertyNames", "{}"),
+        (
+            {"required": ["a"], "oneOf": [{"required": ["a"]}, {"minProperties": 2}]},
+            "oneOf",
+            '{"a": 1}',
+        ),
         ({"oneOf": [INT, {"const": 2}]}, "oneOf", "1"),
         ({"oneOf": [INT, {"minLength": 1}]}, "oneOf", '"a"'),
         ({"items": INT, "contains": {"const": 1}}, "contains", "[1]"),

@@ -23,6 +23,12 @@ def _rows():
 
 # An input is a row's new text, or else triples of an offset and the byte to put there.
 SEEDS = [_rows()[0][2].encode(), b"\x0f\xc0x", b"\x00\x3f\x02", b"\x1f\xf0\x00\x10\x03\xff"]
+SEEDS += [
+    b"\x0fB\x87",  # Bytes that are no UTF-8, in the table's definition.
+    b"[" * 100_000,
+    SEEDS[0].replace(b'"text": ', b'"text": null, "was": '),
+    SEEDS[0].replace(b'"prompt_tokens": ', b'"prompt_tokens": [], "was": '),
+]
 WORDS = ["null", "[]", "{}", "1e999", "[" * 60]
 
 

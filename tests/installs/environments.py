@@ -30,10 +30,10 @@ class Install(NamedTuple):
 
 WITH_ENGINE = [
     Install("pip", "wheel", "3.11", "cpu"),
-    Install("pip", "git", "3.11", "cpu"),
-    Install("uv", "wheel", "3.12", "cpu"),
     Install("uv", "git", "3.13", "cpu"),
 ]
+if os.environ.get("ASYNCSDK_TEST_ALL_INSTALLS"):  # Each takes some minutes.
+    WITH_ENGINE += [Install("pip", "git", "3.11", "cpu"), Install("uv", "wheel", "3.12", "cpu")]
 BASE = [
     Install("pip", "wheel", "3.11"),
     Install("pip", "git", "3.12"),

@@ -78,10 +78,10 @@ def generate(make, reply="0", prepare=True, **lowered):
     return call
 
 
-def sample(characters=1, n=1):
+def sample(characters=1, n=1, system=0):
     async def call():
         async with Client(ScriptedEngine(respond=lambda _: "a", token_size=10**6)) as client:
-            await client.sample("x" * characters, n, temperature=1)
+            await client.sample("x" * characters, n, temperature=1, system="x" * system)
 
     return call
 
@@ -92,6 +92,7 @@ SIZES = {
     "prompt at the limit": (sample(MAX_PROMPT_CHARACTERS), ACCEPTED),
     "prompt past it": (sample(MAX_PROMPT_CHARACTERS + 1), "^RequestError: .* limit"),
     "prompt far past it": (sample(2 * 10**8), "^RequestError: .* limit"),
+    "system past it": (sample(system=MAX_PROMPT_CHARACTERS), "^RequestError: .* limit"),
     "n at the limit": (sample(n=MAX_SAMPLES), ACCEPTED),
     "n past it": (sample(n=MAX_SAMPLES + 1), "^ConfigError: .* limit"),
     "n far past it": (sample(n=10**30), "^ConfigError: .* limit"),
