@@ -21,6 +21,7 @@ from asyncsdk._threads import wait_for
 from asyncsdk.engines.base import Engine, Request, Summary
 from asyncsdk.engines.cells import claim_cell, keep_kernel_awake
 from asyncsdk.engines.mailbox import Mailbox
+from asyncsdk.engines.restarting import RestartingEngine
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.result import Delta, Stats, Usage
 from asyncsdk.schemas.spec import Backend, Plan, Spec
@@ -57,7 +58,7 @@ class EngineHost:
                 await outdated.aclose()
         life = await self._fresh_or_running_life()
         try:
-            if life.running:
+            if life.running and isinstance(self._engine, RestartingEngine):
                 await self.call(self._engine.until_serving)
             await wait_for(life.started)
         finally:

@@ -32,7 +32,7 @@ class RestartingEngine(Engine):
     async def start(self) -> None:
         self._users = 0
         self._down = False
-        self._next_attempt: asyncio.Future[Exception | None] = asyncio.Future()
+        self._next_attempt: asyncio.Future[BaseException | None] = asyncio.Future()
         await self._engine.start()
         self.model = self._engine.model
         self._supervisor = asyncio.create_task(self._supervise())
@@ -94,7 +94,7 @@ class RestartingEngine(Engine):
             attempt, self._next_attempt = self._next_attempt, asyncio.Future()
             attempt.set_result(failure)
 
-    async def _restart_after(self, pause: float) -> Exception | None:
+    async def _restart_after(self, pause: float) -> BaseException | None:
         # A shutdown would leave hanging the calls that have not yet been told of the death.
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
@@ -104,7 +104,9 @@ class RestartingEngine(Engine):
             await self._engine.aclose()
             await asyncio.sleep(pause)
             await self._engine.start()
-        except Exception as error:
+        except BaseException as error:  # A Rust panic is no `Exception`.
+            if self._supervisor is None:  # The client is closing.
+                raise
             logger.warning("The engine for %s did not restart: %s", self.model, error)
             return error
         logger.info("The engine for %s has restarted.", self.model)

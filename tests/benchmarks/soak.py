@@ -234,7 +234,7 @@ async def soak(traffic, requests, concurrency):
             if fault:
                 faults.append(f"request {number} ({kind}): {fault}")
                 print(faults[-1], file=sys.stderr)
-            if counts.total() % (requests // 20) == 0:
+            if counts.total() % max(1, requests // 20) == 0:
                 samples[counts.total()] = footprint()
                 print(counts.total(), *footprint(), len(faults), file=sys.stderr)
 
@@ -255,7 +255,7 @@ async def seconds_to_learn_of_death(client, calls):
     await asyncio.sleep(3)
     killed = time.monotonic()
     engine_processes()[0].kill()
-    return max(await waiting) - killed
+    return max(await asyncio.wait_for(waiting, HANG_SECONDS)) - killed
 
 
 async def main(requests, concurrency):

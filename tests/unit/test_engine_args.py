@@ -67,7 +67,8 @@ def test_old_arguments_are_translated_or_dropped(old, warning, new):
     [
         ({"backend": "outlines"}, "llguidance or xgrammar"),
         ({"enable_lora": True}, "enable_lora=True needs the hook"),
-        ({"drafts": True}, "drafts=True needs the hook"),
+        ({"drafts": True}, "speculation needs the hook"),
+        ({"speculative_config": {"method": "ngram"}}, "speculation needs the hook"),
         ({"extra": {"structured_outputs_config": {}}}, "is taken"),
     ],
 )

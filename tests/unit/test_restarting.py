@@ -14,6 +14,8 @@ from asyncsdk.testing import ScriptedEngine
 class Fickle(ScriptedEngine):
     """Its starts wait for `may_start`, and the next `failures` of them fail."""
 
+    failure = EngineStartError
+
     def __init__(self, *replies):
         super().__init__(*replies)
         self.may_start = threading.Event()
@@ -26,7 +28,7 @@ class Fickle(ScriptedEngine):
         self.starts += 1
         if self.failures:
             self.failures -= 1
-            raise EngineStartError("No memory.")
+            raise self.failure("No memory.")
         await super().start()
 
 
@@ -103,6 +105,17 @@ async def test_closing_ends_a_restart_and_the_client_can_start_again():
     engine.may_start.set()
     async with client:
         assert (await client.generate("Hi")).text == "back"
+
+
+@pytest.mark.parametrize("stray", [BaseException, asyncio.CancelledError])
+async def test_no_failure_ends_the_attempts(stray):
+    engine = Fickle(EngineDeadError, "back")
+    async with Client(engine, auto_restart=True) as client:
+        engine.failures, engine.failure = 1, stray
+        await die(client)
+        while not await client.healthy():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    assert engine.starts == 3
 
 
 async def test_a_first_start_that_fails_is_not_repeated():

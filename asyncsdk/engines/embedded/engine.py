@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TYPE_CHECKING
 
 from asyncsdk.engines.args import EngineArgs
@@ -69,6 +69,7 @@ class EmbeddedEngine(Engine):
         self._hookless_args = args.model_copy(
             update={"hook": False, "backend": args.backend if backend == "auto" else backend}
         )
+        self._keeps_hook = args.hook is True
         self._warned = False
         self._phase = ""
         self._abandoned = False
@@ -90,9 +91,11 @@ class EmbeddedEngine(Engine):
         why = "of hook=False."
         if self.args.hook is not False:
             try:
-                return await self._start(self.args)
+                await self._start(self.args)
+                self._keeps_hook = True  # It works here, so a later failure has another cause.
+                return
             except EngineStartError as error:
-                if self.args.hook is True or not may_be_the_hooks_fault(error):
+                if self._keeps_hook or not may_be_the_hooks_fault(error):
                     raise
                 why = f"it does not work with vLLM {settings.vllm_version()}. {error}"
             await self.aclose()
@@ -109,14 +112,13 @@ class EmbeddedEngine(Engine):
     async def aclose(self) -> None:
         frontend = self._frontend
         vllm, self._vllm, self._frontend = self._vllm, None, None
-        try:
-            if frontend is not None:
-                await frontend.adapters.aclose()
-            if vllm is not None:
-                await vllm.aclose()
-        finally:
+        async with AsyncExitStack() as steps:  # Last first, and each even after a cancellation.
             if self._lifeline is not None:
-                self._lifeline.close()
+                steps.callback(self._lifeline.close)
+            if vllm is not None:
+                steps.push_async_callback(vllm.aclose)
+            if frontend is not None:
+                steps.push_async_callback(frontend.adapters.aclose)
 
     async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
         assert self._frontend is not None

@@ -117,10 +117,10 @@ def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
             "On a CPU, enable_lora=True needs the hook: vLLM would apply an adapter to requests "
             "that ask for none."
         )
-    if on_cpu and args.drafts is True:
-        raise ConfigError("On a CPU, drafts=True needs the hook, which mends how vLLM samples.")
-    config = {"backend": _STOCK_BACKENDS[backend], "disable_any_whitespace": True}
-    return {"structured_outputs_config": config}
+    if on_cpu and (args.drafts is True or _has_own_speculation(args)):
+        raise ConfigError("On a CPU, speculation needs the hook, which mends how vLLM samples.")
+    # `disable_any_whitespace` would also ban the space after `:`, and small models then go astray.
+    return {"structured_outputs_config": {"backend": _STOCK_BACKENDS[backend]}}
 
 
 def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
@@ -135,13 +135,15 @@ def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
 
 def _wants_drafts(args: EngineArgs, *, by_default: bool) -> bool:
     """Whether the SDK sets up speculation. Where it is unmeasured, it must be asked for."""
-    own_speculation = args.speculative_config is not None or any(
-        name.startswith("spec_") for name in args.extra
-    )
+    own_speculation = _has_own_speculation(args)
     if own_speculation or args.drafts != "auto":
         return args.drafts is True and not own_speculation
     # vLLM refuses both of these beside speculation.
     return by_default and args.pipeline_parallel_size == 1 and "logits_processors" not in args.extra
+
+
+def _has_own_speculation(args: EngineArgs) -> bool:
+    return args.speculative_config is not None or any(it.startswith("spec_") for it in args.extra)
 
 
 def has_hook_drafts(arguments: Mapping[str, Any]) -> bool:

@@ -5,7 +5,13 @@ import re
 from asyncsdk.decoding import wire
 from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
 from asyncsdk.engines.embedded import settings
-from asyncsdk.errors import EngineError, EngineStartError, RequestError, SchemaError
+from asyncsdk.errors import (
+    EngineDeadError,
+    EngineError,
+    EngineStartError,
+    RequestError,
+    SchemaError,
+)
 from asyncsdk.options import Options
 from asyncsdk.prompts import build_prompt
 from asyncsdk.result import Delta
@@ -36,6 +42,9 @@ async def try_hook(engine: Engine) -> None:
 
 def may_be_the_hooks_fault(error: EngineStartError) -> bool:
     """On a tested vLLM there has to be a sign of it, or each failed start would be made twice."""
-    if isinstance(error.__cause__, HookError) or _HOOK_FRAME.search(error.log):
+    if isinstance(trial := error.__cause__, HookError):
+        killed = isinstance(trial.__cause__, EngineDeadError) and "Traceback" not in error.log
+        return not killed
+    if _HOOK_FRAME.search(error.log):
         return True
     return not settings.vllm_version().startswith(settings.TESTED_VLLM)
