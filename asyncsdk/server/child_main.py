@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 
-from asyncsdk.engines.embedded import companions
+from asyncsdk.engines.embedded import companions, heap
 
 _POLL_SECONDS = 0.2
 
@@ -23,4 +23,5 @@ def _watch(parent: int) -> None:
 
 if __name__ == "__mp_main__":
     companions.hide_inherited()
+    heap.keep_trimmed()
     threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()

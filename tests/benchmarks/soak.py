@@ -10,6 +10,7 @@ import json
 import random
 import re
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -225,7 +226,7 @@ def footprint():
 
 async def soak(traffic, requests, concurrency):
     numbers = iter(range(requests))
-    counts, faults, samples = Counter(), [], {}
+    counts, faults, samples, readings = Counter(), [], {}, []
 
     async def work():
         for number in numbers:
@@ -235,10 +236,22 @@ async def soak(traffic, requests, concurrency):
                 faults.append(f"request {number} ({kind}): {fault}")
                 print(faults[-1], file=sys.stderr)
             if counts.total() % max(1, requests // 20) == 0:
-                samples[counts.total()] = footprint()
-                print(counts.total(), *footprint(), len(faults), file=sys.stderr)
+                readings.append(footprint())
+                columns = list(zip(*readings, strict=True))
+                means = [round(statistics.mean(it)) for it in columns]
+                samples[counts.total()] = (*means, max(columns[1]))
+                readings.clear()
+                print(counts.total(), *samples[counts.total()], len(faults), file=sys.stderr)
 
+    async def watch():
+        """The engine's heap is trimmed now and then, so one reading would be a matter of luck."""
+        while True:
+            readings.append(footprint())
+            await asyncio.sleep(1)
+
+    watching = asyncio.create_task(watch())
     await asyncio.gather(*(work() for _ in range(concurrency)))
+    watching.cancel()
     return counts, faults, samples
 
 
@@ -271,7 +284,7 @@ async def main(requests, concurrency):
             death = await seconds_to_learn_of_death(client, 200)
 
     print_table(["Kind", "Requests"], counts.most_common())
-    header = ["Requests", "Host, MB", "Engine, MB", "Descriptors", "Threads"]
+    header = ["Requests", "Host, MB", "Engine, MB", "Descriptors", "Threads", "Engine peak, MB"]
     print_table(header, [(done, *sample) for done, sample in samples.items()])
     later = [sample for done, sample in samples.items() if done >= requests / 2]
     host, engine = (max(it) / min(it) - 1 for it in list(zip(*later, strict=True))[:2])

@@ -11,7 +11,7 @@ import signal
 import threading
 import time
 
-from asyncsdk.engines.embedded import companions
+from asyncsdk.engines.embedded import companions, heap
 from asyncsdk.engines.embedded.children import LIFELINE_VARIABLE
 
 _POLL_SECONDS = 0.2
@@ -64,6 +64,7 @@ def _end() -> None:
 
 if __name__ == "__mp_main__":
     companions.hide_inherited()
+    heap.keep_trimmed()
     if lifeline := os.environ.pop(LIFELINE_VARIABLE, None):
         host, _, fifo = lifeline.partition(":")
         _attach_core(int(host), fifo)

@@ -8,6 +8,7 @@ from typing import Any
 
 from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.embedded import heap
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.spec import BackendName
 
@@ -55,8 +56,7 @@ def environment(args: EngineArgs) -> dict[str, str]:
 
 def cpu_environment(args: EngineArgs) -> dict[str, str]:
     """More of the same, for an engine on CPU."""
-    # glibc would hand each large tensor back to the kernel, and fault it in again on the next step.
-    defaults = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+    defaults = dict(heap.VARIABLES)
     if args.enforce_eager is not False:
         # Or the first request for logprobs would hold up all others while a C++ compiler runs.
         defaults["TORCHDYNAMO_DISABLE"] = "1"
