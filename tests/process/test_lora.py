@@ -16,8 +16,8 @@ from tests.models import SMALL
 
 PROMPT = "The three largest cities of Portugal are"
 TOKENS = 6
-# The engine computes in bfloat16. Wrong weights are further off than this: see the first test.
-TOLERANCE = 0.25
+# The engine computes in float32: in bfloat16, rounding alone gives 0.3 on some CPUs.
+TOLERANCE = 0.01
 
 
 def copies():
@@ -26,7 +26,7 @@ def copies():
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    shared = Client(SMALL, enable_lora=True, max_loras=2, max_model_len=512)
+    shared = Client(SMALL, dtype="float32", enable_lora=True, max_loras=2, max_model_len=512)
     asyncio.run(shared.start())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("copies")))
