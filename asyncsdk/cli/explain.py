@@ -53,14 +53,8 @@ def _plan(spec: Spec, backend: Backend) -> Plan:
         name = "llguidance" if backend == "auto" else backend
         return Plan(name, program_for(spec, name).unenforced)
 
-    from llguidance import LLTokenizer
-
-    from asyncsdk.decoding.router import Router
-    from asyncsdk.decoding.vocabulary import Vocabulary
+    from asyncsdk.decoding.router import router_without_a_model
     from asyncsdk.decoding.wire import Guidance
 
-    # What a backend can enforce does not depend on the tokens, so single bytes will do.
-    tokenizer = LLTokenizer("byte")
-    router = Router(Vocabulary(tokenizer, tokenizer.vocab_size))
-    compiled = router.route(Guidance(spec, backend)).result()
+    compiled = router_without_a_model().route(Guidance(spec, backend)).result()
     return Plan(compiled.backend, compiled.program.unenforced)

@@ -6,6 +6,8 @@ import threading
 from collections import defaultdict
 from concurrent.futures import Future
 
+from llguidance import LLTokenizer
+
 from asyncsdk.decoding.backends.base import Compiled, Compiler
 from asyncsdk.decoding.cache import CompileCache
 from asyncsdk.decoding.vocabulary import Vocabulary
@@ -69,6 +71,12 @@ class Router:
                 module = importlib.import_module(f"asyncsdk.decoding.backends.{_MODULES[name]}")
                 self._compilers[name] = module.COMPILER(self.vocabulary)
             return self._compilers[name]
+
+
+def router_without_a_model() -> Router:
+    """What a backend can enforce does not depend on the tokens, so single bytes will do."""
+    tokenizer = LLTokenizer("byte")
+    return Router(Vocabulary(tokenizer, tokenizer.vocab_size))
 
 
 def _copy(source: Future[Compiled], target: Future[Compiled]) -> None:

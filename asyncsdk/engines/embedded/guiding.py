@@ -5,14 +5,11 @@ import json
 from abc import ABC, abstractmethod
 from typing import Any
 
-from llguidance import LLTokenizer
-
 from asyncsdk._threads import wait_for
 from asyncsdk.decoding import wire
 from asyncsdk.decoding.backends.base import Compiled
 from asyncsdk.decoding.backends.llguidance import LAYOUT, lark_for
-from asyncsdk.decoding.router import Router
-from asyncsdk.decoding.vocabulary import Vocabulary
+from asyncsdk.decoding.router import router_without_a_model
 from asyncsdk.engines.embedded.vllm_api import Structure, Vllm
 from asyncsdk.errors import ConfigError, SchemaError
 from asyncsdk.result import Stats
@@ -60,9 +57,7 @@ class StockGuiding(Guiding):
     def __init__(self, vllm: Vllm, backend: BackendName) -> None:
         self._vllm = vllm
         self._backend = backend
-        # What a backend can enforce does not depend on the tokens, so single bytes will do.
-        tokenizer = LLTokenizer("byte")
-        self._router = Router(Vocabulary(tokenizer, tokenizer.vocab_size))
+        self._router = router_without_a_model()
 
     async def structure(self, guidance: wire.Guidance) -> Structure:
         compiled = await self._compile(guidance)
