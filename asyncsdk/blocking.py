@@ -12,14 +12,12 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import anyio
 
-from asyncsdk._threads import Wakeup
+from asyncsdk.calls.stream import Stream
 from asyncsdk.client import Client
 from asyncsdk.errors import ConfigError
-from asyncsdk.options import Options
-from asyncsdk.prompts import PromptInput
-from asyncsdk.result import Delta, Result
 from asyncsdk.schemas.forms import Form
-from asyncsdk.stream import Stream
+from asyncsdk.support.threads import Wakeup
+from asyncsdk.types import Delta, Options, PromptInput, Result
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
@@ -49,7 +47,7 @@ def _portal() -> "BlockingPortal":
 
 
 async def _serve(opened: Future["BlockingPortal"]) -> None:
-    from anyio.from_thread import BlockingPortal  # Async programs should not wait for it.
+    from anyio.from_thread import BlockingPortal  # Slow to import, and async programs need none.
 
     async with BlockingPortal() as portal:
         opened.set_result(portal)
@@ -65,8 +63,8 @@ def _run(function: Callable[[], Awaitable[T]]) -> T:
 
 
 def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
-    """One task does all the iterating, as task groups demand, and never runs ahead."""
-    handed: queue.SimpleQueue[tuple[T, Wakeup] | None] = queue.SimpleQueue()
+    """Iterate from another thread. One task reads every item, as task groups need, on demand."""
+    items: queue.SimpleQueue[tuple[T, Wakeup] | None] = queue.SimpleQueue()
     finished = threading.Event()
     wanted = True
 
@@ -75,7 +73,7 @@ def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
         try:
             while wanted:
                 item, resume = await anext(iterator), Wakeup()
-                handed.put((item, resume))
+                items.put((item, resume))
                 await resume.wait()
         except StopAsyncIteration:
             pass
@@ -87,10 +85,10 @@ def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
                 finished.set()
 
     future = _portal().start_task_soon(pump)
-    future.add_done_callback(lambda _: handed.put(None))
+    future.add_done_callback(lambda _: items.put(None))
     try:
-        while turn := handed.get():
-            item, resume = turn
+        while entry := items.get():
+            item, resume = entry
             yield item
             resume.set()
         future.result()
@@ -107,7 +105,7 @@ def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
 
 
 def _blocking(value: Any) -> Any:
-    """The counterpart of whatever the async API returned."""
+    """Wrap what the async API returned in its blocking form, if it has one."""
     if isinstance(value, Client):
         return BlockingClient(value)
     if isinstance(value, AsyncIterator):
@@ -174,8 +172,18 @@ class BlockingStream(_Facade, Generic[T], source=Stream):
 class BlockingClient(_Facade, source=Client):
     """A `Client` for scripts and WSGI apps: `with`, `for`, `close()`, and no `await`.
 
-    It takes the arguments of `Client`, or a `Client` whose engine it then shares. Any number of
-    threads may call it, even one that runs an event loop.
+    Any number of threads may call it, even one that runs an event loop.
+
+    Args:
+        model: As for `Client`; or a `Client`, whose engine it then shares.
+        **arguments: As for `Client`.
+
+    Raises:
+        ConfigError: As for `Client`; or arguments are passed along with a `Client`.
+
+    Example:
+        with BlockingClient("HuggingFaceTB/SmolLM2-360M-Instruct") as client:
+            print(client.generate("Is the sea salty?", schema=bool).value)
     """
 
     def __init__(self, model: Any, **arguments: Any) -> None:
@@ -186,7 +194,7 @@ class BlockingClient(_Facade, source=Client):
     def __repr__(self) -> str:
         return f"Blocking{self._target!r}"
 
-    if TYPE_CHECKING:  # Type checkers cannot derive overloads, so the two that carry a type follow.
+    if TYPE_CHECKING:  # Type checkers cannot see derived methods, so the typed ones are declared.
 
         @overload
         def generate(

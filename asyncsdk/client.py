@@ -1,45 +1,70 @@
-"""The front door."""
+"""`Client`: the public calls. Each checks its arguments, and hands over to the layers below."""
 
 import re
-import time
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from enum import Enum
+from operator import itemgetter
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack, overload
 
-import anyio
-
-from asyncsdk.batch.job import BatchOptions, Built, Call, Job, Row, Rows, Settings, split_options
-from asyncsdk.batch.outcomes import Outcomes
+from asyncsdk.batch import (
+    BatchOptions,
+    ExtractOptions,
+    Generation,
+    Outcomes,
+    PromptOrAwaitable,
+    Row,
+    Rows,
+    Settings,
+    chain_rows,
+    map_rows,
+    split_options,
+)
+from asyncsdk.calls.call import Call
+from asyncsdk.calls.model_input import check_task
+from asyncsdk.calls.options import check_options, merge_options
+from asyncsdk.calls.prompt import check_prompt
+from asyncsdk.calls.samples import draw_samples
+from asyncsdk.calls.stream import Stream
 from asyncsdk.engines.args import EngineArgs, EngineKeywords
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.embedded import EmbeddedEngine
-from asyncsdk.engines.host import EngineHost, timed_out
-from asyncsdk.engines.restarting import RestartingEngine
-from asyncsdk.errors import ConfigError, InvalidOutputError, OutputError, RequestError
-from asyncsdk.options import Options, check_options, merge_options
-from asyncsdk.prompts import Prompt, PromptInput, build_prompt
-from asyncsdk.result import Result, Stats, Usage
+from asyncsdk.engines.host import EngineHost
+from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.constraint import resolve
-from asyncsdk.schemas.forms import Form
-from asyncsdk.schemas.spec import Backend, Plan
-from asyncsdk.stream import Stream
+from asyncsdk.schemas.forms import Choice, Form
+from asyncsdk.schemas.functions import Function
+from asyncsdk.support.checks import positive_int, reject_unknown
+from asyncsdk.support.threads import import_in_thread
+from asyncsdk.tasks.report import Report
+from asyncsdk.tasks.tools import Conversation, Tool
+from asyncsdk.types import Backend, Options, Pair, Plan, PromptInput, Rendering, Result, Stats, Step
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Enum)
 
 MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
+DEFAULT_PIECE_SIZE = 300
 
 
 class Client:
-    """A model behind an async API. One client serves any number of loops and threads.
+    """A model behind an async API. One client serves any number of event loops and threads.
 
     Args:
-        model: A hub id or a folder, to go with `engine_args`; or a whole `EngineArgs`.
-        defaults: Options for every call that does not set them itself.
+        model: A hub id or a folder, an `EngineArgs`, or a `testing.ScriptedEngine`.
+        defaults: `Options` for every call that does not set them itself.
         max_in_flight: How many requests may run or queue at once. One more gets
             `OverloadedError`.
         auto_restart: Whether to restart the engine when it dies, with growing pauses.
+        **engine_args: Fields of `EngineArgs`. They can only go with a hub id or a folder.
+
+    Raises:
+        ConfigError: An argument or a default is unknown or has a bad value.
+
+    Example:
+        async with Client("HuggingFaceTB/SmolLM2-360M-Instruct", max_model_len=2048) as client:
+            result = await client.generate("Name a colour.", max_tokens=8)
     """
 
     def __init__(
@@ -61,9 +86,8 @@ class Client:
         if not isinstance(auto_restart, bool):
             raise ConfigError(f"`auto_restart` must be True or False (got {auto_restart!r}).")
         self._engine = model
-        self._max_in_flight = max_in_flight
-        served = RestartingEngine(model) if auto_restart else model
-        self._host = EngineHost(served, _count("max_in_flight", max_in_flight))
+        self._max_in_flight = positive_int("max_in_flight", max_in_flight)
+        self._host = EngineHost(model, max_in_flight, auto_restart=auto_restart)
 
     @classmethod
     def remote(
@@ -75,7 +99,22 @@ class Client:
         defaults: Options | None = None,
         max_in_flight: int = DEFAULT_MAX_IN_FLIGHT,
     ) -> Self:
-        """The same client, against a vLLM server. `base_url` ends in `/v1`."""
+        """Make a client that sends its calls to `asyncsdk serve`, or to a stock vLLM server.
+
+        Args:
+            base_url: The server's address, which ends in `/v1`.
+            model: The name of a served model. Leave it out if the server has only one.
+            api_key: The server's key, if it has one.
+            defaults: As for `Client`.
+            max_in_flight: As for `Client`.
+
+        Raises:
+            ConfigError: An argument is bad. The server is not contacted until `start`.
+
+        Example:
+            async with Client.remote("http://127.0.0.1:8000/v1") as client:
+                result = await client.generate("Is the sea salty?", schema=bool)
+        """
         from asyncsdk.engines.remote import RemoteEngine  # Its HTTP client is slow to import.
 
         engine = RemoteEngine(base_url, model, api_key)
@@ -85,12 +124,26 @@ class Client:
         return f"Client({self._engine.model!r})"
 
     async def start(self) -> Self:
-        """Start the engine, unless it is running. This also revives a closed or dead one."""
+        """Start the engine unless it is running, and return the client. `async with` calls this.
+
+        It also starts a closed or dead engine again.
+
+        Raises:
+            ConfigError: vLLM is not installed, or it or the server refuses the arguments.
+            EngineStartError: The model did not load, or the server did not answer.
+
+        Example:
+            client = await Client("HuggingFaceTB/SmolLM2-360M-Instruct").start()
+        """
         await self._host.start()
         return self
 
     async def aclose(self) -> None:
-        """Abort every request and stop the engine."""
+        """Stop the engine. Unfinished calls get `ClosedError`. It is safe to call twice.
+
+        Example:
+            await client.aclose()
+        """
         await self._host.aclose()
 
     async def __aenter__(self) -> Self:
@@ -123,9 +176,37 @@ class Client:
     async def generate(
         self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
     ) -> Result[Any]:
-        """Return a value that is valid under `schema`, or plain text if there is none."""
-        built, merged = self._prepare_call(prompt, schema, options)
-        return await self._generate(built, schema, merged)
+        """Answer a prompt with a value that is valid under `schema`. Cancelling aborts it.
+
+        Args:
+            prompt: A string, a list of strings and `Image`s, or a list of OpenAI-shaped messages.
+            schema: A type that Pydantic can validate, a JSON Schema as a dict, a `Regex`, a
+                `Choice` or a `Grammar`. Without one, the value is plain text.
+            **options: Any of `Options`, such as `max_tokens`, `temperature` and `timeout`.
+
+        Returns:
+            A `Result`, with the validated `value`, the `text` and the token counts.
+
+        Raises:
+            ConfigError: An option is unknown, has a bad value, or does not suit this engine.
+            SchemaError: The schema is broken or too large, or the backend cannot enforce it.
+            RequestError: The prompt is empty or too long, or the adapter cannot be used.
+            TruncatedOutputError: `max_tokens` ran out before the value was complete.
+            InvalidOutputError: The output failed validation, as did any `retries`.
+            TimeoutError: `timeout` ran out.
+            ClosedError: The client is not started, or was closed during the call.
+            EngineError: The engine failed, died or is overloaded.
+
+        Example:
+            class Invoice(BaseModel):
+                vendor: str
+                total: float
+
+            result = await client.generate("Acme billed 12.50", schema=Invoice, temperature=0)
+            print(result.value.total)
+        """
+        merged = self._merged(options, schema)
+        return await self._call(prompt, schema, merged).drain()
 
     @overload
     def stream(
@@ -146,11 +227,28 @@ class Client:
     def stream(
         self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
     ) -> Stream[Any]:
-        """Like `generate`, but the output can be read as it is written."""
+        """Like `generate`, but the output can be read while it is written.
+
+        Args:
+            prompt: As for `generate`.
+            schema: As for `generate`.
+            **options: As for `generate`, except `retries`.
+
+        Returns:
+            A `Stream`. The request is sent when the stream is entered or first read.
+
+        Raises:
+            ConfigError: An option is bad, or `retries` is set.
+            RequestError: The prompt is empty or malformed. The other errors of `generate` are
+                raised as the stream is read.
+
+        Example:
+            async for delta in client.stream("Tell me a story.", max_tokens=40):
+                print(delta.text, end="")
+        """
         if options.get("retries"):
             raise ConfigError("`retries` cannot go with `stream`: sent text cannot be taken back.")
-        built, merged = self._prepare_call(prompt, schema, options)
-        return Stream(self._host, built, schema, merged)
+        return Stream(self._call(prompt, schema, self._merged(options, schema)))
 
     @overload
     async def sample(
@@ -172,35 +270,35 @@ class Client:
     async def sample(
         self, prompt: PromptInput, n: int, *, schema: object = None, **options: Unpack[Options]
     ) -> list[Result[Any]]:
-        """Return `n` independent answers. The first failure is raised, and aborts the rest."""
-        built, merged = self._prepare_call(prompt, schema, options)
-        if _count("n", n) > MAX_SAMPLES:
+        """Return a list of `n` independent answers to one prompt.
+
+        Args:
+            prompt: As for `generate`.
+            n: How many answers, from 1 to 1,024.
+            schema: As for `generate`.
+            **options: As for `generate`. With a `seed`, answer `i` uses `seed + i`.
+
+        Raises:
+            ConfigError: `n` is out of range, or is over 1 at temperature 0.
+            AsyncSDKError, TimeoutError: The first answer to fail raises as `generate` does, and
+                the others are aborted.
+
+        Example:
+            results = await client.sample("Name a colour.", 3, max_tokens=8, temperature=1)
+        """
+        merged = self._merged(options, schema)
+        checked = check_prompt(prompt, merged, self._engine.context_length)
+        if positive_int("n", n) > MAX_SAMPLES:
             raise ConfigError(f"`n` is {n}; the limit is {MAX_SAMPLES}.")
         if n > 1 and merged.get("temperature", self._engine.default_temperature) == 0:
             raise ConfigError("At temperature 0 all samples are the same: raise it, or use n=1.")
-        results: dict[int, Result[Any]] = {}
-
-        # The prefix cache gives the samples one prefill, just as it does for vLLM's own `n`.
-        async def draw(index: int) -> None:
-            own = merged.copy()
-            if (seed := own.get("seed")) is not None:
-                own["seed"] = (seed + index) % 2**63
-            results[index] = await self._generate(built, schema, own)
-
-        try:
-            async with anyio.create_task_group() as group:
-                for index in range(n):
-                    group.start_soon(draw, index)
-        except ExceptionGroup as failures:
-            first = failures.exceptions[0]
-            raise first from first.__cause__
-        return [results[index] for index in range(n)]
+        return await draw_samples(self._host, checked, schema, merged, n)
 
     @overload
     def map(
         self,
         rows: Rows[Row],
-        prompt: Callable[[Row], Built],
+        prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: re.Pattern[str] | None = None,
         **options: Unpack[BatchOptions],
@@ -209,7 +307,7 @@ class Client:
     def map(
         self,
         rows: Rows[Row],
-        prompt: Callable[[Row], Built],
+        prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: type[T] | Form[T],
         **options: Unpack[BatchOptions],
@@ -218,7 +316,7 @@ class Client:
     def map(
         self,
         rows: Rows[Row],
-        prompt: Callable[[Row], Built],
+        prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: object,
         **options: Unpack[BatchOptions],
@@ -226,65 +324,392 @@ class Client:
     def map(
         self,
         rows: Rows[Row],
-        prompt: Callable[[Row], Built],
+        prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: object = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, Any]:
-        """Generate from `prompt(row)` for many rows at once, and yield each row's `Outcome`."""
-        return Outcomes(Job(rows, prompt, *self._prepare_run(schema, options)))
+        """Answer a prompt for each of many rows, several at a time.
 
-    @overload
-    def chain(
-        self,
-        rows: Rows[Row],
-        prompt: Callable[[Row, Result[str] | None], Built],
-        *,
-        key: Callable[[Row], Hashable] | None = None,
-        schema: re.Pattern[str] | None = None,
-        **options: Unpack[BatchOptions],
-    ) -> Outcomes[Row, str]: ...
-    @overload
-    def chain(
-        self,
-        rows: Rows[Row],
-        prompt: Callable[[Row, Result[T] | None], Built],
-        *,
-        key: Callable[[Row], Hashable] | None = None,
-        schema: type[T] | Form[T],
-        **options: Unpack[BatchOptions],
-    ) -> Outcomes[Row, T]: ...
-    @overload
-    def chain(
-        self,
-        rows: Rows[Row],
-        prompt: Callable[[Row, Result[Any] | None], Built],
-        *,
-        key: Callable[[Row], Hashable] | None = None,
-        schema: object,
-        **options: Unpack[BatchOptions],
-    ) -> Outcomes[Row, Any]: ...
-    def chain(
-        self,
-        rows: Rows[Row],
-        prompt: Callable[[Row, Result[Any] | None], Built],
-        *,
-        key: Callable[[Row], Hashable] | None = None,
-        schema: object = None,
-        **options: Unpack[BatchOptions],
-    ) -> Outcomes[Row, Any]:
-        """Like `map`, but `prompt(row, previous)` sees the last good result of the row's key.
+        Args:
+            rows: An iterable, an async iterable or a DataFrame. It is read lazily.
+            prompt: Makes a row's prompt. It may be async.
+            schema: As for `generate`.
+            **options: Those of `generate`, and `concurrency`, `lookahead`, `ordered`, `on_error`,
+                `checkpoint` and `progress`.
 
-        Rows with one key run in order, and different keys together. No `key` means one chain.
+        Returns:
+            An async iterator with an `Outcome` for each row, which holds a result or an error.
+            The run starts when it is first read, and leaving the loop aborts it.
+
+        Raises:
+            ConfigError: An argument, an option or the checkpoint file is bad.
+            SchemaError, ClosedError, EngineDeadError: These end the run, as every row would fail.
+                With `on_error="raise"`, so does any row's error.
+
+        Example:
+            async for outcome in client.map(reviews, "Is this praise? {}".format, schema=bool):
+                print(outcome.row, outcome.error or outcome.result.value)
         """
-        return Outcomes(
-            Job(rows, prompt, *self._prepare_run(schema, options), chained=True, key=key)
+        return map_rows(rows, prompt, *self._prepare_run(schema, options))
+
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[str] | None], PromptOrAwaitable],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: re.Pattern[str] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, str]: ...
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[T] | None], PromptOrAwaitable],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: type[T] | Form[T],
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, T]: ...
+    @overload
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[Any] | None], PromptOrAwaitable],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: object,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]: ...
+    def chain(
+        self,
+        rows: Rows[Row],
+        prompt: Callable[[Row, Result[Any] | None], PromptOrAwaitable],
+        *,
+        key: Callable[[Row], Hashable] | None = None,
+        schema: object = None,
+        **options: Unpack[BatchOptions],
+    ) -> Outcomes[Row, Any]:
+        """Like `map`, but each row's prompt can use the answer to the row before it.
+
+        Args:
+            rows: As for `map`.
+            prompt: Called as `prompt(row, previous)`. `previous` is the last successful `Result`
+                of the row's chain, or `None` if there is none yet. It may be async.
+            key: Says which chain a row belongs to. The rows of a chain run in order, and different
+                chains at the same time. Without it, all rows form one chain.
+            schema: As for `generate`.
+            **options: As for `map`.
+
+        Returns:
+            An async iterator of `Outcome`, as for `map`.
+
+        Raises:
+            AsyncSDKError: As for `map`.
+
+        Example:
+            def prompt(page, previous):
+                return f"Summary so far: {previous.text if previous else ''}\\nAdd this: {page}"
+
+            async for outcome in client.chain(pages, prompt, max_tokens=80):
+                print(outcome.error or outcome.result.text)
+        """
+        return chain_rows(rows, prompt, key, *self._prepare_run(schema, options))
+
+    @overload
+    async def classify(  # type: ignore[overload-overlap]
+        self, prompt: PromptInput, labels: type[E] | Iterable[E], **options: Unpack[Options]
+    ) -> Result[E]: ...
+    @overload
+    async def classify(
+        self, prompt: PromptInput, labels: Iterable[str], **options: Unpack[Options]
+    ) -> Result[str]: ...
+    async def classify(
+        self, prompt: PromptInput, labels: Iterable[Any], **options: Unpack[Options]
+    ) -> Result[Any]:
+        """Choose the likeliest whole label, and give every label's share of the probability.
+
+        It is the same as `generate` with `schema=Choice(labels)` and `evidence=True`. With an
+        `Examples`, the labels of the nearest examples count too.
+
+        Args:
+            prompt: As for `generate`.
+            labels: Up to 2,000 different strings or `Enum` members, or an `Enum` class.
+            **options: As for `generate`. The temperature does not change the shares.
+
+        Returns:
+            A `Result`, whose `value` is the label and whose `probabilities` sum to 1.
+
+        Raises:
+            SchemaError: There are no labels or too many, or one is blank or repeated.
+            ConfigError: An option or an example is bad, or the server is a stock vLLM one.
+            AsyncSDKError, TimeoutError: As for `generate`.
+
+        Example:
+            result = await client.classify("App crashes on start.", ["billing", "bug report"])
+            print(result.value, result.probabilities[result.value])
+        """
+        schema = Choice(labels)
+        merged = self._merged(_with_evidence(options, "classify"), schema)
+        return await self._call(prompt, schema, merged).drain()
+
+    async def evaluate(
+        self, pairs: Iterable[Pair], *, schema: object, **options: Unpack[BatchOptions]
+    ) -> Report:
+        """Answer labelled prompts, and report how right the answers are.
+
+        Lists are compared without regard to order, and text without regard to case, spacing and
+        a sentence's punctuation. Every field of a failed row counts as wrong.
+
+        Args:
+            pairs: `(prompt, value)` pairs. Keep them out of the `examples`.
+            schema: As for `generate`.
+            **options: As for `map`. `evidence` is on unless it is turned off here.
+
+        Returns:
+            A `Report`: the scores, by field too, the mistakes, and a `threshold` for review.
+
+        Raises:
+            ConfigError: There are no pairs, or a value does not fit the schema. Nothing has run.
+            AsyncSDKError: As for `map`.
+
+        Example:
+            report = await client.evaluate(held_out, schema=Invoice, temperature=0)
+            print(report.f1, report.threshold(precision=0.9))
+        """
+        await import_in_thread("asyncsdk.tasks.evaluate")
+        from asyncsdk.tasks.evaluate import evaluate
+
+        generation, settings = self._prepare_run(schema, {"evidence": True, **options})
+        return await evaluate(
+            pairs,
+            schema,
+            generation.options,
+            lambda rows: map_rows(rows, itemgetter(0), generation, settings),
         )
 
-    async def prepare(self, schema: object, backend: Backend = "auto") -> Plan:
-        """Compile and cache a constraint ahead of use, and say how it will be enforced.
+    @overload
+    async def extract(
+        self, document: str, *, schema: type[T], **options: Unpack[ExtractOptions]
+    ) -> Result[list[T]]: ...
+    @overload
+    async def extract(
+        self, document: str, *, schema: object, **options: Unpack[ExtractOptions]
+    ) -> Result[list[Any]]: ...
+    async def extract(
+        self, document: str, *, schema: object, **options: Unpack[ExtractOptions]
+    ) -> Result[list[Any]]:
+        """List the items in a text of any length, in reading order and with their evidence.
 
-        `"auto"` stands for the client's default backend, where it has one.
+        The text is cut into overlapping pieces, and each is a prompt. An item that two pieces see
+        is listed once: by its quotes' spans or, if it has none, by equality.
+
+        Args:
+            document: The text.
+            schema: The type or JSON Schema of one item. An example's value is a list of them.
+            **options: Those of `generate`, which apply to each piece; `piece_size`, in characters;
+                and `concurrency`, `checkpoint` and `progress`, as for `map`. `on_limit` is
+                `"close"` by default, since a small model may repeat items without end.
+
+        Returns:
+            One `Result`. Its spans count from the start of the document.
+
+        Raises:
+            RequestError: The document is empty.
+            AsyncSDKError, TimeoutError: As for `generate`, from the first piece that fails. The
+                message gives the piece's span.
+
+        Example:
+            result = await client.extract(minutes, system="List the people.", schema=Quote)
+            print(result.value[0], result.evidence["/0"].span)
+        """
+        await import_in_thread("asyncsdk.tasks.extract")
+        from asyncsdk.tasks.extract import extract, list_of
+
+        reject_unknown(options, ExtractOptions.__annotations__, "option")
+        size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
+        given = {"on_limit": self._defaults.get("on_limit", "close"), **options}
+        run = self._prepare_run(await list_of(schema), _with_evidence(given, "extract"))
+        return await extract(
+            document, size, lambda pieces: map_rows(pieces, lambda at: document[slice(*at)], *run)
+        )
+
+    @overload
+    async def step(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Tool],
+        schema: None = None,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Step[str]: ...
+    @overload
+    async def step(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Tool],
+        schema: type[T] | Form[T],
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Step[T]: ...
+    @overload
+    async def step(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Tool],
+        schema: object,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Step[Any]: ...
+    async def step(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Tool],
+        schema: object = None,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Step[Any]:
+        """Let the model take one turn: it calls tools, or it answers. No tool is run.
+
+        Args:
+            prompt: As for `generate`. To go on, pass the last step's `messages` and the results.
+            tools: Functions, which their signatures and docstrings describe; or OpenAI-shaped
+                definitions. There may be up to 256.
+            schema: That of the answer, as for `generate`.
+            tool_choice: `"auto"`; `"required"`, for at least one call; a tool's name, for one
+                call of it; or `"none"`, for an answer.
+            **options: As for `generate`, except `raw` and `stop`.
+
+        Returns:
+            A `Step`, with validated `tool_calls` or an `answer`.
+
+        Raises:
+            ConfigError: A tool or `tool_choice` is bad, or the engine or server has no hook.
+            AsyncSDKError, TimeoutError: As for `generate`.
+
+        Example:
+            step = await client.step("What does a lamp cost?", tools=[price])
+            for call in step.tool_calls:
+                print(call.name, call.arguments)
+        """
+        return await self._conversation(prompt, schema, options).step(tools, tool_choice)
+
+    @overload
+    async def run(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Function],
+        schema: None = None,
+        max_steps: int = 8,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Result[str]: ...
+    @overload
+    async def run(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Function],
+        schema: type[T] | Form[T],
+        max_steps: int = 8,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    @overload
+    async def run(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Function],
+        schema: object,
+        max_steps: int = 8,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Result[Any]: ...
+    async def run(
+        self,
+        prompt: PromptInput,
+        *,
+        tools: Sequence[Function],
+        schema: object = None,
+        max_steps: int = 8,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
+    ) -> Result[Any]:
+        """Take steps, and run the functions that the model calls, until it answers.
+
+        The calls of one step run together, and plain functions in threads. A result that is not a
+        string is shown to the model as JSON.
+
+        Args:
+            prompt: As for `generate`.
+            tools: Plain or async functions.
+            schema: That of the answer, as for `generate`.
+            max_steps: The most turns of the model. In the last, it must answer.
+            tool_choice: As for `step`. It holds for the first step.
+            **options: As for `step`. `timeout` covers the whole run, and the others each step.
+
+        Returns:
+            The answer. Its `messages` is the whole conversation, and its `usage` that of all steps.
+
+        Raises:
+            AsyncSDKError, TimeoutError: As for `step`.
+            Exception: Whatever a tool raises. Like any error of a run that has begun, it has the
+                conversation so far as `messages`.
+
+        Example:
+            result = await client.run("What do 7 lamps cost?", tools=[price], schema=float)
+        """
+        steps = positive_int("max_steps", max_steps)
+        return await self._conversation(prompt, schema, options).run(tools, tool_choice, steps)
+
+    async def render(
+        self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+    ) -> Rendering:
+        """Return what `generate` would give the model. The model does not run.
+
+        Args:
+            prompt: As for `generate`.
+            schema: As for `generate`.
+            **options: As for `generate`.
+
+        Returns:
+            The `text`, with the chat template, the shown schema and the examples in place, and
+            the number of its `tokens`.
+
+        Raises:
+            AsyncSDKError, TimeoutError: As for `generate`, up to where it would start to write.
+
+        Example:
+            print((await client.render("Acme billed 12.50", schema=Invoice)).text)
+        """
+        return await self._call(prompt, schema, self._merged(options, schema)).render()
+
+    async def prepare(self, schema: object, backend: Backend = "auto") -> Plan:
+        """Compile and cache a schema ahead of its first use, and say how it will be enforced.
+
+        Args:
+            schema: As for `generate`.
+            backend: The backend to compile for. `"auto"` means the client's default.
+
+        Returns:
+            A `Plan`: the backend, and the rules that only the final validation checks.
+
+        Raises:
+            SchemaError: The schema is broken or too large, or the backend cannot enforce it.
+            ConfigError: The backend is unknown, or the server is a stock vLLM one.
+            ClosedError: The client is not started.
+
+        Example:
+            plan = await client.prepare(Invoice)
+            print(plan.backend, plan.unenforced)
         """
         check_options({"backend": backend})
         chosen = self._defaults.get("backend") if backend == "auto" else backend
@@ -292,65 +717,54 @@ class Client:
         return await self._host.prepare(constraint.spec, chosen)
 
     async def stats(self) -> Stats:
-        """Return the current load, and the cache and token counts so far."""
+        """Return the current load, and the cache and token counts so far.
+
+        It does not raise: if the engine is silent for 10 s, the figures are the client's own.
+
+        Example:
+            print((await client.stats()).in_flight)
+        """
         return await self._host.stats()
 
     async def healthy(self) -> bool:
-        """Ask the engine for a sign of life. A stopped, dead or frozen one gives `False`."""
+        """Return whether the engine answers within 10 s. It does not raise.
+
+        A stopped, dead or frozen engine gives `False`.
+
+        Example:
+            if not await client.healthy():
+                await client.start()
+        """
         return await self._host.healthy()
 
-    def _prepare_call(
-        self, prompt: PromptInput, schema: object, options: Options
-    ) -> tuple[Prompt, Options]:
-        merged = merge_options(self._defaults, options, constrained=schema is not None)
-        return build_prompt(prompt, merged), merged
+    def _merged(self, options: Mapping[str, Any], schema: object) -> Options:
+        return merge_options(self._defaults, options, schema)
 
-    def _prepare_run(self, schema: object, given: BatchOptions) -> tuple[Call, Settings]:
-        settings, options = split_options(given)
-        merged = merge_options(self._defaults, options, constrained=schema is not None)
-        call = Call(
-            generate=lambda prompt: self._generate(build_prompt(prompt, merged), schema, merged),
+    def _call(self, prompt: PromptInput, schema: object, options: Options) -> Call[Any]:
+        checked = check_prompt(prompt, options, self._engine.context_length)
+        return Call(self._host, checked, schema, options)
+
+    def _conversation(
+        self, prompt: PromptInput, schema: object, options: Mapping[str, Any]
+    ) -> Conversation:
+        merged = merge_options(self._defaults, options, schema, has_tools=True)
+        checked = check_prompt(prompt, merged, self._engine.context_length)
+        return Conversation(self._host, checked, schema, merged)
+
+    def _prepare_run(self, schema: object, given: Mapping[str, Any]) -> tuple[Generation, Settings]:
+        settings, options = split_options(given, max_concurrency=self._max_in_flight)
+        merged = merge_options(self._defaults, options, schema)
+        generation = Generation(
+            call=lambda prompt: self._call(prompt, schema, merged),
+            check=check_task,
             schema=schema,
             options=merged,
-            model=self._engine.identity,
+            model_identity=self._engine.identity,
         )
-        return call, replace(settings, concurrency=min(settings.concurrency, self._max_in_flight))
-
-    async def _generate(self, prompt: Prompt, schema: object, options: Options) -> Result[Any]:
-        began = time.monotonic()
-        spent = Usage()
-        attempts = 0
-        invalid: InvalidOutputError | None = None
-        asked = prompt
-        timeout = options.get("timeout")
-        with anyio.move_on_after(timeout):
-            while True:
-                attempts += 1
-                waited = time.monotonic() - began
-                try:
-                    result = await Stream[Any](self._host, asked, schema, options, waited).result()
-                except OutputError as error:
-                    spent = error.usage = spent + error.usage
-                    retries = options.get("retries", 0)
-                    if not isinstance(error, InvalidOutputError) or attempts > retries:
-                        raise
-                    invalid, asked = error, prompt.with_feedback(error)
-                except RequestError as error:
-                    if invalid is None:
-                        raise
-                    raise invalid from error  # The feedback did not fit in the context.
-                else:
-                    return replace(
-                        result,
-                        usage=spent + result.usage,
-                        attempts=attempts,
-                        first_token_seconds=waited + result.first_token_seconds,
-                        total_seconds=waited + result.total_seconds,
-                    )
-        raise timed_out(timeout)
+        return generation, settings
 
 
-def _count(name: str, value: object) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
-        raise ConfigError(f"`{name}` must be a whole number, at least 1 (got {value!r}).")
-    return value
+def _with_evidence(options: Mapping[str, Any], call: str) -> dict[str, Any]:
+    if options.get("evidence") is False:
+        raise ConfigError(f"`{call}` always gives evidence, so evidence=False cannot go with it.")
+    return {**options, "evidence": True}

@@ -17,17 +17,22 @@ AsyncSDKError
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asyncsdk.result import Usage
+from asyncsdk.types import Usage
 
 _NO_USAGE = Usage()
 
 
 class AsyncSDKError(Exception):
-    """The root of the tree."""
+    """The base class of the SDK's errors."""
 
 
 class ConfigError(AsyncSDKError):
     """A bad engine argument or option, or vLLM is not installed."""
+
+    def __init__(self, *args: object, _for_operator: bool = False) -> None:
+        super().__init__(*args)
+        # No request could avoid it, so a web app logs it and does not blame its visitor.
+        self._for_operator = _for_operator
 
 
 class SchemaError(AsyncSDKError):
@@ -56,7 +61,9 @@ class ClosedError(AsyncSDKError):
 
 
 class OutputError(AsyncSDKError):
-    """The model answered, but not with a valid value. `text` is what it wrote."""
+    """The model gave no valid value. `text` is its answer, and `reasoning` any thinking before."""
+
+    reasoning: str | None = None
 
     def __init__(self, message: str, *, text: str = "", usage: Usage = _NO_USAGE) -> None:
         super().__init__(message)
@@ -96,7 +103,7 @@ class EngineStartError(EngineError):
 
 
 class EngineDeadError(EngineError):
-    """The engine has died. `Client.start()` brings it back."""
+    """The engine has died. `Client.start()` starts it again."""
 
 
 class OverloadedError(EngineError):

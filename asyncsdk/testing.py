@@ -1,11 +1,7 @@
-"""A scripted engine, for testing an application in milliseconds with no vLLM.
+"""Tools for testing an application with no model.
 
-    engine = ScriptedEngine(Invoice(vendor="Acme", total=12.5))
-    async with Client(engine) as client:
-        ...
-    assert engine.requests[0].options["temperature"] == 0
-
-Everything above the engine is real: options, streaming, validation, retries and errors.
+`ScriptedEngine` plays back replies in place of vLLM, and records each `Request`. `writable` says
+whether a real model would be allowed to write a given text.
 """
 
 import asyncio
@@ -17,30 +13,63 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from asyncsdk.engines.base import Engine, Request, Summary
+from asyncsdk.calls.options import check_options
+from asyncsdk.engines.base import Engine
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineError
-from asyncsdk.options import DEFAULT_MAX_TOKENS
-from asyncsdk.result import Delta, Stats, Usage
-from asyncsdk.schemas.spec import Backend, BackendName, Plan, Spec
+from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.values import as_written
+from asyncsdk.types import (
+    DEFAULT_MAX_TOKENS,
+    Backend,
+    BackendName,
+    CallDelta,
+    CallPiece,
+    Delta,
+    Event,
+    Plan,
+    Rendering,
+    Request,
+    Spec,
+    Stats,
+    Summary,
+    ToolCall,
+    Usage,
+)
+from asyncsdk.types.messages import texts_of
 
-__all__ = ["Request", "ScriptedEngine"]
+__all__ = ["Request", "ScriptedEngine", "writable"]
 
 _Part = str | Delta | Exception | threading.Event
 
 _POLL_SECONDS = 0.002
-_TOKENS_PER_TURN = 32  # With no delay, other requests and aborts get their turn this often.
+_TOKENS_PER_TURN = 32  # With no delay, yield to other requests and aborts this often.
 
 
 class ScriptedEngine(Engine):
-    """Gives its `replies` in order, and after those whatever `respond(request)` returns.
+    """An engine that plays back replies, so that a test takes milliseconds and needs no vLLM.
 
-    A reply is a string, written as it is; an exception, which is raised; a `Delta`, sent as one
-    token; a `threading.Event`, which holds the reply until it is set; a tuple of these, played one
-    after another; or any other value, written as JSON. Each `token_size` characters count as a
-    token and take `delay` seconds. After an `EngineDeadError` the engine stays dead until the
-    client is started again.
+    Everything above the engine is real: options, streaming, validation, retries and errors.
+
+    Args:
+        *replies: One for each request, in order. A string is written as it is. An exception, or
+            its class, is raised. A `Delta` is sent as one token. A `threading.Event` pauses the
+            reply until it is set. A `ToolCall`, or a list of them, calls tools under new ids. A
+            tuple plays its parts one after another. Any other value is written as JSON. After an
+            `EngineDeadError`, the engine stays dead until the client is started again.
+        respond: Returns the reply to a `Request` once `replies` are used up. Without it, such a
+            request raises `EngineError`.
+        token_size: How many characters count as one token.
+        delay: The seconds that each token takes.
+
+    Raises:
+        ConfigError: `token_size` is less than 1, or `respond` is an async function.
+
+    Example:
+        engine = ScriptedEngine(Invoice(vendor="Acme", total=12.5))
+        async with Client(engine) as client:
+            result = await client.generate("Read it.", schema=Invoice, temperature=0)
+        assert result.value.total == 12.5
+        assert engine.requests[0].options["temperature"] == 0
     """
 
     model = "scripted"
@@ -72,9 +101,9 @@ class ScriptedEngine(Engine):
         self._dead = False
 
     async def aclose(self) -> None:
-        """There is nothing to give back."""
+        """Do nothing: this engine holds no resources."""
 
-    async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self._check_alive()
         self.requests.append(request)
         reply = self._next_reply(request)
@@ -101,13 +130,22 @@ class ScriptedEngine(Engine):
         yield Summary(
             finish_reason="length" if cut_off else "stop",
             usage=Usage(self._count_prompt(request), written),
-            backend=request.spec and _chosen(request.options.get("backend")),
+            backend=request.spec and _backend_name(request.options.get("backend")),
         )
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
         from asyncsdk.schemas.programs import program_for
 
-        return Plan(_chosen(backend), program_for(spec, _chosen(backend)).unenforced)
+        return Plan(_backend_name(backend), program_for(spec, _backend_name(backend)).unenforced)
+
+    async def render(self, request: Request) -> Rendering:
+        """With no chat template, each message stands under its role in brackets."""
+        turns = [
+            "\n".join([f"[{message['role']}]", *texts_of(message.get("content"))])
+            for message in request.prompt.messages or ()
+        ]
+        text = "\n\n".join(turns) or request.prompt.text or ""
+        return Rendering(text, self._count_prompt(request))
 
     async def stats(self) -> Stats:
         self._check_alive()
@@ -121,10 +159,13 @@ class ScriptedEngine(Engine):
         return self._respond(request)
 
     def _tokens(self, reply: object, stop: str | Sequence[str]) -> Iterator[_Part]:
-        parts = [_as_part(it) for it in (reply if type(reply) is tuple else (reply,))]
+        """Split a reply into tokens, up to the first stop string."""
+        is_calls = isinstance(reply, list) and reply and isinstance(reply[0], ToolCall)
+        given: Any = reply if type(reply) is tuple or is_calls else (reply,)
+        parts = [_as_part(part, position) for position, part in enumerate(given)]
         whole = "".join(part for part in parts if isinstance(part, str))
         stops = [stop] if isinstance(stop, str) else stop
-        room = min((whole.index(it) for it in stops if it in whole), default=len(whole))
+        room = min((whole.index(text) for text in stops if text in whole), default=len(whole))
         for part in parts:
             if not isinstance(part, str):
                 yield part
@@ -136,7 +177,8 @@ class ScriptedEngine(Engine):
                 return
 
     def _count_prompt(self, request: Request) -> int:
-        contents = [str(message.get("content")) for message in request.prompt.messages or ()]
+        messages = request.prompt.messages or ()
+        contents = [text for message in messages for text in texts_of(message.get("content"))]
         return -(-len("".join(contents) or request.prompt.text or "") // self._token_size)
 
     def _check_alive(self) -> None:
@@ -144,13 +186,67 @@ class ScriptedEngine(Engine):
             raise EngineDeadError("The scripted engine has died.")
 
 
-def _as_part(value: Any) -> _Part:
+def writable(schema: object, text: str, backend: Backend = "auto") -> bool:
+    """Say whether the token masks let a model write exactly this text and then stop.
+
+    Use it to check that the values you expect are within the model's reach. It runs the engine's
+    own masks, and needs no model and no download. It blocks while the schema compiles.
+
+    Writable is not the same as valid. The masks allow one JSON layout: keys in their declared
+    order, on one line, with one space after each `,` and `:`. They also cut off very long runs of
+    digits and whitespace. And they allow a text that breaks only an unenforced rule, such as a
+    Pydantic validator.
+
+    The answer is for a tokenizer that has a token for each character of the text. A token that
+    holds several digits or spaces can take a run slightly past its limit.
+
+    Args:
+        schema: Anything that `Client.generate` takes as `schema`.
+        text: The whole output. For a JSON schema, `json.dumps(value, ensure_ascii=False)` has the
+            right layout.
+        backend: The backend whose masks to use.
+
+    Raises:
+        ConfigError: An argument is bad, or the backend is not installed.
+        SchemaError: The schema is invalid, or the backend refuses it.
+        EngineError: The backend failed while computing a mask.
+
+    Example:
+        assert writable(Invoice, '{"vendor": "Acme", "total": 12.5}')
+        assert not writable(Invoice, '{"total": 12.5, "vendor": "Acme"}')
+    """
+    if schema is None:
+        raise ConfigError("writable() needs a schema. Without one, a model can write any text.")
+    if not isinstance(text, str):
+        raise ConfigError(f"`text` must be the output as a string (got {text!r:.60}).")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"`text` is not valid Unicode: {error}") from None
+    backend = check_options({"backend": backend})["backend"]
+    try:
+        from asyncsdk.decoding.offline import masks_allow
+        from asyncsdk.decoding.router import import_compiler
+
+        import_compiler(_backend_name(backend))
+    except ImportError as error:
+        message = (
+            f"writable() needs the backends: install asyncsdk[cpu] or asyncsdk[gpu] ({error})."
+        )
+        raise ConfigError(message) from error
+    return masks_allow(constraint_for(schema).spec, backend, text)
+
+
+def _as_part(value: Any, position: int) -> _Part:
+    if isinstance(value, ToolCall):
+        arguments = json.dumps(as_written(value.arguments), ensure_ascii=False)
+        return CallDelta(pieces=(CallPiece(position, value.name, arguments),))
     if isinstance(value, type) and issubclass(value, Exception):
         return value("The script raised this.")
     if isinstance(value, _Part):
         return value
-    return json.dumps(to_jsonable_python(value, by_alias=True), ensure_ascii=False)
+    return json.dumps(as_written(value), ensure_ascii=False)
 
 
-def _chosen(backend: Backend | None) -> BackendName:
+def _backend_name(backend: Backend | None) -> BackendName:
     return "llguidance" if backend is None or backend == "auto" else backend

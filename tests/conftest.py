@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.downloads import download_for
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -11,7 +13,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-WITH_ENGINES = {"engine", "installs", "newest", "process", "server"}
+WITH_ENGINES = {"installs", "newest", "own_engine", "plugin", "server", "shared_engine"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,3 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         folder = item.path.parent.name
         item.add_marker(pytest.mark.xdist_group("engines" if folder in WITH_ENGINES else "others"))
+
+
+def pytest_collection_finish(session):
+    if not session.config.option.collectonly:
+        download_for(session.items)

@@ -1,5 +1,8 @@
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TOOL_USER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+THINKER = "HuggingFaceTB/SmolLM3-3B"
+VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 BACKENDS = ("llguidance", "xgrammar", "outlines", "lm-format-enforcer")
 

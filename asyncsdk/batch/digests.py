@@ -1,6 +1,6 @@
-"""What makes two requests the same, to a checkpoint.
+"""Hashes all that decides a row's answer. A checkpoint restores a row only if its digest matches.
 
-Any change to what is hashed here makes every stored row look new.
+Any change to what is hashed here makes users compute every stored row again.
 """
 
 import hashlib
@@ -11,57 +11,67 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from asyncsdk.options import Options
-from asyncsdk.prompts import PromptInput
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.types import Image, Options, PromptInput, Spec
 
-# These decide whether a row finishes, not what it says. People raise them to mend failed rows.
-_IMMATERIAL = ("timeout", "priority", "retries")
-_MODEL_FILES = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".jinja", ".model"}
+# These decide whether a row finishes, not what it says, and users raise them to retry failed rows.
+_UNHASHED_OPTIONS = ("timeout", "priority", "retries")
+_MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".jinja", ".model"}
 _SAMPLES = 1024
 _SAMPLE_BYTES = 4096
 
 
 def run_digest(model: Mapping[str, Any], spec: Spec | None, options: Options) -> bytes:
-    """Covers all that a run's rows share. It reads files, so it blocks."""
-    kept = {name: value for name, value in options.items() if name not in _IMMATERIAL}
+    """Hash all that a run's rows share. This reads files, so it blocks."""
+    hashed = {name: value for name, value in options.items() if name not in _UNHASHED_OPTIONS}
+    if hashed.get("special_tokens") == "text":  # The default, spelled out.
+        del hashed["special_tokens"]
+    hashed.pop("examples", None)  # Each row hashes those that it was shown.
+    if not hashed.get("evidence"):
+        hashed.pop("evidence", None)
     if lora := options.get("lora"):
         path = os.fspath(lora.path)
-        kept["lora"] = _contents(path, "adapter_*") or [path, lora.name]
-    model = {**model, "model": _contents(model["model"], "*") or model["model"]}
-    return _digest({"model": model, "schema": spec, "options": kept})
+        hashed["lora"] = _file_digests(path, "adapter_*") or [path, lora.name]
+        if lora.revision is not None:
+            hashed["lora_revision"] = lora.revision
+    model = {**model, "model": _file_digests(model["model"], "*") or model["model"]}
+    return _digest({"model": model, "schema": spec, "options": hashed})
 
 
-def row_digest(run: bytes, prompt: PromptInput) -> bytes:
-    return _digest([run.hex(), prompt])
+def row_digest(run: bytes, prompt: PromptInput, examples: object = None) -> bytes:
+    """This reads any images, and then it blocks."""
+    return _digest([run.hex(), prompt] if examples is None else [run.hex(), prompt, examples])
 
 
 def _digest(value: object) -> bytes:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_plain)
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_jsonable)
     return hashlib.sha256(text.encode()).digest()
 
 
-def _plain(value: object) -> object:
+def _jsonable(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    return hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()  # Such as an image.
+    if isinstance(value, Image):
+        from asyncsdk.support.pictures import content_digest  # Pillow is an extra.
+
+        return {"image": content_digest(value)}
+    return hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()  # Such as a tensor.
 
 
-def _contents(path: str, pattern: str) -> dict[str, str]:
-    """Local weights are known by what they hold, so they may move but not be retrained."""
-    place = Path(os.path.expanduser(path))
-    files = place.glob(pattern) if os.path.isdir(place) else [place]
+def _file_digests(path: str, pattern: str) -> dict[str, str]:
+    """Identify local weights by content: moving them keeps the digest, retraining changes it."""
+    location = Path(os.path.expanduser(path))
+    files = location.glob(pattern) if os.path.isdir(location) else [location]
     return {
-        file.name: _sampled(file)
+        file.name: _file_digest(file)
         for file in files
-        if file.suffix in _MODEL_FILES and os.path.isfile(file)
+        if file.suffix in _MODEL_SUFFIXES and os.path.isfile(file)
     }
 
 
-def _sampled(path: Path) -> str:
-    """Hash a small file whole, and a large one at evenly spaced places."""
+def _file_digest(path: Path) -> str:
+    """Hash a small file whole, and a large one at evenly spaced offsets."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""The iterator that `map` and `chain` return, and the lifetime of the run behind it."""
+"""The iterator that `map` and `chain` return. It starts and stops the run."""
 
 import asyncio
 import contextvars
@@ -9,66 +9,71 @@ import anyio.lowlevel
 
 from asyncsdk.batch.job import Job
 from asyncsdk.batch.outcome import Outcome
+from asyncsdk.batch.rows import Row
 from asyncsdk.errors import ClosedError
 
 if TYPE_CHECKING:
     from asyncsdk.batch.run import Run
 
-Row = TypeVar("Row")
 T = TypeVar("T")
 
 # An asyncio loop holds its tasks only weakly.
-_running: set[asyncio.Task[None]] = set()
+_background_tasks: set[asyncio.Task[None]] = set()
 
 
 class Outcomes(AsyncIterator[Outcome[Row, T]]):
-    """The run starts when this is first read. Leaving an `async for` over it aborts the run."""
+    """Yields each row's `Outcome`. The first read starts the run; leaving the loop aborts it."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._run: Run | None = None
-        self._ended = False
-        self._left = False
+        self._exhausted = False
+        self._aborted = False
 
     def __aiter__(self) -> AsyncIterator[Outcome[Row, T]]:
-        return _Loop(self)
+        return _LoopIterator(self)
 
     async def __anext__(self) -> Outcome[Row, T]:
-        if self._ended:
+        if self._exhausted:
             raise StopAsyncIteration
-        if self._left:
+        if self._aborted:
             raise ClosedError("The run was left before its end.")
         if self._run is None:
-            from asyncsdk.batch.run import Run  # SQLite and the rest wait until they are needed.
+            from asyncsdk.batch.run import Run  # Keeps `import asyncsdk` light.
 
             self._run = Run(self._job)
-            _detach(self._run)
+            _start_in_background(self._run)
         try:
-            return await self._run.next()
-        except GeneratorExit:  # The loop has gone, so there is nothing to wait on.
+            return await self._run.next_outcome()
+        except GeneratorExit:  # The event loop is gone, so `aclose` cannot be awaited.
             raise
         except BaseException as error:
-            self._ended = isinstance(error, StopAsyncIteration)
+            self._exhausted = isinstance(error, StopAsyncIteration)
             await self.aclose()
             raise
 
     async def aclose(self) -> None:
-        """Abort what is in flight, and wait until the checkpoint is closed."""
-        self._left = True
+        """Abort the rows in flight, and wait until the checkpoint is closed. It raises nothing.
+
+        Example:
+            async with contextlib.aclosing(client.map(rows, prompt)) as outcomes:
+                first = await anext(outcomes)
+        """
+        self._aborted = True
         if self._run is not None:
             await self._run.aclose()
 
-    def _leave(self) -> None:
+    def _abort(self) -> None:
         if self._run is not None:
-            self._left = True
+            self._aborted = True
             self._run.stop()
 
     def __del__(self) -> None:
-        self._leave()
+        self._abort()
 
 
-class _Loop(AsyncIterator[Outcome[Row, T]]):
-    """Only the `async for` holds this, so it is dropped the moment that the loop is left."""
+class _LoopIterator(AsyncIterator[Outcome[Row, T]]):
+    """Stops the run when an `async for` is left: only the loop refers to it, so it is deleted."""
 
     def __init__(self, outcomes: Outcomes[Row, T]) -> None:
         self._outcomes = outcomes
@@ -77,18 +82,18 @@ class _Loop(AsyncIterator[Outcome[Row, T]]):
         return await anext(self._outcomes)
 
     def __del__(self) -> None:
-        self._outcomes._leave()
+        self._outcomes._abort()
 
 
-def _detach(run: "Run") -> None:
-    """Start a task outside any task group, since a group cannot stay open between two reads."""
+def _start_in_background(run: "Run") -> None:
+    """Start the run outside any task group, since a group cannot stay open between two reads."""
     loop = anyio.lowlevel.current_token().native_token
     if isinstance(loop, asyncio.AbstractEventLoop):
-        _running.add(task := loop.create_task(run.work()))
-        task.add_done_callback(_running.discard)
+        _background_tasks.add(task := loop.create_task(run.main()))
+        task.add_done_callback(_background_tasks.discard)
         # A task that is cancelled before its first step runs none of its code.
         task.add_done_callback(lambda _: run.mark_ended())
     else:
         import trio  # type: ignore[import-not-found,unused-ignore]
 
-        trio.lowlevel.spawn_system_task(run.work, context=contextvars.copy_context())
+        trio.lowlevel.spawn_system_task(run.main, context=contextvars.copy_context())

@@ -7,12 +7,12 @@ from asyncsdk.batch.outcome import Outcome
 
 
 class Progress:
-    """A line of text on stderr, which a notebook shows with no need for widgets."""
+    """A text bar on stderr, so a notebook needs no widgets to show it."""
 
-    def __init__(self, wanted: bool | None, total: int | None) -> None:
+    def __init__(self, enabled: bool | None, total: int | None) -> None:
         self._bar: Any = None
         self._failed = 0
-        if _someone_is_watching() if wanted is None else wanted:
+        if _in_terminal_or_notebook() if enabled is None else enabled:
             from tqdm import tqdm
 
             # Rows end in bursts, so only the mean over the whole run gives a steady estimate.
@@ -22,7 +22,7 @@ class Progress:
         if self._bar is None:
             return
         if outcome.restored:
-            self._bar.initial += 1  # Keeps it out of the rate.
+            self._bar.initial += 1  # A restored row does not count towards the rate.
         if outcome.error is not None:
             self._failed += 1
             self._bar.set_postfix_str(f"{self._failed} failed", refresh=False)
@@ -33,7 +33,7 @@ class Progress:
             self._bar.close()
 
 
-def _someone_is_watching() -> bool:
+def _in_terminal_or_notebook() -> bool:
     if sys.stderr is None:
         return False
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")

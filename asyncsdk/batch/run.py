@@ -1,6 +1,5 @@
-"""Schedules a job's rows: in order within a key, and side by side across keys."""
+"""Schedules a job's rows: in order within a chain, and concurrently across chains."""
 
-import inspect
 import math
 from collections import deque
 from collections.abc import Hashable
@@ -11,173 +10,176 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from asyncsdk._threads import Wakeup
-from asyncsdk.batch import rows
-from asyncsdk.batch.answers import Answer, answering
-from asyncsdk.batch.job import Job
+from asyncsdk.batch.job import Job, Step
 from asyncsdk.batch.outcome import Outcome
 from asyncsdk.batch.progress import Progress
+from asyncsdk.batch.rows import count_rows, read_rows
 from asyncsdk.errors import ClosedError, ConfigError, EngineDeadError, SchemaError
-from asyncsdk.result import Result
+from asyncsdk.support.threads import Wakeup
+from asyncsdk.types import Result
 
 # After one of these, every other row would fail in the same way.
-_FATAL = (EngineDeadError, ClosedError, ConfigError, SchemaError)
+_FATAL_ERRORS = (EngineDeadError, ClosedError, ConfigError, SchemaError)
 
 
 class Run:
-    """`work` runs in a task of its own, while the caller takes outcomes from `next`.
+    """One execution of a job. `main` runs in its own task while the caller awaits `next_outcome`.
 
-    Each key with rows to do has one task, which works through that key's backlog.
+    Each key with waiting rows has one task, which holds one unit of `concurrency` until that
+    key's backlog is empty. A row holds one unit of `lookahead` from being read until delivery.
     """
 
-    _answer: Answer
+    _step: Step
     _progress: Progress
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._settings = job.settings
-        self._slots = anyio.Semaphore(job.settings.concurrency, fast_acquire=True)
-        self._window = anyio.Semaphore(job.settings.lookahead)
+        self._concurrency = anyio.Semaphore(job.settings.concurrency, fast_acquire=True)
+        self._lookahead = anyio.Semaphore(job.settings.lookahead)
         self._backlogs: dict[Hashable, deque[tuple[int, Any]]] = {}
+        """The index and row of each row that waits for its turn, by key."""
         self._previous: dict[Hashable, Result[Any]] = {}
+        """The last good result of each chain."""
         self._ready: dict[int, Outcome[Any, Any]] = {}
-        """Finished rows, by their place in the order of delivery."""
-        self._finished = 0
-        self._delivered = 0
+        """Finished rows, by their position in the order of delivery."""
+        self._finished_count = 0
+        self._delivered_count = 0
         self._total: int | None = None
         """How many rows there are, once all have been read."""
-        self._last_wanted = math.inf
+        self._last_index_to_start = math.inf
         """No row with a higher index is started."""
         self._failure: Exception | None = None
-        self._news = anyio.Event()
-        self._stop = Wakeup()
-        self._stopped = False
+        """An error that belongs to no row. It is raised after the rows that finished."""
+        self._changed = anyio.Event()
+        """Set when a row finishes or the run ends."""
+        self._shut_down = Wakeup()
+        self._aborted = False
         self._ended = anyio.Event()
 
-    async def work(self) -> None:
+    async def main(self) -> None:
+        """Process the rows until all are done or `stop` is called."""
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(self._work_until_done)
-                await self._stop.wait()
+                group.start_soon(self._process_rows)
+                await self._shut_down.wait()
                 group.cancel_scope.cancel()
         finally:
             self.mark_ended()
 
     def mark_ended(self) -> None:
         self._ended.set()
-        self._news.set()
+        self._changed.set()
 
-    async def next(self) -> Outcome[Any, Any]:
+    async def next_outcome(self) -> Outcome[Any, Any]:
+        """Wait for the next outcome. After the last, raise `StopAsyncIteration`."""
         await anyio.lowlevel.checkpoint()
-        while self._delivered not in self._ready and not self._ended.is_set():
-            if self._news.is_set():
-                self._news = anyio.Event()
-            await self._news.wait()
-        if self._stopped and self._delivered != self._total:
+        while self._delivered_count not in self._ready and not self._ended.is_set():
+            if self._changed.is_set():
+                self._changed = anyio.Event()
+            await self._changed.wait()
+        if self._aborted and self._delivered_count != self._total:
             raise ClosedError("The run was left before its end.")
-        outcome = self._ready.pop(self._delivered, None)
+        outcome = self._ready.pop(self._delivered_count, None)
         if outcome is None:
-            raise self._ending()
+            raise self._final_exception()
         if outcome.error is not None and self._ends_the_run(outcome.error):
             outcome.error.add_note(f"It happened at the row with index {outcome.index}.")
             raise outcome.error
-        self._delivered += 1
-        self._window.release()
+        self._delivered_count += 1
+        self._lookahead.release()
         return outcome
 
     def stop(self) -> None:
-        """Abort what is in flight. This is safe in any thread, and in a finaliser."""
-        self._stopped = True
-        self._last_wanted = -1
-        self._stop.set()
+        """Abort the rows in flight. This is safe in any thread, and in a finaliser."""
+        self._aborted = True
+        self._last_index_to_start = -1
+        self._shut_down.set()
 
     async def aclose(self) -> None:
         self.stop()
         with anyio.CancelScope(shield=True):
             await self._ended.wait()
 
-    async def _work_until_done(self) -> None:
+    async def _process_rows(self) -> None:
         try:
-            async with answering(self._job) as answer:
-                self._answer = answer
-                self._progress = Progress(self._settings.progress, rows.count(self._job.rows))
+            async with self._job.open_step() as step:
+                self._step = step
+                self._progress = Progress(self._settings.progress, count_rows(self._job.rows))
                 with closing(self._progress):
                     async with anyio.create_task_group() as group:
                         try:
-                            await self._read(group)
+                            await self._enqueue_all(group)
                         except Exception as error:
                             self._failure = error  # The rows read so far still finish.
         except Exception as error:
             self._failure = error
         finally:
-            self._stop.set()
+            self._shut_down.set()
 
-    async def _read(self, group: TaskGroup) -> None:
+    async def _enqueue_all(self, group: TaskGroup) -> None:
         index = 0
-        async with aclosing(rows.read(self._job.rows)) as source:
-            await self._window.acquire()
+        async with aclosing(read_rows(self._job.rows)) as source:
+            await self._lookahead.acquire()
             async for row in source:
-                await self._admit(index, row, group)
+                await self._enqueue(index, row, group)
                 index += 1
-                await self._window.acquire()
-                if index > self._last_wanted:
+                await self._lookahead.acquire()
+                if index > self._last_index_to_start:
                     return
         self._total = index
 
-    async def _admit(self, index: int, row: Any, group: TaskGroup) -> None:
-        job = self._job
+    async def _enqueue(self, index: int, row: Any, group: TaskGroup) -> None:
+        """Add a row to its key's backlog, and start a task for the key if it has none."""
         try:
-            key = job.key(row) if job.key else None if job.chained else index
+            key = index if self._job.key is None else self._job.key(row)
             backlog = self._backlogs.get(key)
         except Exception as error:
             return self._publish(Outcome(index, row, error=error))
         if backlog is not None:
             return backlog.append((index, row))
-        await self._slots.acquire()
+        await self._concurrency.acquire()
         self._backlogs[key] = deque([(index, row)])
-        group.start_soon(self._work_through, key)
+        group.start_soon(self._process_backlog, key)
 
-    async def _work_through(self, key: Hashable) -> None:
+    async def _process_backlog(self, key: Hashable) -> None:
         backlog = self._backlogs[key]
-        while backlog and backlog[0][0] <= self._last_wanted:
-            outcome = await self._attempt(*backlog.popleft(), self._previous.get(key))
-            if self._job.chained and outcome.result is not None:
+        while backlog and backlog[0][0] <= self._last_index_to_start:
+            outcome = await self._run_step(*backlog.popleft(), self._previous.get(key))
+            if self._job.key is not None and outcome.result is not None:
                 self._previous[key] = outcome.result
             self._publish(outcome)
         del self._backlogs[key]
-        self._slots.release()
+        self._concurrency.release()
 
-    async def _attempt(
+    async def _run_step(
         self, index: int, row: Any, previous: Result[Any] | None
     ) -> Outcome[Any, Any]:
         await anyio.lowlevel.checkpoint()  # Rows that fail at once must not hold up the loop.
         try:
-            prompt = self._job.prompt(row, previous) if self._job.chained else self._job.prompt(row)
-            if inspect.isawaitable(prompt):
-                prompt = await prompt
-            result, restored = await self._answer(index, prompt)
+            return await self._step(index, row, previous)
         except Exception as error:
             return Outcome(index, row, error=error)
-        return Outcome(index, row, result, restored=restored)
 
     def _publish(self, outcome: Outcome[Any, Any]) -> None:
         if outcome.error is not None and self._ends_the_run(outcome.error):
-            self._last_wanted = min(self._last_wanted, outcome.index)
-        self._ready[outcome.index if self._settings.ordered else self._finished] = outcome
-        self._finished += 1
+            self._last_index_to_start = min(self._last_index_to_start, outcome.index)
+        self._ready[outcome.index if self._settings.ordered else self._finished_count] = outcome
+        self._finished_count += 1
         self._progress.advance(outcome)
-        self._news.set()
+        self._changed.set()
 
-    def _ending(self) -> Exception:
+    def _final_exception(self) -> Exception:
+        """The exception to raise once no outcome is left."""
         if self._failure is not None:
             return self._failure
-        if self._delivered == self._total:
+        if self._delivered_count == self._total:
             return StopAsyncIteration()
         # A task group ends without an error when one of its tasks is cancelled.
         return ClosedError(
-            f"The run ended after {self._delivered:,} rows, because it was cancelled, or "
+            f"The run ended after {self._delivered_count:,} rows, because it was cancelled, or "
             "something that `rows` or `prompt` awaited was."
         )
 
     def _ends_the_run(self, error: Exception) -> bool:
-        return self._settings.on_error == "raise" or isinstance(error, _FATAL)
+        return self._settings.on_error == "raise" or isinstance(error, _FATAL_ERRORS)

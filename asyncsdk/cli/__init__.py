@@ -2,15 +2,16 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
-from asyncsdk import AsyncSDKError
+from asyncsdk import AsyncSDKError, __version__
 from asyncsdk.cli.batch import batch
+from asyncsdk.cli.evaluate import evaluate
 from asyncsdk.cli.explain import explain
 from asyncsdk.cli.generate import generate
-from asyncsdk.cli.reporting import Exit, exit_code, note
-from asyncsdk.cli.serve import serve
+from asyncsdk.cli.reporting import ExitCode, exit_code, print_notice
 
 app = typer.Typer(
     help="Typed, streaming, structured generation on vLLM.",
@@ -22,8 +23,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
+        print(f"asyncsdk {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the flags that come before a command."""
+
+
 app.command()(generate)
 app.command()(batch)
+app.command("eval")(evaluate)
 app.command()(explain)
 
 
@@ -34,6 +53,8 @@ app.command()(explain)
 )
 def _serve(context: typer.Context) -> None:
     """Run vLLM's OpenAI-compatible server, with this SDK's guided decoding."""
+    from asyncsdk.server.command import serve  # Importing its package may import PyTorch.
+
     serve(context.args)
 
 
@@ -43,7 +64,7 @@ def main(argv: list[str] | None = None) -> None:
     try:
         app(argv, prog_name="asyncsdk")
     except (AsyncSDKError, OSError) as error:  # A `TimeoutError` is an `OSError`.
-        note("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
+        print_notice("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
         sys.exit(exit_code(error))
     except KeyboardInterrupt:
-        sys.exit(Exit.INTERRUPTED)
+        sys.exit(ExitCode.INTERRUPTED)

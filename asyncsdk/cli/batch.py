@@ -1,4 +1,4 @@
-"""`asyncsdk batch`."""
+"""`asyncsdk batch`: answers a prompt for each row of a table."""
 
 import os
 from pathlib import Path
@@ -9,19 +9,30 @@ import typer
 from typer import Argument, Option
 
 from asyncsdk import ConfigError
-from asyncsdk.batch.job import BatchOptions, Settings
-from asyncsdk.cli import flags
-from asyncsdk.cli.arguments import client_from, options_from, schema_from
-from asyncsdk.cli.encodings import read_text
-from asyncsdk.cli.flags import flag
-from asyncsdk.cli.output import ResultColumns, print_json_line, writing
-from asyncsdk.cli.reporting import Exit, note
+from asyncsdk.batch import DEFAULT_CONCURRENCY, DEFAULT_LOOKAHEAD, BatchOptions, check_checkpoint
+from asyncsdk.cli.arguments import client_from, options_from
+from asyncsdk.cli.flags import (
+    ConcurrencyFlag,
+    InputFlags,
+    ModelFlags,
+    ProgressFlag,
+    PromptFlags,
+    RequestFlags,
+    SchemaFlags,
+    expand_flag_groups,
+    flag,
+)
+from asyncsdk.cli.labelled import LabelFlags, with_examples
+from asyncsdk.cli.output import OutputColumns, open_output, print_json_line
+from asyncsdk.cli.previews import check_examples_and_labels, previews
+from asyncsdk.cli.reporting import ExitCode, print_notice
+from asyncsdk.cli.schemas import schema_from
+from asyncsdk.cli.table_run import TableRun
 from asyncsdk.cli.tables import open_table
-from asyncsdk.cli.templates import Templates
-from asyncsdk.cli.work import Work
+from asyncsdk.cli.templates import templates_from
 
 
-@flags.with_groups
+@expand_flag_groups
 def batch(
     source: Annotated[
         Path, Argument(metavar="INPUT", help="CSV, TSV or JSON Lines, or - for standard input.")
@@ -31,35 +42,36 @@ def batch(
         Path | None,
         flag("A .csv, .tsv or .jsonl file. Default: standard output.", "FILE", "--output", "-o"),
     ] = None,
-    prompt: Annotated[
-        str | None, flag("The prompt, as a Jinja template.", "TEMPLATE", "--prompt", "-p")
-    ] = None,
-    prompt_file: Annotated[Path | None, flag("The same, from a file.", "FILE")] = None,
+    prompt_flags: PromptFlags,
     group_by: Annotated[
-        str | None, flag("Rows with one value of this form a chain.", "EXPRESSION")
+        str | None, flag("Rows for which this has the same value form a chain.", "EXPRESSION")
     ] = None,
     adjacent: Annotated[
         bool, Option("--adjacent", help="Start a new chain whenever that value changes.")
     ] = False,
-    model: flags.Model,
-    constraint: flags.Constraint,
-    request: flags.Request,
+    model_flags: ModelFlags,
+    schema_flags: SchemaFlags,
+    request_flags: RequestFlags,
+    label_flags: LabelFlags,
+    evidence: Annotated[
+        bool, Option("--evidence", help="Add columns for each field's probability and span.")
+    ] = False,
     checkpoint: Annotated[
         Path | None, flag("Where finished rows are kept. Default: OUTPUT.checkpoint.", "FILE")
     ] = None,
-    resume: Annotated[bool, Option(help="--no-resume neither reads nor writes one.")] = True,
-    concurrency: Annotated[int, flag("Requests at once.", "N", min=1)] = Settings.concurrency,
-    lookahead: Annotated[int, flag("Rows held in memory.", "N", min=1)] = Settings.lookahead,
+    resume: Annotated[
+        bool, Option(help="--no-resume neither reads nor writes a checkpoint.")
+    ] = True,
+    concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
+    lookahead: Annotated[int, flag("Rows held in memory.", "N", min=1)] = DEFAULT_LOOKAHEAD,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first error.")] = False,
-    progress: Annotated[bool | None, Option(help="Default: only in a terminal.")] = None,
+    progress: ProgressFlag = None,
     verbatim: Annotated[
         bool, Option("--verbatim", help="Write CSV cells as they are, even if they are formulas.")
     ] = False,
-    encoding: Annotated[str | None, flag("The input's. Default: detected.", "NAME")] = None,
-    delimiter: Annotated[str | None, flag("The input's. Default: detected.", "CHAR")] = None,
-    header_line: Annotated[int | None, flag("The input's. Default: detected.", "N", min=1)] = None,
+    input_flags: InputFlags,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print each row's prompt, and load no model.")
+        bool, Option("--dry-run", help="Print each row's whole prompt, and load no model.")
     ] = False,
 ) -> None:
     """Answer a prompt for each row of a table. Run it again to resume, or to retry failed rows.
@@ -76,16 +88,22 @@ def batch(
           --prompt 'After "{{ previous | last_words(5) }}", correct: {{ text }}'
     """
     output = None if str(output) == "-" else output
-    templates = _templates(prompt, prompt_file, group_by, adjacent)
-    schema = schema_from(constraint)
-    generating = options_from(request, schema)
+    if adjacent and not group_by:
+        raise ConfigError("--adjacent needs --group-by.")
+    templates = templates_from(prompt_flags, group_by)
+    schema = schema_from(schema_flags)
+    request_options = options_from(request_flags, schema, evidence=evidence)
+    if label_flags.label is not None and label_flags.examples is None:
+        raise ConfigError("--label needs --examples.")
+    request_options = with_examples(request_options, label_flags, templates, schema)
     if checkpoint and not resume:
         raise ConfigError("--checkpoint cannot go with --no-resume.")
     if output and resume and not checkpoint:
         checkpoint = Path(f"{output}.checkpoint")
     _check_distinct({"INPUT": source, "--output": output, "--checkpoint": checkpoint})
+    _check_distinct({"--examples": label_flags.examples, "--output": output})
     options: BatchOptions = {
-        **generating,
+        **request_options,
         "concurrency": concurrency,
         "lookahead": lookahead,
         "ordered": True,
@@ -94,33 +112,23 @@ def batch(
         "progress": progress,
     }
 
-    with open_table(
-        source, templates.wanted, encoding=encoding, delimiter=delimiter, header_line=header_line
-    ) as table:
-        columns = ResultColumns(schema, table.columns)
+    with open_table(source, templates.column_names, **vars(input_flags)) as table:
+        columns = OutputColumns(schema, table.columns, evidence=request_options.get("evidence"))
         templates.bind(table, columns.fields)
-        work = Work(table, templates, columns, adjacent)
-        work.rehearse(print_json_line if dry_run else None)
+        run = TableRun(table, templates, columns, adjacent)
+        check_examples_and_labels(schema, request_options)
         if dry_run:
-            return
-        client = client_from(model, generating)
-        with writing(output, columns.names, verbatim=verbatim) as write:
-            tally = anyio.run(work.run, client, schema, options, write)
-    note(", ".join(f"{tally[it]:,} {it}" for it in ("computed", "restored", "failed")) + ".")
-    if tally["failed"]:
-        raise typer.Exit(Exit.FAILED)
-
-
-def _templates(text: str | None, file: Path | None, group: str | None, adjacent: bool) -> Templates:
-    if (text is None) == (file is None):
-        raise ConfigError("Give either --prompt or --prompt-file.")
-    if adjacent and not group:
-        raise ConfigError("--adjacent needs --group-by.")
-    # Editors end a file with a line break, which would change what a raw prompt asks for.
-    templates = Templates(read_text(file).removesuffix("\n") if file else text or "", group)
-    if group and not templates.chained:
-        note("--group-by has no effect, as the prompt does not use `previous`.")
-    return templates
+            with previews(schema, request_options) as preview:
+                return run.check_templates(print_json_line, preview)
+        run.check_templates()
+        client = client_from(model_flags, request_options)
+        with open_output(output, columns.names, verbatim=verbatim) as write:
+            if checkpoint:  # Before the model loads, which is slow.
+                anyio.run(check_checkpoint, checkpoint, schema)
+            counts = anyio.run(run.write_results, client, schema, options, write)
+    print_notice(", ".join(f"{count:,} {kind}" for kind, count in counts.items()) + ".")
+    if counts["failed"]:
+        raise typer.Exit(ExitCode.FAILED)
 
 
 def _check_distinct(paths: dict[str, Path | None]) -> None:

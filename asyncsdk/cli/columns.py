@@ -7,23 +7,22 @@ from difflib import get_close_matches
 from asyncsdk import ConfigError
 
 
-def loosely(name: str) -> str:
-    """`File Name`, `fileName` and `file_name` all come out the same."""
+def normalise(name: str) -> str:
+    """Drop case, spaces and punctuation, so that `File Name` and `file_name` are equal."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
-def matches(name: str, columns: Sequence[str]) -> list[str]:
-    return [name] if name in columns else [it for it in columns if loosely(it) == loosely(name)]
-
-
 def find_column(name: str, columns: Sequence[str], file: str) -> str:
-    found = matches(name, columns)
+    """Return the column with exactly this name, or else the only one with its normalised name."""
+    if name in columns:
+        return name
+    found = [column for column in columns if normalise(column) == normalise(name)]
     if len(found) > 1:
         raise ConfigError(f"{name!r} could be {' or '.join(map(repr, found))} in {file}.")
     if not found:
         nearest = get_close_matches(name, columns, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        listed = ", ".join(f"{it!r:.60}" for it in columns[:40])
+        listed = ", ".join(f"{column!r:.60}" for column in columns[:40])
         raise ConfigError(
             f"{file} has no column {name!r}.{hint} Its columns are {listed}. "
             "(If those are not its header, see --header-line and --delimiter.)"

@@ -1,60 +1,49 @@
-"""`asyncsdk explain`."""
+"""`asyncsdk explain`: prints the plan for a schema."""
 
-import importlib.util
 import json
 from typing import Annotated
 
 from typer import Option
 
-from asyncsdk import ConfigError, Plan
-from asyncsdk.cli import flags
-from asyncsdk.cli.arguments import schema_from
-from asyncsdk.cli.reporting import note
-from asyncsdk.options import check_options
-from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.spec import Backend, Spec
+from asyncsdk import ConfigError
+from asyncsdk.cli.arguments import options_from
+from asyncsdk.cli.flags import BackendFlag, RequestFlags, SchemaFlags, expand_flag_groups, flag
+from asyncsdk.cli.previews import previews
+from asyncsdk.cli.schemas import plan_for, schema_from
 
 
-@flags.with_groups
+@expand_flag_groups
 def explain(
-    constraint: flags.Constraint,
-    backend: flags.Backend = "auto",
+    schema_flags: SchemaFlags,
+    backend: BackendFlag = "auto",
+    system: Annotated[str | None, flag("A system message, for the prompt shown.", "TEXT")] = None,
+    prompt: Annotated[str | None, flag("The user's text, for the prompt shown.", "TEXT")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
-    """Say how a schema would be enforced. This needs no model.
+    """Say how a schema would be enforced, and show the whole prompt. This needs no model.
 
     \b
     Examples:
       asyncsdk explain --schema invoice.json
       asyncsdk explain --schema billing:Invoice --backend xgrammar --json
     """
-    schema = schema_from(constraint)
+    schema = schema_from(schema_flags)
     if schema is None:
         raise ConfigError("Give one of --schema, --regex, --choice and --grammar.")
-    plan = _plan(constraint_for(schema).spec, check_options({"backend": backend})["backend"])
+    options = options_from(RequestFlags(backend=backend, system=system), schema)
+    plan = plan_for(schema, options)
+    with previews(schema, options) as preview:
+        whole_prompt = preview(prompt or "<the text>")
     if as_json:
         rules = [rule._asdict() for rule in plan.unenforced]
-        print(json.dumps({"backend": plan.backend, "unenforced": rules}))
+        shown = {"whole_prompt": whole_prompt} if prompt or system else {}
+        print(json.dumps({"backend": plan.backend, "unenforced": rules, **shown}))
         return
     print(f"Backend: {plan.backend}")
-    if not plan.unenforced:
+    if plan.unenforced:
+        print("Checked only once the answer is complete:")
+    else:
         print("Every rule of the schema is enforced while the model writes.")
-        return
-    print("Checked only once the answer is complete:")
     for rule in plan.unenforced:
         print(f"  {rule.path}  {rule.keyword}")
-
-
-def _plan(spec: Spec, backend: Backend) -> Plan:
-    if importlib.util.find_spec("llguidance") is None:
-        from asyncsdk.schemas.programs import program_for
-
-        note("The backends are not installed, so the schema was rewritten but not compiled.")
-        name = "llguidance" if backend == "auto" else backend
-        return Plan(name, program_for(spec, name).unenforced)
-
-    from asyncsdk.decoding.router import router_without_a_model
-    from asyncsdk.decoding.wire import Guidance
-
-    compiled = router_without_a_model().route(Guidance(spec, backend)).result()
-    return Plan(compiled.backend, compiled.program.unenforced)
+    print(f"\nThe prompt, before the model's chat template:\n\n{whole_prompt}")

@@ -10,19 +10,49 @@ from typing import Annotated, Any
 from typer import Option
 
 
-def flag(text: str, metavar: str, *names: str, **rules: Any) -> Any:
-    """A flag that takes a value."""
-    return Option(*names, help=text, metavar=metavar, **rules)
+def flag(help_text: str, metavar: str, *names: str, **settings: Any) -> Any:
+    """Declare a flag that takes a value."""
+    return Option(*names, help=help_text, metavar=metavar, **settings)
 
 
-Backend = Annotated[
+BackendFlag = Annotated[
     str | None, flag("auto, llguidance, xgrammar, outlines or lm-format-enforcer.", "NAME")
+]
+ConcurrencyFlag = Annotated[int, flag("Requests at once.", "N", min=1)]
+ProgressFlag = Annotated[
+    bool | None, Option(help="Show a progress bar. Default: only in a terminal.")
 ]
 
 
 @dataclass(frozen=True)
-class Model:
-    """What answers."""
+class PromptFlags:
+    """The template that makes a row's prompt."""
+
+    prompt: Annotated[
+        str | None, flag("The prompt, as a Jinja template.", "TEMPLATE", "--prompt", "-p")
+    ] = None
+    prompt_file: Annotated[Path | None, flag("A file that holds that template.", "FILE")] = None
+    image_column: Annotated[
+        str | None, flag("A column of image paths, relative to the table's folder.", "COLUMN")
+    ] = None
+
+
+@dataclass(frozen=True)
+class InputFlags:
+    """How to read the input, where detection gets it wrong."""
+
+    encoding: Annotated[str | None, flag("The input's encoding. Default: detected.", "NAME")] = None
+    delimiter: Annotated[str | None, flag("The input's delimiter. Default: detected.", "CHAR")] = (
+        None
+    )
+    header_line: Annotated[
+        int | None, flag("The line of the input's header. Default: detected.", "N", min=1)
+    ] = None
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The model or the server that answers."""
 
     model: Annotated[
         str | None, flag("A hub id or a folder.", "NAME", "--model", "-m", envvar="ASYNCSDK_MODEL")
@@ -46,8 +76,8 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Constraint:
-    """What an answer must look like."""
+class SchemaFlags:
+    """The schema of an answer. At most one of these may be given."""
 
     schema: Annotated[
         str | None, flag("A JSON Schema file, or a type as module:Class.", "FILE|MODULE:CLASS")
@@ -60,10 +90,10 @@ class Constraint:
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestFlags:
     """The options of each request."""
 
-    backend: Backend = None
+    backend: BackendFlag = None
     max_tokens: Annotated[int | None, flag("The most tokens in an answer.", "N")] = None
     temperature: Annotated[float | None, flag("0 takes the likeliest token.", "T")] = None
     system: Annotated[str | None, flag("A system message.", "TEXT")] = None
@@ -82,23 +112,25 @@ class Request:
     ] = None
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter in its place. It has no groups itself."""
+def expand_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each dataclass parameter with its fields, since Typer has no groups of flags."""
     groups: dict[str, Any] = {}
-    spread: list[inspect.Parameter] = []
+    expanded: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         members = [parameter]
         if is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation
             members = list(inspect.signature(groups[name]).parameters.values())
-        spread += [it.replace(kind=it.KEYWORD_ONLY) for it in members]
+        expanded += [member.replace(kind=member.KEYWORD_ONLY) for member in members]
 
     @wraps(command)
-    def gathered(**values: Any) -> None:
+    def with_groups_rebuilt(**values: Any) -> None:
         for name, group in groups.items():
             values[name] = group(*map(values.pop, inspect.signature(group).parameters))
         command(**values)
 
-    gathered.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {it.name: it.annotation for it in spread}
-    return gathered
+    with_groups_rebuilt.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
+    with_groups_rebuilt.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in expanded
+    }
+    return with_groups_rebuilt

@@ -7,106 +7,132 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from asyncsdk import ConfigError, Result
-from asyncsdk.cli.tables import JSON_SUFFIXES, Row
-from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk import ConfigError, Evidence, Result
+from asyncsdk.cli.schemas import fixed_keys, holds_quotes, is_json
+from asyncsdk.cli.tables import JSON_SUFFIXES, TableRow
+from asyncsdk.types.paths import pointer_of
 
-Write = Callable[[Row], object]
+WriteRow = Callable[[TableRow], object]
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
-_OPEN_ENDED = (
-    *("additionalProperties", "patternProperties", "unevaluatedProperties"),
-    *("allOf", "anyOf", "oneOf", "if", "$ref"),
-)
+# Half a surrogate pair can only be written as an escape. Some readers split lines at the others.
+_ESCAPED_IN_JSON = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 
 
-class ResultColumns:
-    """A column for each field of the result, or one for all of it, and one for the error."""
+class OutputColumns:
+    """The input's columns, then one for each field of the result or for all of it, then `error`.
 
-    def __init__(self, schema: object, inputs: Sequence[str]) -> None:
-        self.is_json = schema is not None and constraint_for(schema).spec.kind == "json"
-        self.fields = _fields(schema) if self.is_json else []
-        self.names = list(inputs)
-        for name in (*(self.fields or ["result"]), "error"):
-            while name in self.names:  # An input's cell is never overwritten.
-                name = f"result_{name}"
-            self.names.append(name)
-        self._own = self.names[len(inputs) :]
+    With `evidence`, each field is followed by its probability and, if it holds quotes, its span.
+    """
 
-    def plain(self, result: Result[Any]) -> Any:
-        try:
-            return to_jsonable_python(result.value, by_alias=True)
-        except ValueError:  # Pydantic refuses some valid JSON, such as very deep nesting.
-            return json.loads(result.text)
+    def __init__(
+        self, schema: object, input_columns: Sequence[str], *, evidence: bool | None = None
+    ) -> None:
+        self.is_json = is_json(schema)
+        self.fields = fixed_keys(schema)
+        self._cells: list[Callable[[Result[Any], Any], object]] = []
+        self.names = list(input_columns)
+        keys: Sequence[str | None] = self.fields or [None]
+        for key in keys:
+            name = "result" if key is None else key
+            self._add(name, partial(_value_cell, key))
+            if evidence:
+                self._add(f"{name}_probability", partial(_probability_cell, key))
+            if evidence and holds_quotes(schema, key):
+                self._add(f"{name}_span", partial(_span_cell, key))
+        self.names.append(self._free_name("error"))
+        self._added_names = self.names[len(input_columns) :]
 
-    def beside(self, row: Row, result: Result[Any] | None, error: Exception | None) -> Row:
-        value = result and self.plain(result)
-        cells = [(value or {}).get(name) for name in self.fields] or [value]
-        problem = None if error is None else f"{type(error).__name__}: {error}"
-        return row | dict(zip(self._own, [*cells, problem], strict=True))
+    def output_row(
+        self, row: TableRow, result: Result[Any] | None, error: Exception | None
+    ) -> TableRow:
+        value = result and json_value(result)
+        cells = [result and cell(result, value) for cell in self._cells]
+        error_cell = None if error is None else f"{type(error).__name__}: {error}"
+        return row | dict(zip(self._added_names, [*cells, error_cell], strict=True))
+
+    def _add(self, name: str, cell: Callable[[Result[Any], Any], object]) -> None:
+        self.names.append(self._free_name(name))
+        self._cells.append(cell)
+
+    def _free_name(self, name: str) -> str:
+        while name in self.names:  # An input's cell is never overwritten.
+            name = f"result_{name}"
+        return name
 
 
-def _fields(schema: Any) -> list[str]:
-    """The keys of an object that has a fixed set of them."""
-    if isinstance(schema, Mapping):
-        document = schema
-    else:
-        try:
-            document = TypeAdapter(schema).json_schema(mode="serialization")
-        except Exception:  # Such as an Outlines term.
-            document = json.loads(constraint_for(schema).spec.source)
-    root = document
-    match str(document.get("$ref")).split("/"):  # A recursive model is only a reference.
-        case ["#", "$defs" | "definitions" as section, name] if "properties" not in document:
-            root = document.get(section, {}).get(name)
-    if not isinstance(root, Mapping) or root.get("type") != "object":
-        return []
-    if any(root.get(keyword, False) is not False for keyword in _OPEN_ENDED):
-        return []
-    return list(dict.fromkeys([*root.get("properties", ()), *root.get("required", ())]))
+def _value_cell(key: str | None, result: Result[Any], value: Any) -> object:
+    return value if key is None else (value or {}).get(key)
+
+
+def _probability_cell(key: str | None, result: Result[Any], value: Any) -> float | None:
+    """A field that holds a list or an object is as sure as its least sure leaf."""
+    return min((each.probability for each in _evidence_under(key, result).values()), default=None)
+
+
+def _span_cell(key: str | None, result: Result[Any], value: Any) -> object:
+    """Return a quote's span or, for a list or an object, each span under its pointer."""
+    evidence = _evidence_under(key, result).items()
+    spans = {pointer: list(each.span) for pointer, each in evidence if each.span}
+    return spans.get("") or spans or None
+
+
+def _evidence_under(key: str | None, result: Result[Any]) -> dict[str, Evidence]:
+    start = "" if key is None else pointer_of((key,))
+    return {
+        pointer.removeprefix(start): evidence
+        for pointer, evidence in result.evidence.items()
+        if f"{pointer}/".startswith(f"{start}/")
+    }
+
+
+def json_value(result: Result[Any]) -> Any:
+    """A result's value as plain data, with the keys that the model wrote."""
+    try:
+        return to_jsonable_python(result.value, by_alias=True)
+    except ValueError:  # Pydantic refuses some valid JSON, such as very deep nesting.
+        return json.loads(result.text)
 
 
 @contextmanager
-def writing(path: Path | None, columns: Sequence[str], *, verbatim: bool) -> Iterator[Write]:
-    """Without a path, JSON Lines go to standard output as they come."""
+def open_output(path: Path | None, columns: Sequence[str], *, verbatim: bool) -> Iterator[WriteRow]:
+    """Yield a function that writes one row. With no path, it prints JSON Lines at once."""
     if path is None:
         yield print_json_line
         return
     suffix = path.suffix.lower()
     if suffix not in (*_DELIMITERS, *JSON_SUFFIXES):
         raise ConfigError(f"The output's name must end in .csv, .tsv or .jsonl (got {path}).")
-    with _replacing(path) as file:
+    with _replace_atomically(path) as file:
         if suffix in JSON_SUFFIXES:
             yield lambda row: file.write(_json_line(row))
             return
         writer = csv.writer(file, delimiter=_DELIMITERS[suffix])
-        writer.writerow(_cell(name, verbatim) for name in columns)
-        yield lambda row: writer.writerow(_cell(row.get(name), verbatim) for name in columns)
+        writer.writerow(_csv_cell(name, verbatim) for name in columns)
+        yield lambda row: writer.writerow(_csv_cell(row.get(name), verbatim) for name in columns)
 
 
-def print_json_line(row: Row) -> None:
+def print_json_line(row: TableRow) -> None:
     print(_json_line(row), end="", flush=True)
 
 
-def _json_line(row: Row) -> str:
-    # Half a surrogate pair can only be written as an escape, and some readers split at U+2028.
+def _json_line(row: TableRow) -> str:
     text = json.dumps(row, ensure_ascii=False)
-    return (
-        re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda it: json.dumps(it[0])[1:-1], text) + "\n"
-    )
+    return _ESCAPED_IN_JSON.sub(lambda match: json.dumps(match[0])[1:-1], text) + "\n"
 
 
-def _cell(value: object, verbatim: bool) -> str:
+def _csv_cell(value: object, verbatim: bool) -> str:
+    """Format a CSV cell. Text that a spreadsheet would run as a formula gets `'` in front."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     if not verbatim and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
@@ -114,9 +140,17 @@ def _cell(value: object, verbatim: bool) -> str:
     return value
 
 
+def without_formula_guard(cell: str) -> str:
+    """Undo what `_csv_cell` does to a formula, so that a corrected output can be read back."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[str]]:
-    """The rows gather in a file with no name, so even a killed run leaves nothing half written."""
+def _replace_atomically(path: Path) -> Iterator[IO[str]]:
+    """Yield a file whose content replaces `path` in one step, when the block succeeds.
+
+    It has no name, so even a killed run leaves no half-written file behind.
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise ConfigError(f"{path} cannot be written: it is read-only, or not a file.")
@@ -124,18 +158,18 @@ def _replacing(path: Path) -> Iterator[IO[str]]:
     try:
         with tempfile.TemporaryFile(
             "w+", encoding="utf-8", errors="backslashreplace", newline="", dir=target.parent
-        ) as gathered:
-            yield gathered
-            gathered.seek(0)
+        ) as unnamed:
+            yield unnamed
+            unnamed.seek(0)
             with staged.open("x", encoding="utf-8", newline="") as file:
                 with suppress(FileNotFoundError):
                     shutil.copymode(target, staged)
-                shutil.copyfileobj(gathered, file)
+                shutil.copyfileobj(unnamed, file)
                 file.flush()
                 os.fsync(file.fileno())
         staged.replace(target)
     except OSError as error:
-        if error.errno is None:  # Not the system's: a request's timeout, for one.
+        if error.errno is None:  # Not a file error: a request's `TimeoutError` is an `OSError`.
             raise
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
     finally:

@@ -1,10 +1,11 @@
-"""Reads CSV, TSV and JSON Lines, as people save them."""
+"""Reads CSV, TSV and JSON Lines, including the forms that spreadsheets save."""
 
 import csv
 import json
 import shutil
 import sys
 import tempfile
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,39 +14,43 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from asyncsdk.cli import layout
+from asyncsdk import ConfigError
 from asyncsdk.cli.encodings import as_text, open_binary
-from asyncsdk.cli.reporting import note
-from asyncsdk.errors import ConfigError
+from asyncsdk.cli.layout import (
+    SAMPLE_LINES,
+    BadQuotes,
+    Layout,
+    Record,
+    detect_layout,
+    has_other_delimiter,
+)
+from asyncsdk.cli.reporting import print_notice
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 
 
-class Table:
-    """A file that has been checked from end to end. Its rows are read again, lazily."""
+class Table(ABC):
+    """A file that is checked whole when it is opened. Each iteration reads it again, lazily."""
 
     columns: list[str]
     size: int
+    folder = Path()
+    """What a relative path in a cell starts from."""
 
     def __init__(self, text: IO[str], name: str) -> None:
         self._text = text
         self.name = name
 
-    def __iter__(self) -> Iterator[Row]:
-        raise NotImplementedError
+    @abstractmethod
+    def __iter__(self) -> Iterator[TableRow]: ...
 
-    def _lines(self) -> Iterator[str]:
-        self._text.seek(0)
-        for line in self._text:  # Files that were joined keep their byte-order marks.
-            yield line.removeprefix("\ufeff")
-
-    def _problem(self, line: int, what: str) -> ConfigError:
-        return ConfigError(f"{self.name}, line {line}: {what}")
+    def _error_at(self, line: int, problem: str) -> ConfigError:
+        return ConfigError(f"{self.name}, line {line}: {problem}")
 
 
-class JsonLines(Table):
+class JsonLinesTable(Table):
     def __init__(self, text: IO[str], name: str) -> None:
         super().__init__(text, name)
         seen: dict[str, None] = {}
@@ -55,56 +60,57 @@ class JsonLines(Table):
             self.size += 1
         self.columns = list(seen)
 
-    def __iter__(self) -> Iterator[Row]:
-        for number, line in enumerate(self._lines(), 1):
+    def __iter__(self) -> Iterator[TableRow]:
+        for number, line in enumerate(_lines(self._text), 1):
             if line.strip():
                 try:
                     row = json.loads(line.strip())
                 except (ValueError, RecursionError) as error:
                     why = getattr(error, "msg", error)
                     problem = f"this is not a whole JSON object ({why}). Write one on each line."
-                    raise self._problem(number, problem) from None
+                    raise self._error_at(number, problem) from None
                 if not isinstance(row, dict):
-                    raise self._problem(number, "this is JSON, but not an object.")
+                    raise self._error_at(number, "this is JSON, but not an object.")
                 yield row
 
 
-class Delimited(Table):
-    def __init__(self, text: IO[str], name: str, found: layout.Layout) -> None:
+class DelimitedTable(Table):
+    def __init__(self, text: IO[str], name: str, layout: Layout) -> None:
         super().__init__(text, name)
-        self._layout = found
+        self._layout = layout
         try:
-            self._survey()
-        except layout.BadQuotes as error:
+            self._scan()
+        except BadQuotes as error:
             # Many programs write tab-separated text with no quoting at all.
-            self._layout = replace(found, quoted=False)
-            if found.delimiter != "\t" or len({len(it.cells) for it in self._records()}) > 1:
+            self._layout = replace(layout, quoted=False)
+            if layout.delimiter != "\t" or len({len(row.cells) for row in self._records()}) > 1:
                 problem = 'a quoted cell does not end properly. Inside one, write " as "".'
-                raise self._problem(error.line, problem) from None
-            self._survey()
+                raise self._error_at(error.line, problem) from None
+            self._scan()
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[TableRow]:
         for record in self._body():
             cells = record.cells + [""] * len(self.columns)
             yield dict(zip(self.columns, cells, strict=False))
 
-    def _records(self) -> Iterator[layout.Record]:
-        return self._layout.records(self._lines())
+    def _records(self) -> Iterator[Record]:
+        return self._layout.records(_lines(self._text))
 
-    def _body(self) -> Iterator[layout.Record]:
-        """Files that were joined repeat their header."""
+    def _body(self) -> Iterator[Record]:
+        """The rows after the header, without the copies of it that joined files contain."""
         records = self._records()
         header = next(records)
-        return (it for it in records if header.width < 2 or it.cells != header.cells)
+        return (record for record in records if header.width < 2 or record.cells != header.cells)
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
+        """Check every row, and set `columns` and `size`."""
         header = next(self._records(), None)
         if header is None:
             raise ConfigError(f"{self.name} has no header line.")
         width, self.size = header.width, 0
         for record in self._body():
             if record.width > len(header.cells):
-                raise self._problem(
+                raise self._error_at(
                     record.line,
                     f"it has {record.width} cells, but the header on line {header.line} has "
                     f"{header.width}. Put quotes around a cell that holds "
@@ -112,10 +118,10 @@ class Delimited(Table):
                 )
             width, self.size = max(width, record.width), self.size + 1
         names = enumerate(header.cells[:width], 1)
-        self.columns = [name.strip() or f"column_{place}" for place, name in names]
+        self.columns = [name.strip() or f"column_{number}" for number, name in names]
         name, times = Counter(self.columns).most_common(1)[0]
         if times > 1:
-            raise self._problem(header.line, f"the header names {name!r} {times} times.")
+            raise self._error_at(header.line, f"the header names {name!r} {times} times.")
 
 
 @contextmanager
@@ -127,7 +133,7 @@ def open_table(
     delimiter: str | None = None,
     header_line: int | None = None,
 ) -> Iterator[Table]:
-    """`wanted` names the columns that the caller needs, which helps to find the header."""
+    """Open a file, or `-`. `wanted` names the columns needed, which helps to find the header."""
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ConfigError(f"--delimiter takes one character, or `tab` (got {delimiter!r}).")
@@ -141,22 +147,47 @@ def open_table(
             shutil.copyfileobj(source, file)
             file.seek(0)
         text = as_text(file, name, encoding)
-        lines = list(islice(Table(text, name)._lines(), layout.SAMPLE_LINES))
-        start = next((line.lstrip() for line in lines if line.strip()), None)
-        if start is None:
+        lines = list(islice(_lines(text), SAMPLE_LINES))
+        first_line = next((line.lstrip() for line in lines if line.strip()), None)
+        if first_line is None:
             raise ConfigError(f"{name} is empty.")
         suffix = path.suffix.lower()
-        if suffix in (*JSON_SUFFIXES, ".json") or start.startswith('{"'):
-            if start.startswith("["):
+        if suffix in (*JSON_SUFFIXES, ".json") or first_line.startswith('{"'):
+            if first_line.startswith("["):
                 raise ConfigError(f"{name} is a JSON array. Write one object on each line instead.")
             if delimiter or header_line:
                 raise ConfigError(f"{name} is JSON Lines, which has no delimiter or header line.")
-            yield JsonLines(text, name)
+            yield _beside(path, JsonLinesTable(text, name))
             return
-        usual = "\t" if suffix in (".tsv", ".tab") else ","
-        found = layout.detect(
-            lines, wanted, usual=usual, delimiter=delimiter, header_line=header_line
+        likeliest = "\t" if suffix in (".tsv", ".tab") else ","
+        layout = detect_layout(
+            lines,
+            wanted,
+            likeliest_delimiter=likeliest,
+            delimiter=delimiter,
+            header_line=header_line,
         )
-        if header_line is None and any(map(str.strip, lines[: found.header_line - 1])):
-            note(f"{name}: the header is taken from line {found.header_line}.")
-        yield Delimited(text, name, found)
+        if header_line is None and any(map(str.strip, lines[: layout.header_line - 1])):
+            print_notice(
+                f"{name}: the header is taken from line {layout.header_line}. "
+                "If what is above it is no title, pass --header-line."
+            )
+        table = DelimitedTable(text, name, layout)
+        guessed = not (wanted or delimiter or header_line)
+        if guessed and len(table.columns) == 1 and has_other_delimiter(lines, layout):
+            print_notice(
+                f"{name} is read as one column, {table.columns[0]!r:.60}. "
+                "If that is the title of a table, pass --header-line."
+            )
+        yield _beside(path, table)
+
+
+def _beside(path: Path, table: Table) -> Table:
+    table.folder = path.parent if path.is_file() else Path()  # A pipe has no folder.
+    return table
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    text.seek(0)
+    for line in text:  # Joined files may have a byte-order mark at the start of each part.
+        yield line.removeprefix("\ufeff")

@@ -1,20 +1,27 @@
-"""Prompt templates and grouping expressions, in Jinja's sandbox. Cells are only ever data."""
+"""Prompt templates and grouping expressions, in Jinja's sandbox. Cells are never evaluated."""
 
+import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jinja2 import ChainableUndefined, StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from asyncsdk import ConfigError, Image
 from asyncsdk.cli.columns import find_column
-from asyncsdk.cli.tables import Row, Table
-from asyncsdk.errors import ConfigError
+from asyncsdk.cli.encodings import read_text
+from asyncsdk.cli.flags import PromptFlags
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.tables import Table, TableRow
 
-NO_VALUE = ChainableUndefined()
-"""Stands for a JSON value at the start of a chain. It is false, and it and its fields are empty."""
+NO_PREVIOUS_JSON = ChainableUndefined()
+"""`previous` at the start of a JSON chain. It is false, and it and its fields print as nothing."""
 
-_ROWS = ("row", "next")
+RowPrompt = str | list[str | Image]
+
+_ROW_VARIABLES = ("row", "next")
 
 
 def _first_words(text: object, count: int) -> str:
@@ -36,18 +43,20 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters.update(first_words=_first_words, last_words=_last_words)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """A column or field called `items` comes before the method of that name."""
+        """Look up a key first, so that a column called `items` is not hidden by the method."""
         if isinstance(obj, Mapping):
             with suppress(KeyError):
                 return obj[attribute]
         return super().getattr(obj, attribute)
 
 
-class _Cells(dict[str, Any]):
-    """A row that also answers to the template's spelling of its columns."""
+class _TemplateRow(dict[str, Any]):
+    """A row as a template sees it. Its cells can also be read by the template's spellings."""
 
     aliases: Mapping[str, str]
+    """The column for each name that the templates use."""
     exists: bool
+    """False for `next` after the last row."""
 
     def __missing__(self, name: str) -> Any:
         return self[self.aliases[name]]
@@ -57,61 +66,79 @@ class _Cells(dict[str, Any]):
 
 
 class Templates:
-    """A job's prompt and grouping expression. `bind` must come before the rows."""
+    """The prompt template and the --group-by expression. Call `bind` before using either."""
 
-    def __init__(self, prompt: str, group_by: str | None) -> None:
+    def __init__(self, prompt: str, group_by: str | None, image_column: str | None = None) -> None:
         sandbox = _Sandbox()
-        flag = "The prompt template"
+        source = "The prompt template"
         try:
             self._trees = [sandbox.parse(prompt)]
             self._prompt = sandbox.from_string(prompt)
             variables = meta.find_undeclared_variables(self._trees[0])
-            flag = "--group-by"
+            source = "--group-by"
             self._group = sandbox.compile_expression(group_by or "none", undefined_to_none=False)
             self._trees.append(sandbox.parse(f"{{{{ {group_by or 'none'} }}}}"))
-            grouping = meta.find_undeclared_variables(self._trees[1])
+            group_variables = meta.find_undeclared_variables(self._trees[1])
         except TemplateSyntaxError as error:
-            raise ConfigError(f"{flag} is wrong at line {error.lineno}: {error.message}") from None
+            raise ConfigError(
+                f"{source} is wrong at line {error.lineno}: {error.message}"
+            ) from None
         except Exception as error:  # Jinja leaves deep nesting and huge numbers to Python.
-            raise ConfigError(f"{flag} cannot be compiled: {error}") from None
-        if not variables:
+            raise ConfigError(f"{source} cannot be compiled: {error}") from None
+        if not variables and image_column is None:
             raise ConfigError("The prompt template uses no column. Write one as {{ name }}.")
-        if "previous" in grouping:
+        if "previous" in group_variables:
             raise ConfigError("--group-by cannot use `previous`: groups are formed beforehand.")
         self.chained = "previous" in variables
-        bare = (variables | grouping) - {"previous", *_ROWS}
-        self.wanted = sorted({*bare, *self._fields_of(*_ROWS)})
+        """Whether each row depends on the one before it in its group."""
+        self.reads_other_rows = self.chained or "next" in variables
+        by_name = (variables | group_variables) - {"previous", *_ROW_VARIABLES}
+        by_name |= set() if image_column is None else {image_column}
+        self.column_names = sorted({*by_name, *self._fields_of(*_ROW_VARIABLES)})
+        """The columns that the templates use, as the templates spell them."""
         self._aliases: dict[str, str] = {}
-        self._blank: Row = {}
+        self._empty_row: TableRow = {}
+        self._image_column = image_column
+        self._folder = Path()
 
     def bind(self, table: Table, fields: Sequence[str]) -> None:
         """Check every name against the table's columns, and the result's fields if it has any."""
         if table.columns:
-            self._aliases = {it: find_column(it, table.columns, table.name) for it in self.wanted}
-        self._blank = dict.fromkeys(table.columns, "")
+            self._aliases = {
+                name: find_column(name, table.columns, table.name) for name in self.column_names
+            }
+        self._empty_row = dict.fromkeys(table.columns, "")
+        self._folder = table.folder
         for name in self._fields_of("previous") if fields else ():
             if name not in fields:
                 known = ", ".join(fields)
                 raise ConfigError(f"`previous` has no field {name!r}. Its fields are {known}.")
 
-    def prompt(self, row: Row, following: Row | None, previous: object) -> str:
-        return self._prompt.render(self._variables(row, following), previous=previous)
+    def prompt(self, row: TableRow, following: TableRow | None, previous: object) -> RowPrompt:
+        text = self._prompt.render(self._variables(row, following), previous=previous)
+        if self._image_column is None:
+            return text
+        if not (path := str(self._template_row(row)[self._image_column]).strip()):
+            raise ValueError(f"the column {self._image_column!r} has no image path")
+        return [Image(self._folder / os.path.expanduser(path)), text]
 
-    def key(self, row: Row, following: Row | None) -> Hashable:
+    def key(self, row: TableRow, following: TableRow | None) -> Hashable:
         return str(self._group(self._variables(row, following)))
 
-    def _variables(self, row: Row, following: Row | None) -> dict[str, Any]:
-        cells = self._cells(row)
-        bare = {name: cells[name] for name in self._aliases}
-        return {**bare, "row": cells, "next": self._cells(following or {})}
+    def _variables(self, row: TableRow, following: TableRow | None) -> dict[str, Any]:
+        cells = self._template_row(row)
+        by_name = {name: cells[name] for name in self._aliases}
+        return {**by_name, "row": cells, "next": self._template_row(following or {})}
 
-    def _cells(self, row: Row) -> _Cells:
-        cells = _Cells(self._blank | {name: it for name, it in row.items() if it is not None})
+    def _template_row(self, row: TableRow) -> _TemplateRow:
+        cells = _TemplateRow(
+            self._empty_row | {name: cell for name, cell in row.items() if cell is not None}
+        )
         cells.aliases, cells.exists = self._aliases, bool(row)
         return cells
 
     def _fields_of(self, *variables: str) -> Iterator[str]:
-        """The names in `row.name` and `row["name"]`. A method that is called is not one."""
+        """Yield each `name` in `variable.name` and `variable["name"]`, except in method calls."""
         for tree in self._trees:
             called = {id(call.node) for call in tree.find_all(nodes.Call)}
             for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
@@ -121,3 +148,15 @@ class Templates:
                     name = name.value if isinstance(name, nodes.Const) else name
                     if isinstance(name, str) and id(node) not in called:
                         yield name
+
+
+def templates_from(flags: PromptFlags, group_by: str | None = None) -> Templates:
+    text, file = flags.prompt, flags.prompt_file
+    if (text is None) == (file is None):
+        raise ConfigError("Give either --prompt or --prompt-file.")
+    # Editors add a last line break, which would change how a model continues a raw prompt.
+    text = read_text(file).removesuffix("\n") if file else text or ""
+    templates = Templates(text, group_by, flags.image_column)
+    if group_by and not templates.chained:
+        print_notice("--group-by has no effect, as the prompt does not use `previous`.")
+    return templates

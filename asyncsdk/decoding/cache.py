@@ -1,19 +1,21 @@
-"""Compiles each constraint once, in the background, and keeps the recent ones."""
+"""Compiles each constraint once, in a background thread, and keeps the recent results."""
 
 import threading
-from collections import Counter, OrderedDict, defaultdict, deque
+import time
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
+from asyncsdk.decoding import compile_queue
+from asyncsdk.decoding.compile_queue import Compile, CompileQueue
 from asyncsdk.errors import OverloadedError, SchemaError
+from asyncsdk.support.threads import Abandoned, settle
 
-MOST_ENTRIES = 1024
-MOST_BYTES = 256 * 2**20
+MAX_ENTRIES = 1024
+MAX_BYTES = 256 * 2**20
 COMPILE_SECONDS = 60.0
-COMPILES_PER_LANE = 4
-ABANDONED_PER_LANE = 4
 
 
 class Sized(Protocol):
@@ -24,110 +26,149 @@ class Sized(Protocol):
 T = TypeVar("T", bound=Sized)
 
 
-@dataclass(eq=False)
-class _Job(Generic[T]):
-    key: Hashable
-    lane: str
-    compile: Callable[[], T]
-    future: Future[T] = field(default_factory=Future)
-    settled: bool = False
-
-
 class CompileCache(Generic[T]):
-    """Each backend has a lane of its own, so a slow one holds up no other, and never a hit.
+    """A least-recently-used cache of compiled constraints and of failures to compile.
 
-    A thread cannot be stopped, so a compile past its time limit is abandoned: its requests fail,
-    and it runs on. A lane with too many of those refuses new work until some have ended.
+    Each backend has its own queue, so a slow backend delays neither another one nor a cache hit.
+
+    A compile that nobody awaits any more, or that passes its time limit, is dropped from the queue
+    or told to stop. Inside a library it cannot stop, so it runs on and its result is kept.
     """
 
-    def __init__(self, *, entries: int = MOST_ENTRIES, seconds: float = COMPILE_SECONDS) -> None:
+    def __init__(self, *, entries: int = MAX_ENTRIES, seconds: float = COMPILE_SECONDS) -> None:
         self.hits = self.misses = 0
-        self._most_entries = entries
+        self._max_entries = entries
         self._seconds = seconds
         self._lock = threading.Lock()
-        self._pending: dict[Hashable, _Job[T]] = {}
-        # Not the jobs: a future holds on to its callbacks, and so to the requests that waited.
+        self._pending: dict[Hashable, Compile] = {}
+        # Holds outcomes, not futures, whose callbacks would keep finished requests alive.
         self._done: OrderedDict[Hashable, T | SchemaError] = OrderedDict()
         self._bytes = 0
-        self._queues: defaultdict[str, deque[_Job[T]]] = defaultdict(deque)
-        self._running: Counter[str] = Counter()
-        self._abandoned: Counter[str] = Counter()
+        self._queues: defaultdict[str, CompileQueue] = defaultdict(CompileQueue)
 
     def __len__(self) -> int:
         return len(self._done)
 
-    def get(self, key: Hashable, lane: str, compile: Callable[[], T]) -> Future[T]:
+    def count_abandoned(self) -> int:
+        """Count the slow compiles that are still running though nobody awaits them."""
         with self._lock:
+            return sum(
+                compile.is_slow and not compile.waiters for compile in self._pending.values()
+            )
+
+    def get(self, key: Hashable, backend: str, function: Callable[[], T]) -> Future[T]:
+        """Return a future of the result, and queue `function` if the key is new.
+
+        Each caller gets its own future, which it may cancel, and its own exception to raise.
+        """
+        waiter: Future[T] = Future()
+        with self._lock:
+            queue, compile = self._queues[backend], self._pending.get(key)
             if key in self._done:
                 self.hits += 1
                 self._done.move_to_end(key)
-                return _fulfil(Future(), self._done[key])
-            if job := self._pending.get(key):
+                _resolve([waiter], self._done[key])
+                return waiter
+            if compile is not None and compile.timed_out:
                 self.hits += 1
-                return job.future
-            self.misses += 1
-            job = self._pending[key] = _Job(key, lane, compile)
-            self._queues[lane].append(job)
-        self._dispatch(lane)
-        return job.future
-
-    def _dispatch(self, lane: str) -> None:
-        while True:
-            with self._lock:
-                if not self._queues[lane] or self._running[lane] >= COMPILES_PER_LANE:
-                    return
-                job = self._queues[lane].popleft()
-                clogged = self._abandoned[lane] >= ABANDONED_PER_LANE
-                if clogged:
-                    del self._pending[job.key]
-                else:
-                    self._running[lane] += 1
-            if clogged:
-                message = f"{lane} is busy with compiles that passed their time limit."
-                job.future.set_exception(OverloadedError(message))
+                _resolve([waiter], self._timeout_error(backend))
+                return waiter
+            if compile is not None:
+                self.hits += 1
+            elif len(queue.waiting) < compile_queue.MAX_WAITING:
+                self.misses += 1
+                compile = self._pending[key] = Compile(key, backend, function)
+                queue.waiting.append(compile)
             else:
-                threading.Thread(target=self._run, args=(job,), daemon=True).start()
+                message = f"{len(queue.waiting):,} constraints already wait for {backend}."
+                waiter.set_exception(OverloadedError(message))
+                return waiter
+            compile.waiters.append(waiter)
+        waiter.add_done_callback(partial(self._forget_waiter, key))
+        self._start_waiting(backend)
+        return waiter
 
-    def _run(self, job: _Job[T]) -> None:
-        late = SchemaError(
-            f"{job.lane} did not compile the constraint within {self._seconds:g} s.",
-            backend=job.lane,
-        )
-        timer = threading.Timer(self._seconds, self._settle, (job, late), {"abandon": True})
-        timer.daemon = True
-        timer.start()
-        outcome: T | SchemaError
-        try:
-            outcome = job.compile()
-        except SchemaError as error:
-            outcome = SchemaError(str(error), **vars(error))  # Without the frames that it holds.
-        except BaseException as error:  # A Rust panic is no `Exception`.
-            message = f"{job.lane} cannot compile the constraint: {error!s:.500}"
-            outcome = SchemaError(message, backend=job.lane)
-        timer.cancel()
-        self._settle(job, outcome)
-
-    def _settle(self, job: _Job[T], outcome: T | SchemaError, *, abandon: bool = False) -> None:
+    def _forget_waiter(self, key: Hashable, waiter: Future[T]) -> None:
+        """Give up a compile whose last waiter has been cancelled."""
+        if not waiter.cancelled():
+            return
         with self._lock:
-            if job.settled:
-                self._abandoned[job.lane] -= not abandon
-                # A passing load may have made it late, which must not refuse it for good.
-                if not abandon and isinstance(self._done.get(job.key), SchemaError):
-                    self._keep(job.key, outcome)
+            compile = self._pending.get(key)
+            if compile is None or waiter not in compile.waiters:
                 return
-            job.settled = True
-            self._running[job.lane] -= 1
-            self._abandoned[job.lane] += abandon
-            del self._pending[job.key]
-            self._keep(job.key, outcome)
-        _fulfil(job.future, outcome)
-        self._dispatch(job.lane)
+            compile.waiters.remove(waiter)
+            if not compile.waiters:
+                compile.job.abandoned.set()
+                if compile in (waiting := self._queues[compile.backend].waiting):
+                    waiting.remove(compile)
+                    del self._pending[key]
 
-    def _keep(self, key: Hashable, outcome: T | SchemaError) -> None:
+    def _start_waiting(self, backend: str) -> None:
+        refused: list[Future[T]] = []
+        with self._lock:
+            queue = self._queues[backend]
+            starting = list(iter(queue.start_next, None))
+            while queue.waiting and queue.is_stuck:
+                refused += self._pending.pop(queue.waiting.pop().key).waiters
+        for compile in starting:
+            threading.Thread(target=self._run, args=(compile,), daemon=True).start()
+        for waiter in refused:
+            message = f"{backend} is busy with compiles that passed their time limit."
+            settle(waiter, OverloadedError(message))
+
+    def _run(self, compile: Compile) -> None:
+        ended = threading.Event()
+        threading.Thread(target=self._watch, args=(compile, ended), daemon=True).start()
+        outcome: T | SchemaError | None
+        try:
+            outcome = compile.job.run(compile.function)
+        except Abandoned:
+            # A timeout is kept only if this thread used the time, as an overload may pass.
+            is_too_slow = compile.timed_out and time.thread_time() > self._seconds / 2
+            outcome = self._timeout_error(compile.backend) if is_too_slow else None
+        except SchemaError as error:
+            outcome = _without_traceback(error)
+        except BaseException as error:  # A Rust panic does not derive from `Exception`.
+            message = f"{compile.backend} cannot compile the constraint: {error!s:.500}"
+            outcome = SchemaError(message, backend=compile.backend)
+        with self._lock:
+            ended.set()
+            queue = self._queues[compile.backend]
+            queue.end(compile)
+            if outcome is None and compile.waiters:  # It made way, or is wanted again.
+                queue.waiting.insert(0, compile)
+            else:
+                del self._pending[compile.key]
+            if outcome is not None:
+                self._store(compile.key, outcome)
+        if outcome is not None:
+            _resolve(compile.waiters, outcome)
+        self._start_waiting(compile.backend)
+
+    def _watch(self, compile: Compile, ended: threading.Event) -> None:
+        """Let the queue react when a compile proves slow, and enforce its time limit."""
+        slow_seconds = min(compile_queue.SLOW_SECONDS, self._seconds)
+        if ended.wait(slow_seconds):
+            return
+        self._start_waiting(compile.backend)
+        ended.wait(self._seconds - slow_seconds)
+        with self._lock:
+            if ended.is_set():
+                return
+            waiters, compile.waiters, compile.timed_out = compile.waiters, [], True
+            compile.job.abandoned.set()
+        _resolve(waiters, self._timeout_error(compile.backend))
+        self._start_waiting(compile.backend)
+
+    def _timeout_error(self, backend: str) -> SchemaError:
+        message = f"{backend} did not compile the constraint within {self._seconds:g} s."
+        return SchemaError(message, backend=backend)
+
+    def _store(self, key: Hashable, outcome: T | SchemaError) -> None:
         self._done[key] = outcome
         self._bytes += _size(outcome)
         while len(self._done) > 1 and (
-            len(self._done) > self._most_entries or self._bytes > MOST_BYTES
+            len(self._done) > self._max_entries or self._bytes > MAX_BYTES
         ):
             self._bytes -= _size(self._done.popitem(last=False)[1])
 
@@ -136,9 +177,11 @@ def _size(outcome: Sized | SchemaError) -> int:
     return 0 if isinstance(outcome, SchemaError) else outcome.size
 
 
-def _fulfil(future: Future[T], outcome: T | SchemaError) -> Future[T]:
-    if isinstance(outcome, SchemaError):
-        future.set_exception(outcome)
-    else:
-        future.set_result(outcome)
-    return future
+def _resolve(waiters: list[Future[T]], outcome: T | SchemaError) -> None:
+    for waiter in waiters:
+        settle(waiter, _without_traceback(outcome) if isinstance(outcome, SchemaError) else outcome)
+
+
+def _without_traceback(error: SchemaError) -> SchemaError:
+    """Copy an error. A cached one is never raised, as its traceback would keep frames alive."""
+    return SchemaError(str(error), **vars(error))

@@ -1,27 +1,35 @@
-"""One request's state under its constraint: the rules that hold for every backend."""
+"""`Guide`: one request's progress through its constraint, with rules that all backends share."""
 
 import sys
+import time
 from collections.abc import Callable, Collection, Sequence
 
 from asyncsdk.decoding.backends.base import Compiled, Matcher
+from asyncsdk.decoding.bans import Bans
 from asyncsdk.decoding.closing import Closer
-from asyncsdk.decoding.place import Place
+from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.thinking import Thinking
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.decoding.wire import Report
-from asyncsdk.errors import EngineError
+from asyncsdk.errors import EngineError, RequestError
+from asyncsdk.protocol.hook import Report
 
-# Past these, a run goes on only where the constraint leaves no other way.
+# A run of digits or whitespace grows past these lengths only if the constraint allows nothing else.
 LONGEST_NUMBER = 32
 LONGEST_DIGIT_RUN = 128
 LONGEST_BLANK_RUN = 64
+_ANSWER_SHARE = 4  # Under closing, thinking leaves the answer at least a quarter of the tokens.
 
 
 class Guide:
     """Adds stop tokens, thinking, closing and the limits on runs to a backend's matcher.
 
-    No method raises. A backend's exception or panic is kept in `failure`, and from then on the
-    guide takes no token, which makes the engine end this request alone.
+    No method raises. A backend's exception or panic is stored in `failure`. From then on the guide
+    refuses every token, which makes the engine end this request and no other.
+
+    Args:
+        budget: If given, the output is steered to end within this many tokens.
+        thinking: If given, the constraint applies only once the thinking has ended.
+        bans: If given, the words and tokens that the answer must not hold.
     """
 
     def __init__(
@@ -32,144 +40,190 @@ class Guide:
         *,
         budget: int | None = None,
         thinking: Thinking | None = None,
+        bans: Bans | None = None,
     ) -> None:
-        """With a `budget`, the output is steered to end within that many tokens."""
         self.compiled = compiled
         self.failure: BaseException | None = None
         self.stopped = False
         self.answer: list[int] = []
+        """The tokens consumed so far, without the thinking and the stop token."""
+        self.mask_seconds = 0.0
+        """The CPU time that this request's masks have taken."""
         self._matcher = compiled.new_matcher()
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary = compiled.vocabulary or vocabulary
         self._stop_tokens = frozenset(stop_tokens)
-        self._stops = vocabulary.mask_of(self._stop_tokens)
+        self._stop_mask = vocabulary.mask_of(self._stop_tokens)
         is_json = compiled.program.kind == "json"
-        self._text = (vocabulary.one_line if is_json else vocabulary.text) & ~self._stops
-        self._places = [Place(is_json)]
+        text_mask = vocabulary.one_line_mask if is_json else vocabulary.text_mask
+        self._text_mask = text_mask & ~self._stop_mask
+        self._text_states = [TextState(is_json or compiled.program.json_from == b"")]
         self._thinking = thinking
+        if thinking is not None:
+            self._thinking_mask = ~self._stop_mask & ~vocabulary.mask_of(thinking.answer_openers)
+        self._bans = bans
+        self._dead_end: list[int] | None = None
+        """An answer after which the bans leave no token. It may be only a draft's."""
         hints = compiled.program.hints
         self._closer = None if budget is None else Closer(self._matcher, vocabulary, hints, budget)
         self._steered: set[int] = set()
+        """The positions at which the budget ruled out some text."""
 
     @property
-    def place(self) -> Place:
-        return self._places[-1]
+    def text_state(self) -> TextState:
+        return self._text_states[-1]
 
     @property
     def is_thinking(self) -> bool:
         return self._thinking is not None and not self._thinking.ended
 
     def consume(self, tokens: Sequence[int]) -> int:
-        """Take as many of the tokens as are allowed, and say how many."""
+        """Advance over the tokens up to the first that is not allowed, and return their count.
+
+        Only the constraint is checked here. The limits on runs and the budget act through `fill`.
+        """
         try:
             for count, token in enumerate(tokens):
-                if self.failure or self.stopped or not self._take(token):
+                if self.failure or self.stopped or not self._consume_one(token):
                     return count
-        except BaseException as error:  # A Rust panic is no `Exception`.
+        except BaseException as error:  # A Rust panic does not derive from `Exception`.
             self.failure = error
             return 0
         return len(tokens)
 
     def rollback(self, count: int) -> None:
+        """Undo the last `count` tokens, which may include the stop token and some thinking."""
         if count and self.stopped:
             self.stopped, count = False, count - 1
-        answered = min(count, len(self.answer))
-        if answered and not self.failure:
-            del self.answer[-answered:], self._places[-answered:]
+        in_answer = min(count, len(self.answer))
+        if in_answer and not self.failure:
+            del self.answer[-in_answer:], self._text_states[-in_answer:]
             if self._closer is not None:
                 self._closer.rolled_back_to(len(self.answer))
             try:
-                self._matcher.rollback(answered)
+                self._matcher.rollback(in_answer)
             except BaseException as error:
                 self.failure = error
         if self._thinking is not None and not self.failure:
-            self._thinking.rollback(count - answered)
+            self._thinking.rollback(count - in_answer)
 
     def fill(self, mask: Mask) -> None:
-        """Write which tokens may come next."""
+        """Overwrite `mask` with the tokens that may come next."""
+        began = time.thread_time()
         try:
             if not self.failure:
                 steered = self._fill_thinking(mask) if self.is_thinking else self._fill_answer(mask)
-                # A place is masked again if its draft is rejected, and the last mask counts.
+                # After a rejected draft, a position is masked again, and the last mask counts.
                 (self._steered.add if steered else self._steered.discard)(self._position)
                 if not mask.any():
                     raise EngineError("the constraint allows no token after this text")
         except BaseException as error:
             self.failure = error
         if self.failure:
-            mask[:] = self._stops
+            mask[:] = self._stop_mask
+        self.mask_seconds += time.thread_time() - began
 
-    def allowed_start(self, tokens: list[int]) -> list[int]:
-        """As many of the tokens as `consume` would take."""
+    def allowed_prefix(self, tokens: list[int]) -> list[int]:
+        """Return the tokens that `consume` would accept, without advancing."""
         count = self.consume(tokens)
         self.rollback(count)
         return tokens[:count]
 
-    def explore(self, search: Callable[[Matcher], bytes]) -> bytes:
-        """Run a search for some text, which must leave the matcher where it found it."""
+    def look_ahead(self, search: Callable[[Matcher], bytes]) -> bytes:
+        """Return `search(matcher)`, or no text if it fails. It must undo what it consumes."""
         try:
             return b"" if self.failure or self.stopped else search(self._matcher)
         except BaseException as error:
             self.failure = error
             return b""
 
-    def only_ending(self) -> list[int]:
-        """The rest of the output with its stop token, if the model has no say left in it."""
+    def forced_ending(self) -> list[int]:
+        """Return the rest of the output and a stop token, if only one text is possible."""
         tokens: list[int] = []
 
         def search(matcher: Matcher) -> bytes:
             text = matcher.forced()
-            taken = matcher.consume(self._vocabulary.spell(text))
-            if taken == len(text) and matcher.is_exhausted():
-                tokens.extend([*self._vocabulary.encode(text), min(self._stop_tokens)])
-            matcher.rollback(taken)
+            consumed = matcher.consume(self.vocabulary.byte_tokens(text))
+            if consumed == len(text) and matcher.must_end():
+                tokens.extend([*self.vocabulary.encode(text), min(self._stop_tokens)])
+            matcher.rollback(consumed)
             return text
 
-        if not self.is_thinking:
-            self.explore(search)
+        if not self.is_thinking and self._bans is None:  # Bans act only through the masks.
+            self.look_ahead(search)
         fits = self._closer is None or self._position + len(tokens) <= self._closer.budget
-        return tokens if fits and self.allowed_start(tokens) == tokens else []
+        return tokens if fits and self.allowed_prefix(tokens) == tokens else []
 
     def report(self) -> Report:
+        """Tell the client which backend served, and whether it failed or closed the output."""
         backend = self.compiled.backend
+        if isinstance(self.failure, EngineError) and self.compiled.program.source is not None:
+            message = "No stretch of the text meets a Quote's pattern or length. Let it be None."
+            return Report.of_failure(RequestError(message))
         if self.failure:
             reason = f"{type(self.failure).__name__}: {self.failure!s:.500}"
             return Report.of_failure(EngineError(f"The {backend} backend failed. {reason}"))
+        if self._bans is not None and self.answer == self._dead_end:
+            text = self.vocabulary.decode(self.answer[-20:]).decode(errors="replace")
+            place = f"after {text!r}" if text else "at its start"
+            message = f"Because of {self._bans.options}, the constraint allows no token {place}."
+            return Report.of_failure(RequestError(message))
         closed_early = any(position <= self._position for position in self._steered)
         return Report(backend, closed_early=closed_early)
 
     @property
     def _position(self) -> int:
+        """The number of tokens written, thinking included."""
         return len(self.answer) + len(self._thinking or ())
 
-    def _take(self, token: int) -> bool:
+    def _consume_one(self, token: int) -> bool:
+        if self.answer == self._dead_end and not self.is_thinking:
+            return False
         if token in self._stop_tokens:
             self.stopped = not self.is_thinking and self._matcher.is_complete()
             return self.stopped
         if self._thinking is not None and not self._thinking.ended:
             self._thinking.add(token)
             return True
-        piece = self._vocabulary.pieces[token] if 0 <= token < self._vocabulary.size else b""
+        piece = self.vocabulary.pieces[token] if 0 <= token < self.vocabulary.size else b""
         if not piece or not self._matcher.consume([token]):
             return False
         self.answer.append(token)
-        self._places.append(self.place.after(piece))
+        self._text_states.append(self._text_state_after(piece))
         return True
+
+    def _text_state_after(self, piece: bytes) -> TextState:
+        state, opener = self.text_state, self.compiled.program.json_from
+        if opener and not state.is_json:
+            tail = self.vocabulary.decode(self.answer[-len(opener) :])
+            if (start := tail.find(opener)) >= 0:
+                return TextState(is_json=True).after(tail[start:])
+        return state.after(piece)
 
     def _fill_thinking(self, mask: Mask) -> bool:
-        assert self._thinking is not None
-        mask[:] = ~self._stops
-        if self._closer is None or not (marker := self._thinking.rest_of_marker()):
+        """Allow any thinking until it must end. Return whether closing is what ends it."""
+        thinking = self._thinking
+        assert thinking is not None
+        marker = thinking.rest_of_end_marker()
+        is_spent = thinking.budget is not None and len(thinking) >= thinking.budget
+        is_closing = bool(marker) and not is_spent and self._answer_needs_the_rest(len(marker))
+        must_end = marker and (is_spent or is_closing)
+        mask[:] = self.vocabulary.mask_of(marker[:1]) if must_end else self._thinking_mask
+        return is_closing
+
+    def _answer_needs_the_rest(self, marker_length: int) -> bool:
+        """Keep room for a real answer. The shortest valid one has only zeros and empty strings."""
+        if self._closer is None or self._thinking is None:
             return False
-        spare = self._closer.budget - self._position - len(marker)
-        if spare > (self._closer.tokens_needed(self.place) or 0):
-            return False
-        mask[:] = self._vocabulary.mask_of(marker[:1])
-        return True
+        room = 2 * (self._closer.tokens_needed(self.text_state) or 0)
+        if self._thinking.budget is None:  # Otherwise the caller has divided the tokens.
+            room = max(room, self._closer.budget // _ANSWER_SHARE)
+        return self._closer.budget - self._position - marker_length <= room
 
     def _fill_answer(self, mask: Mask) -> bool:
+        """Apply the constraint and the limits. Return whether the budget ruled out any text."""
         complete = self._matcher.is_complete()
         self._matcher.fill(mask)
-        mask &= self._text
+        mask &= self._text_mask
         if (runaway := self._runaway_tokens()) is not None:
             others = mask & ~runaway
             if complete or others.any():
@@ -177,16 +231,22 @@ class Guide:
         steered = False
         if self._closer is not None:
             remaining = self._closer.budget - self._position
-            steered = self._closer.restrict(mask, self.place, self.answer, remaining)
+            steered = self._closer.restrict(mask, self.text_state, self.answer, remaining)
         if complete:
-            mask |= self._stops
+            mask |= self._stop_mask
+        if self._bans is not None and mask.any():
+            self._bans.restrict(mask, self.answer, self._matcher)
+            if not mask.any():
+                self._dead_end = self.answer.copy()
+                mask[:] = ~self.vocabulary.text_mask  # The sampler needs a token, to be refused.
         return steered
 
     def _runaway_tokens(self) -> Mask | None:
-        place = self.place
-        in_number = place.is_json and place.string is None
-        if place.digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN):
-            return self._vocabulary.digits
-        if (place.exponent or 0) * 10 > sys.float_info.max_10_exp:
-            return self._vocabulary.digits
-        return self._vocabulary.blanks if place.blanks >= LONGEST_BLANK_RUN else None
+        """Return the tokens that would extend a run past its limit, or overflow a float."""
+        state = self.text_state
+        in_number = state.is_json and state.open_string is None
+        if state.trailing_digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN):
+            return self.vocabulary.digit_mask
+        if (state.exponent or 0) * 10 > sys.float_info.max_10_exp:
+            return self.vocabulary.digit_mask
+        return self.vocabulary.blank_mask if state.trailing_blanks >= LONGEST_BLANK_RUN else None

@@ -1,19 +1,24 @@
-"""Picks each request's backend, from its constraint alone."""
+"""Picks each request's backend from its constraint alone, and compiles the constraint."""
 
 import hashlib
 import importlib
+import json
 import threading
 from collections import defaultdict
-from concurrent.futures import Future
-
-from llguidance import LLTokenizer
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
 
 from asyncsdk.decoding.backends.base import Compiled, Compiler
 from asyncsdk.decoding.cache import CompileCache
+from asyncsdk.decoding.tag_tokens import with_tag_tokens
+from asyncsdk.decoding.tool_calls import calls_or_answer, calls_program
 from asyncsdk.decoding.vocabulary import Vocabulary
-from asyncsdk.decoding.wire import Guidance
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas.spec import Backend, BackendName, Spec
+from asyncsdk.protocol.hook import Guidance
+from asyncsdk.protocol.tool_calls import CallRules
+from asyncsdk.support.threads import settle, take_turns
+from asyncsdk.types import Backend, BackendName, Spec
 
 _MODULES: dict[BackendName, str] = {
     "llguidance": "llguidance",
@@ -21,42 +26,113 @@ _MODULES: dict[BackendName, str] = {
     "outlines": "outlines",
     "lm-format-enforcer": "enforcer",
 }
-_AUTO: tuple[BackendName, ...] = ("llguidance", "xgrammar")
+_QUOTING_ENTRIES = 8  # Enough for retries and samples. Nothing else repeats a source.
+_CALLING_ENTRIES = 64
+_POLL_SECONDS = 0.02
+
+
+def import_compiler(name: BackendName) -> type[Compiler]:
+    """Import a backend's compiler. Raises `ImportError` if its library is not installed."""
+    module = importlib.import_module(f"asyncsdk.decoding.backends.{_MODULES[name]}")
+    compiler: type[Compiler] = module.COMPILER
+    return compiler
 
 
 class Router:
+    """Owns the compilers and the compile cache of one vocabulary."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.cache: CompileCache[Compiled] = CompileCache()
+        # Kept apart, so that a stream of new sources does not push the constraints out.
+        self._quoting: CompileCache[Compiled] = CompileCache(entries=_QUOTING_ENTRIES)
+        # Its compiles wait for those of the other two, so they cannot share a queue with them.
+        self._calling: CompileCache[Compiled] = CompileCache(entries=_CALLING_ENTRIES)
+        self._auto_order: tuple[BackendName, ...] = (
+            ("llguidance", "xgrammar") if vocabulary.tokenizer else ("xgrammar",)
+        )
         self._compilers: dict[BackendName, Compiler] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def route(self, guidance: Guidance) -> Future[Compiled]:
+        """Compile a request's constraint in the background.
+
+        If the wanted backend has no result yet, the `while_compiling` backend serves this request
+        instead, unless either of them refuses the constraint.
+
+        Cancelling the future gives up the compiles that nothing else awaits.
+        """
+        guidance = replace(guidance, close=False, thinking=None, thinking_budget=None)
+        if guidance.calls is not None:
+            compile_calls = partial(self._with_calls, guidance, guidance.calls)
+            return self._calling.get(_digest(guidance.encode()), "tools", compile_calls)
+        if guidance.source is not None:
+            compile_quotes = partial(self._with_quotes, guidance, guidance.source)
+            return self._quoting.get(_digest(guidance.encode()), "quotes", compile_quotes)
+        assert guidance.spec is not None
         wanted = self._lookup(guidance.spec, guidance.backend)
         if guidance.while_compiling is None or wanted.done():
             return wanted
+        substitute = self._lookup(guidance.spec, guidance.while_compiling)
         chosen: Future[Compiled] = Future()
 
-        def stand_in(quick: Future[Compiled]) -> None:
-            refused = wanted.done() and wanted.exception()
-            source = wanted if quick.exception() or refused else quick
-            source.add_done_callback(lambda done: _copy(done, chosen))
+        def choose(_: object) -> None:
+            if not chosen.cancelled():
+                refused = wanted.done() and wanted.exception()
+                source = wanted if substitute.exception() or refused else substitute
+                source.add_done_callback(lambda done: _copy_outcome(done, chosen))
 
-        self._lookup(guidance.spec, guidance.while_compiling).add_done_callback(stand_in)
+        def give_up(_: object) -> None:
+            if chosen.cancelled():
+                substitute.cancel()
+                wanted.cancel()
+
+        chosen.add_done_callback(give_up)
+        substitute.add_done_callback(choose)
         return chosen
 
+    def _with_quotes(self, guidance: Guidance, source: str) -> Compiled:
+        """Wait for the cached constraint, and then hold its quotes to the source."""
+        compiled = self._awaited(replace(guidance, source=None))
+        return self._compiler(compiled.backend).quoting(compiled, source)
+
+    def _with_calls(self, guidance: Guidance, rules: CallRules) -> Compiled:
+        """Join the cached constraints of the tools' arguments, and that of the answer."""
+        arguments = {}
+        for name, schema in rules.schemas.items():
+            spec = Spec("json", json.dumps(schema, separators=(",", ":")))
+            try:
+                own = self._awaited(Guidance(spec, "llguidance", source=guidance.source))
+            except SchemaError as error:
+                raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from None
+            arguments[name] = own.program
+        calls = self._compiler("llguidance").compile_program(calls_program(rules, arguments))
+        if guidance.spec is not None:
+            answer = self._awaited(replace(guidance, calls=None))
+            calls = calls_or_answer(calls, answer, self.vocabulary)
+        return with_tag_tokens(calls, rules.format, self.vocabulary) if arguments else calls
+
+    def _awaited(self, guidance: Guidance) -> Compiled:
+        future = self.route(guidance)
+        try:
+            while not wait([future], _POLL_SECONDS).done:
+                take_turns()
+        finally:
+            future.cancel()
+        return future.result()
+
     def _lookup(self, spec: Spec, backend: Backend) -> Future[Compiled]:
-        candidates = _AUTO if backend == "auto" else (backend,)
-        digest = hashlib.blake2b(spec.source.encode(errors="surrogatepass")).digest()
-        key = (candidates, spec.kind, digest)
+        candidates = self._auto_order if backend == "auto" else (backend,)
+        key = (candidates, spec.kind, _digest(spec.source))
         return self.cache.get(key, candidates[0], lambda: self._compile(spec, candidates))
 
     def _compile(self, spec: Spec, candidates: tuple[BackendName, ...]) -> Compiled:
+        """Use the first backend that accepts the constraint, or raise the first one's error."""
         first, *others = candidates
         try:
             return self._compiler(first).compile(spec)
         except SchemaError as refusal:
-            # A constraint that is broken in itself names no backend, and another would not help.
+            # An error with no backend means an invalid constraint, which all would refuse.
             if not others or refusal.backend is None:
                 raise
             try:
@@ -65,22 +141,17 @@ class Router:
                 raise refusal from None
 
     def _compiler(self, name: BackendName) -> Compiler:
-        """A backend's data about the tokenizer is built once, when it is first needed."""
+        """Return a backend's compiler. It indexes the vocabulary, so it is built on first use."""
         with self._locks[name]:
             if name not in self._compilers:
-                module = importlib.import_module(f"asyncsdk.decoding.backends.{_MODULES[name]}")
-                self._compilers[name] = module.COMPILER(self.vocabulary)
+                self._compilers[name] = import_compiler(name)(self.vocabulary)
             return self._compilers[name]
 
 
-def router_without_a_model() -> Router:
-    """What a backend can enforce does not depend on the tokens, so single bytes will do."""
-    tokenizer = LLTokenizer("byte")
-    return Router(Vocabulary(tokenizer, tokenizer.vocab_size))
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass")).digest()
 
 
-def _copy(source: Future[Compiled], target: Future[Compiled]) -> None:
-    if (error := source.exception()) is not None:
-        target.set_exception(error)
-    else:
-        target.set_result(source.result())
+def _copy_outcome(source: Future[Compiled], target: Future[Compiled]) -> None:
+    if not source.cancelled():
+        settle(target, source.exception() or source.result())

@@ -1,96 +1,168 @@
 """A tokenizer's tokens as bytes, and the masks over them."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Mask = NDArray[np.int32]
-"""One bit for each token, as vLLM lays it out."""
+"""One bit for each token, in vLLM's layout. A set bit allows the token."""
 
-_LONGEST_TOKEN = 24
-_WHOLE_CHARACTER = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
-_KINDS = bytes.maketrans(
+_MAX_TOKEN_BYTES = 24
+"""`tokens_at` looks for no longer tokens than this."""
+_BYTES_TOKENIZED_AT_ONCE = 1024
+"""Keeps `encode` linear, though it may start again at every token."""
+_MULTIBYTE = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
+# Maps a byte to the first of its kind: lower case, upper case, digit, or a role in UTF-8.
+_BYTE_KINDS = bytes.maketrans(
     bytes([*range(0x61, 0x7B), *range(0x41, 0x5B), *range(0x30, 0x3A), *range(0x80, 0x100)]),
     b"a" * 26 + b"A" * 26 + b"0" * 10 + b"\x80" * 64 + b"\xc0" * 32 + b"\xe0" * 16 + b"\xf0" * 16,
 )
 
 
 def unpack(mask: Mask) -> NDArray[np.bool_]:
+    """Convert a mask to one boolean for each token."""
     return np.unpackbits(mask.view(np.uint8), bitorder="little").view(np.bool_)
 
 
 def pack(allowed: NDArray[np.bool_]) -> Mask:
+    """Convert one boolean for each token to a mask."""
     return np.packbits(allowed, bitorder="little").view(np.int32)
 
 
 class Vocabulary:
-    """`pieces[token]` is the token's bytes; it is empty for special and unused tokens."""
+    """The tokens that a model has logits for.
 
-    def __init__(self, llguidance_tokenizer: Any, size: int) -> None:
-        self.tokenizer = tokenizer = llguidance_tokenizer
-        self.size = size
-        self.words = (size + 31) // 32
-        self.eos: int = tokenizer.eos_token
-        self.pieces: list[bytes] = [
+    Args:
+        pieces: Each token's bytes. Special and unused tokens have none.
+        tokenizer: llguidance's version of the tokenizer, if llguidance can read it.
+    """
+
+    def __init__(self, pieces: Sequence[bytes], eos: int, tokenizer: Any = None) -> None:
+        self.tokenizer = tokenizer
+        self.size = len(pieces)
+        self.mask_length = (self.size + 31) // 32
+        self.eos = eos
+        self.pieces = list(pieces)
+        self.pieces[self.eos] = b""
+        # If two tokens spell the same byte, the earlier is a byte fallback, so the later one wins.
+        self.ids = {piece: token for token, piece in enumerate(self.pieces) if piece}
+        self._byte_tokens = [self.ids.get(bytes([byte]), self.eos) for byte in range(256)]
+        self.text_mask = self._mask_where(bool)
+        self.one_line_mask = self._mask_where(lambda piece: bool(piece) and min(piece) >= 0x20)
+        self.digit_mask = self._mask_where(lambda piece: piece[:1].isdigit())
+        self.blank_mask = self._mask_where(bytes.isspace)
+        self._lengths = np.zeros(self.mask_length * 32, np.int32)
+        self._lengths[: self.size] = [len(piece) for piece in self.pieces]
+        self._longer_than: dict[int, Mask] = {}
+        self._variants: dict[frozenset[int], Vocabulary] = {}
+
+    @classmethod
+    def from_llguidance(cls, tokenizer: Any, size: int) -> Self:
+        """Take the first `size` tokens of an `LLTokenizer`."""
+        pieces = [
             b"" if tokenizer.is_special_token(token) else tokenizer.decode_bytes([token])
             for token in range(size)
         ]
-        self.pieces[self.eos] = b""
-        # Where a byte has two tokens, the later is the real one and the earlier its fallback.
-        self.ids = {piece: token for token, piece in enumerate(self.pieces) if piece}
-        self._byte_tokens = [self.ids.get(bytes([byte]), self.eos) for byte in range(256)]
-        self.text = self.mask_where(bool)
-        self.one_line = self.mask_where(lambda piece: bool(piece) and min(piece) >= 0x20)
-        self.digits = self.mask_where(lambda piece: piece[:1].isdigit())
-        self.blanks = self.mask_where(bytes.isspace)
+        return cls(pieces, tokenizer.eos_token, tokenizer)
+
+    def tags_in(self, text: str) -> dict[int, bytes]:
+        """Return the tokens with no piece that the text spells, such as `<tool_call>`."""
+        tokens = self.tokenizer.tokenize_str(text)
+        tags = (token for token in tokens if token < self.size and not self.pieces[token])
+        return {token: self.tokenizer.decode_str([token]).encode() for token in tags}
+
+    def with_pieces(self, added: Mapping[int, bytes]) -> "Vocabulary":
+        """Return a copy in which these tokens are text too. It is slow to make, so it is kept."""
+        if (key := frozenset(added)) not in self._variants:
+            pieces = [added.get(token, piece) for token, piece in enumerate(self.pieces)]
+            self._variants[key] = Vocabulary(pieces, self.eos, self.tokenizer)
+        return self._variants[key]
 
     def mask_of(self, tokens: Iterable[int]) -> Mask:
-        allowed = np.zeros(self.words * 32, np.bool_)
+        allowed = np.zeros(self.mask_length * 32, np.bool_)
         allowed[np.fromiter(tokens, np.int64)] = True
         return pack(allowed)
 
-    def mask_where(self, test: Callable[[bytes], bool]) -> Mask:
-        return self.mask_of(token for token, piece in enumerate(self.pieces) if test(piece))
+    def longer_than(self, length: int) -> Mask:
+        """Return the mask of the tokens that have more than `length` bytes."""
+        if length not in self._longer_than:
+            self._longer_than[length] = pack(self._lengths > length)
+        return self._longer_than[length]
 
-    def spell(self, text: bytes) -> list[int]:
-        """One token for each byte. A byte without one gets a token that no matcher takes."""
+    def byte_tokens(self, text: bytes) -> list[int]:
+        """Return one token for each byte. A byte with no token gets one that matchers refuse."""
         return [self._byte_tokens[byte] for byte in text]
 
+    def decode(self, tokens: Iterable[int], special: bytes = b"") -> bytes:
+        """Join the tokens' bytes. `special` stands for each token that has none.
+
+        That includes ids beyond the vocabulary, which some models use as image placeholders.
+        """
+        pieces, size = self.pieces, self.size
+        return b"".join([(0 <= token < size and pieces[token]) or special for token in tokens])
+
     def encode(self, text: bytes) -> list[int]:
-        """The tokens that the model would be likely to write the text with."""
-        tokens: list[int] = self.tokenizer.tokenize_bytes(text)
+        """Return tokens that spell exactly the text, or as much of it as they can.
+
+        They are the tokenizer's usual ones, which the model is likeliest to write. But a tokenizer
+        may normalise text, add a space, or take text for a special token. There, the longest token
+        that fits is used.
+        """
+        tokens, offset = [], 0
+        while offset < len(text):
+            usual = list(self._usual_tokens(text[offset : offset + _BYTES_TOKENIZED_AT_ONCE]))
+            following = usual or [token for _, token in self.tokens_at(text, offset)][-1:]
+            if not following:
+                break
+            tokens += following
+            offset += len(self.decode(following))
         return tokens
 
-    def starts_of(self, text: bytes, offset: int = 0) -> Iterable[tuple[int, int]]:
-        """The length and id of each token that the text has at `offset`."""
-        for length in range(1, min(_LONGEST_TOKEN, len(text) - offset) + 1):
+    def tokens_at(self, text: bytes, offset: int = 0) -> Iterable[tuple[int, int]]:
+        """Yield the length and id of each token that starts `text[offset:]`, shortest first."""
+        for length in range(1, min(_MAX_TOKEN_BYTES, len(text) - offset) + 1):
             if (token := self.ids.get(text[offset : offset + length])) is not None:
                 yield length, token
 
     @cached_property
     def shortest_first(self) -> NDArray[np.int64]:
-        return np.argsort([len(piece) for piece in self.pieces], kind="stable")
+        """All token ids, sorted by length in bytes."""
+        return np.argsort(self._lengths[: self.size], kind="stable")
 
     @cached_property
-    def fine_classes(self) -> NDArray[np.int32]:
-        """Tokens share a class if they differ only in runs of letters or digits."""
-        return _classes([re.sub(rb"(a|A|0)\1+", rb"\1", it) for it in self._outlines])
+    def shape_classes(self) -> NDArray[np.int32]:
+        """Each token's class, shared by tokens that differ only in runs of letters or digits."""
+        return _number([re.sub(rb"(a|A|0)\1+", rb"\1", shape) for shape in self._shapes])
 
     @cached_property
     def string_classes(self) -> NDArray[np.int32]:
-        """Tokens share a class if they do the same to an open JSON string."""
-        return _classes([re.sub(rb'^[^"\\\x80-\xff]+', b"", it) for it in self._outlines])
+        """Each token's class, shared by tokens with the same effect on an open JSON string."""
+        return _number([re.sub(rb'^[^"\\\x80-\xff]+', b"", shape) for shape in self._shapes])
 
     @cached_property
-    def _outlines(self) -> list[bytes]:
-        whole = re.compile(_WHOLE_CHARACTER)
-        return [whole.sub(b"\x7f", piece).translate(_KINDS) for piece in self.pieces]
+    def _shapes(self) -> list[bytes]:
+        """Each token, with every letter, digit and non-ASCII character reduced to its kind."""
+        multibyte = re.compile(_MULTIBYTE)
+        return [multibyte.sub(b"\x7f", piece).translate(_BYTE_KINDS) for piece in self.pieces]
+
+    def _usual_tokens(self, text: bytes) -> Iterator[int]:
+        """Yield the tokenizer's tokens for as long as they spell the text."""
+        for token in self.tokenizer.tokenize_bytes(text) if self.tokenizer else ():
+            piece = self.pieces[token] if token < self.size else b""
+            if not piece or not text.startswith(piece):
+                return
+            yield token
+            text = text[len(piece) :]
+
+    def _mask_where(self, test: Callable[[bytes], bool]) -> Mask:
+        return self.mask_of(token for token, piece in enumerate(self.pieces) if test(piece))
 
 
-def _classes(signatures: Sequence[bytes]) -> NDArray[np.int32]:
+def _number(shapes: Sequence[bytes]) -> NDArray[np.int32]:
+    """Give equal shapes the same number, counting from zero."""
     numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(it, len(numbers)) for it in signatures], np.int32)
+    return np.array([numbers.setdefault(shape, len(numbers)) for shape in shapes], np.int32)

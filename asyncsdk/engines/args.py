@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from typing_extensions import TypedDict, Unpack
 
-from asyncsdk._checks import config_error, reject_unknown
 from asyncsdk.errors import ConfigError
-from asyncsdk.schemas.spec import Backend
+from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.types import Backend
 
 DType = Literal["auto", "half", "float16", "bfloat16", "float", "float32"]
 Drafts = Literal["auto"] | bool
@@ -58,7 +58,24 @@ class EngineKeywords(TypedDict, total=False):
 
 
 class EngineArgs(BaseModel):
-    """The common vLLM engine arguments, checked. `None` leaves the choice to the SDK or vLLM."""
+    """The checked, immutable settings of an embedded engine. Pass one to `Client` as its model.
+
+    Most are vLLM's own arguments, under the same names. `None` leaves the choice to the SDK or to
+    vLLM. A few arguments of older vLLM releases are translated or dropped, with a `FutureWarning`.
+
+    Args:
+        model: A hub id or a folder.
+        keywords: Any of the other fields, each of which is described where it is declared.
+            vLLM's remaining arguments go in `extra`, whose names are checked at the start.
+
+    Raises:
+        ConfigError: An argument is unknown or has a bad value, or two arguments conflict.
+
+    Example:
+        args = EngineArgs("HuggingFaceTB/SmolLM2-360M-Instruct", max_model_len=2048)
+        async with Client(args) as client:
+            print((await client.generate("Why is the sea salty?")).text)
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -71,15 +88,15 @@ class EngineArgs(BaseModel):
     revision: str | None = None
     """The model's branch, tag or commit."""
     code_revision: str | None = None
-    """The same, for the model's code."""
+    """The branch, tag or commit of the model's code."""
     tokenizer_revision: str | None = None
-    """The same, for the tokenizer."""
+    """The tokenizer's branch, tag or commit."""
     trust_remote_code: bool = False
     """Let the model's repository run its own Python code."""
     dtype: DType = "auto"
     """The type of weights and activations."""
     quantization: str | None = None
-    """The quantization method, where the model's config does not name it."""
+    """A method of vLLM's, or `"int8"` to quantize plain weights as they load on an x86 CPU."""
 
     tensor_parallel_size: PositiveInt = 1
     """How many devices share each layer."""
@@ -93,13 +110,13 @@ class EngineArgs(BaseModel):
     """Use NCCL's all-reduce in place of vLLM's."""
 
     max_model_len: PositiveInt | None = None
-    """The context, in tokens. On CPU the default is as much of the model's as the cache holds."""
+    """The context, in tokens. The default is as much of the model's as the cache holds."""
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The share of the device's memory to claim. On CPU, that is a share of RAM."""
+    """The share of the device's memory to claim: 0.92 of a GPU by default. On CPU, it is RAM."""
     kv_cache_memory_bytes: PositiveInt | None = None
     """The size of the KV cache. On CPU the default is 1 GiB."""
     seed: int | None = None
-    """Seeds the requests that bring no seed. By default each start draws a new one."""
+    """The seed for requests that have none. By default each start draws a new one."""
     enforce_eager: bool | None = None
     """Skip graph compilation. On CPU it is skipped by default: it costs minutes, for no gain."""
 
@@ -117,7 +134,7 @@ class EngineArgs(BaseModel):
     max_num_batched_tokens: PositiveInt | None = None
     """How many tokens one model step may take."""
     enable_prefix_caching: bool | None = None
-    """Reuse the work on prompts that begin alike. It is on by default."""
+    """Reuse the KV cache for prompts that share a prefix. It is on by default."""
     scheduling_policy: SchedulingPolicy = "fcfs"
     """`"priority"` allows `priority=` on requests."""
 
@@ -130,7 +147,7 @@ class EngineArgs(BaseModel):
     drafts: Drafts = "auto"
     """Whether to guess tokens ahead from the schema and the prompt, for the model to verify."""
     hook: Hook = "auto"
-    """Whether to guide decoding from inside vLLM's core. `"auto"` does where this vLLM allows."""
+    """Whether our code guides decoding inside vLLM's core. `"auto"` turns it off if it fails."""
 
     enable_log_requests: bool = False
     """Log each request, on the `vllm` logger."""
@@ -140,7 +157,7 @@ class EngineArgs(BaseModel):
     """Any other argument of vLLM's `AsyncEngineArgs`."""
 
     def __init__(self, model: str | Path = "", **keywords: Unpack[EngineKeywords]) -> None:
-        values = _modernised({"model": model, **keywords})
+        values = _translate_old_arguments({"model": model, **keywords})
         try:
             reject_unknown(values, type(self).model_fields, "engine argument")
         except ConfigError as error:
@@ -161,6 +178,11 @@ class EngineArgs(BaseModel):
                 raise ConfigError(f"`{name}` needs enable_lora=True.")
 
 
+def backend_name(name: Any) -> Any:
+    """Translate "guidance", which is vLLM's name for llguidance. Other values pass unchanged."""
+    return "llguidance" if name == "guidance" else name
+
+
 _DROPPED = {
     "swap_space": "vLLM no longer swaps to CPU memory",
     "max_context_len_to_capture": "vLLM now sizes its CUDA graphs by itself",
@@ -168,7 +190,7 @@ _DROPPED = {
 }
 
 
-def _modernised(values: dict[str, Any]) -> dict[str, Any]:
+def _translate_old_arguments(values: dict[str, Any]) -> dict[str, Any]:
     """Translate or drop the arguments of older vLLM releases, with a warning for each."""
 
     def warn(message: str) -> None:
@@ -183,7 +205,7 @@ def _modernised(values: dict[str, Any]) -> dict[str, Any]:
             warn(f"`{name}` is dropped: {reason}.")
     for old, new, translate in (
         ("disable_log_requests", "enable_log_requests", lambda value: not value),
-        ("guided_decoding_backend", "backend", lambda v: "llguidance" if v == "guidance" else v),
+        ("guided_decoding_backend", "backend", backend_name),
     ):
         if old in values:
             value = translate(values.pop(old))

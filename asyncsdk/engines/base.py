@@ -1,34 +1,9 @@
-"""The seam between the client and whatever writes tokens."""
+"""The interface that every engine implements."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
 
-from asyncsdk.options import Options
-from asyncsdk.prompts import Prompt
-from asyncsdk.result import Delta, FinishReason, Stats, Usage
-from asyncsdk.schemas.spec import Backend, Plan, Spec
-
-
-@dataclass(frozen=True)
-class Request:
-    """One generation. `options` is checked and merged with the defaults, and holds no `None`."""
-
-    id: str
-    prompt: Prompt
-    spec: Spec | None
-    options: Options
-
-
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    """How a generation ended."""
-
-    finish_reason: FinishReason
-    usage: Usage
-    backend: str | None = None
-    closed_early: bool = False
+from asyncsdk.types import Backend, Event, Plan, Rendering, Request, Spec, Stats
 
 
 class Engine(ABC):
@@ -39,6 +14,8 @@ class Engine(ABC):
 
     model: str
     default_temperature: float = 1.0
+    context_length: int | None = None
+    """The model's `max_model_len`, if a start has found it."""
 
     @abstractmethod
     async def start(self) -> None:
@@ -46,29 +23,29 @@ class Engine(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Give back all that `start` took."""
+        """Release everything that `start` acquired."""
 
     @abstractmethod
-    def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
+    def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         """Yield deltas, then one summary. Closing or cancelling this aborts the request."""
 
     @abstractmethod
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
         """Compile a constraint. `None` stands for the engine's default backend."""
 
+    async def render(self, request: Request) -> Rendering:
+        """Apply the chat template to a request's prompt, and count its tokens."""
+        raise NotImplementedError
+
     @abstractmethod
     async def stats(self) -> Stats:
-        """Ask the engine for its load and cache figures. An answer is also its sign of life."""
+        """Ask the engine for its load and cache figures. An answer also shows it is alive."""
 
     def identity(self) -> dict[str, object]:
-        """What a checkpoint knows the model by. A change to it makes stored rows stale."""
+        """Identifies the model in a checkpoint's digests. If it changes, rows are recomputed."""
         return {"model": self.model}
 
     @property
     def dead(self) -> bool:
         """Whether only a restart can make the engine serve again."""
         return False
-
-
-def new_request_id() -> str:
-    return uuid.uuid4().hex

@@ -1,1 +1,1 @@
-"""Web frameworks, notebooks and other hosts. Each module needs the extra of its name."""
+"""Helpers for web apps, notebooks and Ray Serve. Each module needs the extra of the same name."""

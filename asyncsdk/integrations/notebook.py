@@ -10,7 +10,7 @@ import anyio
 from pydantic import BaseModel
 
 from asyncsdk import ConfigError, Result, Stream
-from asyncsdk._html import panel_html
+from asyncsdk.types.html import panel_html
 
 if TYPE_CHECKING:
     import pandas
@@ -22,17 +22,29 @@ __all__ = ["show", "to_dataframe"]
 T = TypeVar("T")
 
 _REDRAW_SECONDS = 0.1
-_OWN_COLUMNS = ("error", "prompt_tokens", "completion_tokens")
+_RESERVED_COLUMNS = ("error", "prompt_tokens", "completion_tokens")
 
 
 async def show(stream: Stream[T]) -> Result[T]:
-    """Draw a stream in the cell's output as it is written, and return its result."""
+    """Draw a stream in the cell's output as it is written, and return its result.
+
+    Args:
+        stream: What `client.stream(...)` returned. Interrupting the cell aborts its request.
+
+    Raises:
+        ConfigError: `stream` is not a `Stream`.
+        ImportError: IPython, from the `notebook` extra, is not installed.
+        AsyncSDKError, TimeoutError: As for `Client.generate`.
+
+    Example:
+        result = await show(client.stream(text, schema=Invoice))
+    """
     if not isinstance(stream, Stream):
         raise ConfigError(f"show() takes `client.stream(...)`, not {stream!r:.60}.")
     panel = _Panel()
     try:
         async with stream:
-            async for data, reasoning in _progress(stream):
+            async for data, reasoning in _snapshots(stream):
                 panel.data, panel.reasoning = data, reasoning
                 if time.monotonic() - panel.drawn_at > _REDRAW_SECONDS:
                     panel.draw("writing…")
@@ -48,79 +60,99 @@ async def show(stream: Stream[T]) -> Result[T]:
 
 
 def to_dataframe(outcomes: Iterable["Outcome[Any, Any]"]) -> "pandas.DataFrame":
-    """One row for each outcome, by its index: the input, the value, the error and token counts.
+    """Make a table of outcomes: the input, the value, the error and token counts, by row index.
 
-    A row or value with fields gets a column for each. Where a name is taken, `row.` or `value.`
-    goes before it.
+    A row or value that has fields gets a column for each. A name that is already taken gets
+    `row.` or `value.` in front.
+
+    Args:
+        outcomes: Those of `map` or `chain`, already collected.
+
+    Raises:
+        ConfigError: `outcomes` is still an async iterator.
+        ImportError: pandas, from the `notebook` extra, is not installed.
+
+    Example:
+        frame = to_dataframe([outcome async for outcome in client.map(rows, prompt)])
     """
     if isinstance(outcomes, AsyncIterable):
-        raise ConfigError("Collect the outcomes first: `[it async for it in client.map(...)]`.")
+        raise ConfigError(
+            "Collect the outcomes first: `[outcome async for outcome in client.map(...)]`."
+        )
     outcomes = list(outcomes)
     rows = [_fields(outcome.row, "row") for outcome in outcomes]
-    values = [_fields(it.result.value, "value") if it.result else {} for it in outcomes]
+    values = [
+        _fields(outcome.result.value, "value") if outcome.result else {} for outcome in outcomes
+    ]
     usages = [outcome.result.usage if outcome.result else None for outcome in outcomes]
 
     columns: dict[object, Any] = {}
     for prefix, records in (("row", rows), ("value", values)):
         for name in dict.fromkeys(name for record in records for name in record):
             label = name
-            while label in columns or label in _OWN_COLUMNS:
+            while label in columns or label in _RESERVED_COLUMNS:
                 label = f"{prefix}.{label}"
             columns[label] = [record.get(name) for record in records]
-    columns["error"] = [it.error and f"{type(it.error).__name__}: {it.error}" for it in outcomes]
+    errors = [outcome.error for outcome in outcomes]
+    columns["error"] = [error and f"{type(error).__name__}: {error}" for error in errors]
     columns["prompt_tokens"] = [usage and usage.prompt_tokens for usage in usages]
     columns["completion_tokens"] = [usage and usage.completion_tokens for usage in usages]
 
-    library = _require("pandas")
+    pd = _import_extra("pandas")
     for label, cells in columns.items():
-        # Beside a failed row, integers would otherwise turn into floats and lose digits.
+        # A failed row's `None` would make pandas store integers as floats, which lose digits.
         if {type(cell) for cell in cells} == {int, type(None)}:
             fits = all(abs(cell or 0) < 2**63 for cell in cells)
-            columns[label] = library.array(cells, dtype="Int64" if fits else object)
-    frame: pandas.DataFrame = library.DataFrame(columns, index=[it.index for it in outcomes])
+            columns[label] = pd.array(cells, dtype="Int64" if fits else object)
+    index = [outcome.index for outcome in outcomes]
+    frame: pandas.DataFrame = pd.DataFrame(columns, index=index)
     return frame
 
 
 class _Panel:
+    """An area of the cell's output that is redrawn in place."""
+
     def __init__(self) -> None:
         self.data: object = ""
         self.reasoning = ""
         self.drawn_at = 0.0
-        display = _require("IPython.display")
+        display = _import_extra("IPython.display")
         self.handle = display.DisplayHandle()
-        self.handle.display(self._bundle("waiting…"), raw=True)
+        self.handle.display(self._mime_bundle("waiting…"), raw=True)
 
-    def draw(self, note: str) -> None:
-        self.handle.update(self._bundle(note), raw=True)
+    def draw(self, status: str) -> None:
+        self.handle.update(self._mime_bundle(status), raw=True)
         self.drawn_at = time.monotonic()
 
-    def _bundle(self, note: str) -> dict[str, str]:
-        html = panel_html(self.data, note, self.reasoning)
-        return {"text/html": html, "text/plain": f"{self.data!a} ({note})"}
+    def _mime_bundle(self, status: str) -> dict[str, str]:
+        html = panel_html(self.data, status, self.reasoning)
+        return {"text/html": html, "text/plain": f"{self.data!a} ({status})"}
 
 
-async def _progress(stream: Stream[Any]) -> AsyncIterator[tuple[object, str]]:
+async def _snapshots(stream: Stream[Any]) -> AsyncIterator[tuple[object, str]]:
+    """Yield the answer so far, as JSON data or as text, with the reasoning so far."""
     try:
         async for partial in stream.partials():
             yield partial.data, ""
-    except ConfigError:  # It is not JSON. Had the request itself failed, this would raise again.
+    except ConfigError:  # The output is not JSON. If the request failed, the loop raises too.
         text = reasoning = ""
         async for delta in stream:
             text, reasoning = text + delta.text, reasoning + delta.reasoning
             yield text, reasoning
 
 
-def _fields(value: Any, otherwise: str) -> Mapping[Any, object]:
+def _fields(value: Any, default_name: str) -> Mapping[Any, object]:
+    """A value's fields by name. A value with no fields is one field, called `default_name`."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
     elif is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     elif hasattr(value, "_asdict"):
         value = value._asdict()
-    return value if isinstance(value, Mapping) else {otherwise: value}
+    return value if isinstance(value, Mapping) else {default_name: value}
 
 
-def _require(module: str) -> Any:
+def _import_extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["application"]
 
-# At Ray's own default of 5, an engine would have next to nothing to batch.
+# Ray's own default of 5 would leave an engine too few requests to batch.
 _ONGOING_REQUESTS = 256
 
 
@@ -25,6 +25,13 @@ def application(
         model: A hub id or a folder, or a whole `EngineArgs`.
         flags: Flags of `asyncsdk serve`, such as `--default-schema` or `--lora-modules`.
         deployment_options: Those of `ray.serve.deployment`, such as `num_replicas`.
+
+    Raises:
+        ConfigError: Ray Serve is not installed, or an argument is not valid.
+
+    Example:
+        ray.serve.run(application("HuggingFaceTB/SmolLM2-360M-Instruct", num_replicas=2))
+        client = Client.remote("http://127.0.0.1:8000/v1")
     """
     try:
         from ray import serve
@@ -44,7 +51,7 @@ def application(
 
 
 class _Replica:
-    """Ray awaits the constructor and the destructor."""
+    """One engine behind the server's app. Ray awaits `__init__` and `__del__`."""
 
     async def __init__(self, args: EngineArgs, flags: list[str]) -> None:  # type: ignore[misc]
         self._stack = AsyncExitStack()
@@ -57,7 +64,7 @@ class _Replica:
         return self._app
 
     async def check_health(self) -> None:
-        """This raises once the engine has died, and Ray then replaces the replica."""
+        """Raise if the engine has died, so that Ray replaces the replica."""
         await self._engine.check_health()
 
     async def __del__(self) -> None:

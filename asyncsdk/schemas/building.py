@@ -1,4 +1,4 @@
-"""For each kind of `schema=`: what to enforce, how to validate, and what to show the model."""
+"""Builds a `Constraint` from each kind of `schema=` argument."""
 
 import json
 import re
@@ -6,55 +6,49 @@ import sys
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import partial
-from reprlib import repr as brief_repr
-from typing import Any, NamedTuple
+from reprlib import repr as short_repr
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, core_schemas, grammars, limits, patterns, validation
-from asyncsdk.schemas.brief import describe_choice, describe_schema
-from asyncsdk.schemas.document import Document
-from asyncsdk.schemas.earley import Recogniser
-from asyncsdk.schemas.elements import Structure
-from asyncsdk.schemas.forms import Choice, Grammar, Regex
-from asyncsdk.schemas.pydantic_types import json_schema_of
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.schemas import budget, limits, validate
+from asyncsdk.schemas.base import Constraint
+from asyncsdk.schemas.forms import Choice, Grammar, Regex, label_text
+from asyncsdk.schemas.functions import Function, called_function
+from asyncsdk.schemas.grammar import detect_syntax, load_grammar
+from asyncsdk.schemas.json import UNENFORCED, Document, json_schema_of, reachable, rewrite
+from asyncsdk.schemas.partial import JsonStructure
+from asyncsdk.schemas.regex import compile_pattern, source_with_flags
+from asyncsdk.schemas.schema_prompt import describe_choice, describe_schema
+from asyncsdk.schemas.wrappers import unwrapped_source
+from asyncsdk.types import Spec
 
 
-class Parts(NamedTuple):
-    """The fields of a `Constraint`."""
-
-    spec: Spec
-    parse: Callable[[str], Any]
-    brief: str | None = None
-    slow: bool = False
-    structure: Structure | None = None
-
-
-def build(schema: object) -> Parts:
+def build(schema: object) -> Constraint:
+    """Check a schema and build its constraint. Raises `SchemaError` if it cannot be used."""
     with budget.for_rewriting():
-        schema = _from_outlines(schema)
+        schema = _convert_outlines_term(schema)
         match schema:
             case Mapping():
-                return _json_schema(dict(schema))
+                return _from_json_schema(dict(schema))
             case Regex():
-                return _regex(schema.pattern)
+                return _from_regex(schema.pattern)
             case re.Pattern():
-                return _regex(schema)
+                return _from_regex(schema)
             case Choice():
-                return _choice(schema.options)
+                return _from_choice(schema.options)
             case Grammar():
-                return _grammar(schema)
+                return _from_grammar(schema)
             case None | str() | bytes() | int() | float() | list() | tuple() | set():
                 raise SchemaError(
-                    f"{brief_repr(schema)} is not a schema. Pass a type, a JSON Schema as a dict, "
+                    f"{short_repr(schema)} is not a schema. Pass a type, a JSON Schema as a dict, "
                     "Regex(...), Choice([...]) or Grammar(...)."
                 )
-        return _type(schema)
+        return _from_type(schema)
 
 
-def _type(annotation: Any) -> Parts:
+def _from_type(annotation: Any) -> Constraint:
     limits.check_schema(annotation)
     try:
         adapter = TypeAdapter(annotation)
@@ -63,23 +57,53 @@ def _type(annotation: Any) -> Parts:
         raise
     except Exception as error:
         raise SchemaError(f"{annotation!r:.100} has no JSON Schema: {error}") from error
-    document = Document(_as_text(schema), trusted=True)
-    risky = core_schemas.uses_backtracking_patterns(adapter.core_schema)
-    config = core_schemas.root_config(adapter.core_schema)
-    validate = core_schemas.validator_of(adapter.core_schema, config, adapter)
-    parse = partial(validation.parse_typed, validate, document if risky else None)
-    structure = Structure(document, adapter, guarded=risky)
-    return Parts(Spec("json", document.source), parse, describe_schema(document), risky, structure)
+    core_schema = adapter.core_schema
+    functions = _called_functions(core_schema)
+    document = Document(_to_json_text(schema), trusted=True)
+    uses_python_re = validate.uses_python_re(core_schema)
+    validator = validate.TypeValidator(core_schema, validate.root_config(core_schema), adapter)
+    is_marked = UNENFORCED in document.source
+    return _json_constraint(
+        document,
+        partial(validate.parse_typed, validator, document if uses_python_re else None),
+        slow=uses_python_re or validator.has_nested_unions,
+        structure=JsonStructure(document, adapter, uses_python_re=uses_python_re),
+        functions=functions,
+        original_spec=_json_spec(json_schema_of(adapter, marked=False)) if is_marked else None,
+    )
 
 
-def _json_schema(schema: dict[str, Any]) -> Parts:
-    document = Document(_as_text(schema))
-    parse = partial(validation.parse_json, document)
+def _called_functions(core_schema: validate.CoreSchema) -> tuple[Function, ...]:
+    calls = (part for part in validate.walk(core_schema) if part.get("type") == "call")
+    return tuple(filter(None, (called_function(call["function"]) for call in calls)))
+
+
+def _from_json_schema(given: dict[str, Any]) -> Constraint:
+    original = _json_spec(given)
+    document = Document(unwrapped_source(original.source))
+    return _json_constraint(
+        document,
+        partial(validate.parse_json, document),
+        slow=True,
+        structure=JsonStructure(document),
+        original_spec=original,
+    )
+
+
+def _json_constraint(document: Document, parse: Callable[[str], Any], **others: Any) -> Constraint:
+    root, _ = rewrite(document)
+    has_quotes = any(shape.quoted or shape.quoted_keys for shape in reachable(root))
     spec = Spec("json", document.source)
-    return Parts(spec, parse, describe_schema(document), slow=True, structure=Structure(document))
+    return Constraint(
+        spec, parse, describe_schema(root), shape=root, has_quotes=has_quotes, **others
+    )
 
 
-def _as_text(schema: object) -> str:
+def _json_spec(schema: object) -> Spec:
+    return Spec("json", _to_json_text(schema))
+
+
+def _to_json_text(schema: object) -> str:
     limits.check_schema(schema)
     try:
         return json.dumps(schema, allow_nan=False, separators=(",", ":"))
@@ -87,42 +111,47 @@ def _as_text(schema: object) -> str:
         raise SchemaError(f"The schema is not JSON: {error}") from None
 
 
-def _regex(pattern: object) -> Parts:
+def _from_regex(pattern: object) -> Constraint:
     if isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str):
-        pattern = patterns.source_of(pattern)
+        pattern = source_with_flags(pattern)
     if not isinstance(pattern, str):
         raise SchemaError(f"A pattern is a string, not {pattern!r:.60}.")
-    parse = partial(validation.parse_match, patterns.compile_checked(pattern))
-    return Parts(Spec("regex", pattern), parse, slow=True)
+    parse = partial(validate.parse_regex, compile_pattern(pattern))
+    return Constraint(Spec("regex", pattern), parse, slow=True)
 
 
-def _choice(options: tuple[object, ...]) -> Parts:
+def _from_choice(options: tuple[object, ...]) -> Constraint:
     limits.check("Choice", len(options), limits.CHOICES, "options")
     values: dict[str, object] = {}
     for option in options:
         if not isinstance(option, str | Enum):
             raise SchemaError(f"A Choice holds strings or Enum members, not {option!r:.60}.")
-        values.setdefault(str(option.value) if isinstance(option, Enum) else option, option)
+        values.setdefault(label_text(option), option)
     if not values:
         raise SchemaError("A Choice needs at least one option.")
+    # Escaping can double the length of the pattern.
     limits.check("Choice", sum(map(len, values)), limits.PATTERN_CHARACTERS // 2, "characters")
+    limits.check_encodable("Choice", " ".join(values))
     spec = Spec("regex", "|".join(map(re.escape, values)))
-    return Parts(spec, partial(validation.parse_member, values), describe_choice(values))
+    labels = tuple((label_text(option), option) for option in options)
+    parse = partial(validate.parse_choice, values)
+    return Constraint(spec, parse, describe_choice(values), labels=labels)
 
 
-def _grammar(grammar: Grammar) -> Parts:
+def _from_grammar(grammar: Grammar) -> Constraint:
     if not isinstance(grammar.text, str):
         raise SchemaError(f"A grammar is a string, not {grammar.text!r:.60}.")
     if grammar.syntax not in (None, "lark", "gbnf"):
         raise SchemaError(f"A grammar's syntax is 'lark' or 'gbnf', not {grammar.syntax!r:.60}.")
     limits.check("grammar", len(grammar.text), limits.GRAMMAR_CHARACTERS, "characters")
-    spec = Spec(grammar.syntax or grammars.detect_syntax(grammar.text), grammar.text)
-    recogniser = Recogniser(grammars.load(spec))
-    return Parts(spec, partial(validation.parse_sentence, recogniser), slow=True)
+    spec = Spec(grammar.syntax or detect_syntax(grammar.text), grammar.text)
+    recogniser = validate.Recogniser(load_grammar(spec))
+    return Constraint(spec, partial(validate.parse_grammar, recogniser), slow=True)
 
 
-def _from_outlines(schema: Any) -> object:
-    """Restate an Outlines term. Whoever has one has imported Outlines already."""
+def _convert_outlines_term(schema: Any) -> object:
+    """Convert an Outlines term to one of our constraints. Anything else is returned as it is."""
+    # Outlines is not imported here: a caller who has a term has imported it already.
     dsl = sys.modules.get("outlines.types.dsl")
     if dsl is None or not isinstance(schema, dsl.Term):
         return schema

@@ -1,56 +1,43 @@
-"""Turns whatever was passed as `schema=` into one kind of object, and remembers the result."""
+"""Finds the `Constraint` for a `schema=` argument: in a cache, or by building it."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
 
-from asyncsdk._threads import offload
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
+from asyncsdk.schemas.base import Constraint
 from asyncsdk.schemas.forms import Choice, Grammar, Regex
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.schemas.functions import refuse_with_checkpoint, warn_of_calls
+from asyncsdk.support.threads import offload
 
-if TYPE_CHECKING:
-    from asyncsdk.schemas.elements import Structure
+__all__ = ["Constraint", "constraint_for", "resolve"]
 
 _CACHE_ENTRIES = 256
-_QUICK_CHARACTERS = 50_000  # A larger constraint is not even looked up on the caller's loop.
-_cache: OrderedDict[Hashable, "Constraint"] = OrderedDict()
+_MAX_CHARACTERS_ON_LOOP = 50_000  # For a larger schema, even the cache key is made in a thread.
+_cache: OrderedDict[Hashable, Constraint] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Constraint:
-    spec: Spec
-    """What the engine enforces."""
-    parse: Callable[[str], Any]
-    """Returns a text's value, or raises `InvalidOutputError`. No backend has a part in it."""
-    brief: str | None = None
-    """What the model is shown."""
-    slow: bool = False
-    """Whether `parse` may take long enough to need a thread."""
-    structure: "Structure | None" = None
-    """What partial views follow. Only JSON has one."""
-
-    async def validate(self, text: str) -> Any:
-        return await offload(lambda: self.parse(text)) if self.slow else self.parse(text)
-
-
-async def resolve(schema: object) -> Constraint:
-    """`constraint_for`, kept off the caller's loop unless the answer is at hand."""
-    return _cached(_key(schema, _QUICK_CHARACTERS)) or await offload(lambda: constraint_for(schema))
+async def resolve(schema: object, *, for_checkpoint: bool = False) -> Constraint:
+    """Return the schema's constraint. Unless it is cached, the work is done in a thread."""
+    cached = _cached(_cache_key(schema, _MAX_CHARACTERS_ON_LOOP))
+    constraint = cached or await offload(lambda: constraint_for(schema))
+    if for_checkpoint:
+        refuse_with_checkpoint(constraint.functions)
+    warn_of_calls(constraint.functions)
+    return constraint
 
 
 def constraint_for(schema: object) -> Constraint:
-    # This pulls in jsonschema and Lark, which take longer to import than all the rest.
+    """Return the schema's constraint, or raise `SchemaError`. This can block for a long time."""
+    # This imports jsonschema and Lark, which take longer to import than the rest of the SDK.
     from asyncsdk.schemas.building import build
 
-    key = _key(schema, limits.SCHEMA_CHARACTERS)
+    key = _cache_key(schema, limits.SCHEMA_CHARACTERS)
     constraint = _cached(key)
     if constraint is None:
-        constraint = Constraint(*build(schema))
+        constraint = build(schema)
         if key is not None:
             with _cache_lock:
                 _cache[key] = constraint
@@ -59,13 +46,17 @@ def constraint_for(schema: object) -> Constraint:
     return constraint
 
 
-def _key(schema: object, most: int) -> Hashable | None:
+def _cache_key(schema: object, max_length: int) -> Hashable | None:
+    """Return the key to cache a schema under, or `None` if it is too large or not hashable."""
     contents = list(vars(schema).values()) if type(schema) in (Choice, Grammar, Regex) else schema
     try:
-        if limits.least_size(contents, most) > most:
+        if limits.minimum_length(contents, max_length) > max_length:
             return None
-        # A dict may change between calls, and `Literal["a", "b"]` equals `Literal["b", "a"]`.
-        key = repr(schema) if type(schema) is dict else (schema, repr(schema))
+        # The key holds the `repr` because a dict may change between calls, and because
+        # `Literal["a", "b"]` equals `Literal["b", "a"]`.
+        key: Hashable = repr(schema) if type(schema) is dict else (schema, repr(schema))
+        if isinstance(schema, Choice):  # The members of two `StrEnum`s can agree in both.
+            key = (key, tuple(map(type, schema.options)))
         hash(key)
     except (TypeError, ValueError, RecursionError, SchemaError):
         return None

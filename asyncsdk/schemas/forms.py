@@ -1,11 +1,11 @@
-"""Constraints on text that is not JSON. They are checked when first used."""
+"""`Regex`, `Choice` and `Grammar`: the constraints on output that is not JSON."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice
-from typing import Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
@@ -15,19 +15,44 @@ E = TypeVar("E", bound=Enum)
 
 
 class Form(Generic[T_co]):
-    """Tells type checkers what a constraint's value is."""
+    """Base of the three constraints. Its parameter gives type checkers the type of the value."""
 
 
 @dataclass(frozen=True)
 class Regex(Form[str]):
-    """The whole output matches `pattern`."""
+    r"""Constrains the whole output to match a regular expression. The value is the text.
+
+    Args:
+        pattern: A string, or a compiled pattern with its flags. It needs no `^` or `$`. What no
+            backend can enforce, such as a back-reference, is checked only by final validation.
+
+    Raises:
+        SchemaError: On first use, if the pattern is broken or too large.
+
+    Example:
+        result = await client.generate("Invent an order code.", schema=Regex(r"[A-Z]{2}-\d{4}"))
+        print(result.value)
+    """
 
     pattern: str | re.Pattern[str]
 
 
 @dataclass(frozen=True, init=False)
 class Choice(Form[T_co]):
-    """The output is one of some strings. For an `Enum`, the value is the member."""
+    """Constrains the output to be exactly one of several options. The value is that option.
+
+    Args:
+        options: Strings, `Enum` members, or an `Enum` class. For a member, the model writes the
+            text of its `value`, and the result holds the member.
+
+    Raises:
+        SchemaError: At once, if `options` is a single string or is not iterable. On first use, if
+            it is empty or too large, or holds anything but strings and `Enum` members.
+
+    Example:
+        result = await client.generate(review, schema=Choice(["positive", "negative"]))
+        print(result.value)
+    """
 
     options: tuple[T_co, ...]
 
@@ -38,13 +63,32 @@ class Choice(Form[T_co]):
     def __init__(self, options: Iterable[object]) -> None:
         if isinstance(options, str) or not isinstance(options, Iterable):
             raise SchemaError(f"Choice takes a list of strings or an Enum, not {options!r:.80}.")
-        # One too many is enough to be refused, and an iterable may have no end.
+        # The iterable may be endless. One option over the limit is enough to refuse it later.
         object.__setattr__(self, "options", tuple(islice(options, limits.CHOICES + 1)))
 
 
 @dataclass(frozen=True)
 class Grammar(Form[str]):
-    """The output is a sentence of a grammar. Its `syntax` is detected unless it is stated."""
+    """Constrains the output to be a sentence of a context-free grammar. The value is the text.
+
+    Args:
+        text: The grammar. In Lark it begins at the rule `start`, and may import only Lark's own
+            libraries. In GBNF it begins at the rule `root`.
+        syntax: `"lark"` or `"gbnf"`. By default, a grammar that defines a rule with `::=` is GBNF.
+
+    Raises:
+        SchemaError: On first use, if the grammar is broken, is too large or has no sentence, or if
+            the chosen backend cannot enforce grammars.
+
+    Example:
+        addition = Grammar('root ::= [0-9]+ " + " [0-9]+')
+        result = await client.generate("Write a sum.", schema=addition)
+    """
 
     text: str
     syntax: Literal["lark", "gbnf"] | None = field(default=None, kw_only=True)
+
+
+def label_text(option: Any) -> Any:
+    """Return what the model writes for an option of a `Choice`."""
+    return str(option.value) if isinstance(option, Enum) else option

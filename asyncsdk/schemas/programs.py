@@ -1,103 +1,76 @@
-"""A constraint made ready for one backend."""
+"""Turns a `Spec` into the `Program` that one backend compiles."""
 
 import json
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, grammars, patterns
-from asyncsdk.schemas.document import Document
-from asyncsdk.schemas.lowering import ABILITIES, Probe, lower
-from asyncsdk.schemas.rewriting import rewrite
-from asyncsdk.schemas.shapes import Shape, reachable
-from asyncsdk.schemas.spec import BackendName, Kind, Rule, Spec
+from asyncsdk.schemas import budget
+from asyncsdk.schemas.features import BACKEND_FEATURES
+from asyncsdk.schemas.grammar import restate_grammar
+from asyncsdk.schemas.hints import Hints, hints_for_example, hints_for_shape
+from asyncsdk.schemas.json import Document, Probe, lower, rewrite
+from asyncsdk.schemas.regex import Dialect, compile_pattern, restate_pattern
+from asyncsdk.types import BackendName, Kind, Rule, Spec
 
-_MOST_HINTS = 2048
-_LONGEST_HINT = 2048
-_USUAL_REACH = 48
-
-
-class Hints(NamedTuple):
-    """Help for finding a short ending. Nothing here is trusted: the matcher checks it."""
-
-    tails: tuple[bytes, ...] = ()
-    """Shortest ways to finish an object, each from just inside the quotes of a required key."""
-    examples: tuple[bytes, ...] = ()
-    """Short matches of patterns."""
-    reach: int = _USUAL_REACH
-    """The most that one token can add to the shortest ending, in bytes."""
+__all__ = ["Hints", "Program", "program_for"]
 
 
 @dataclass(frozen=True)
 class Program:
+    """A constraint, written in the part of its language that one backend enforces correctly."""
+
     kind: Kind
     text: str
+    """The JSON Schema, pattern or Lark grammar."""
     also: tuple[str, ...] = ()
-    """Further patterns that a regex's text must match."""
+    """For a regex, further patterns that the output must match. They come from look-aheads."""
     unenforced: tuple[Rule, ...] = ()
+    """The rules of the original constraint that only final validation checks."""
     hints: Hints = field(default_factory=Hints)
+    source: str | None = None
+    """The text that its quotes are held to. Each request has its own, so a shared one has none."""
+    json_from: bytes | None = None
+    """For a grammar of tool calls: the text from which on the output is mostly JSON."""
 
 
 def program_for(spec: Spec, backend: BackendName, probe: Probe | None = None) -> Program:
-    """Raises `SchemaError` if the constraint is broken, or beyond this backend."""
+    """Write a spec for one backend.
+
+    `probe` says whether the backend compiles a JSON Schema. Rules that fail it are left to
+    validation. Raises `SchemaError` if the spec is broken, or needs another backend.
+    """
     with budget.for_rewriting(backend):
         if spec.kind == "json":
-            return _json(spec.source, backend, probe)
+            return _json_program(spec.source, backend, probe)
         if spec.kind == "regex":
-            return _regex(spec.source, backend)
-        return _grammar(spec, backend)
+            return _regex_program(spec.source, backend)
+        return _grammar_program(spec, backend)
 
 
-def _grammar(spec: Spec, backend: BackendName) -> Program:
-    if "$ref" in ABILITIES[backend].lacks:
-        message = f'{backend} cannot enforce a grammar. Use backend="auto".'
-        raise SchemaError(message, backend=backend)
-    text, unenforced, example = grammars.plain_lark(spec, by_character=ABILITIES[backend].greedy)
-    return Program("lark", text, (), unenforced, Hints(examples=(example.encode(),)))
+def _json_program(source: str, backend: BackendName, probe: Probe | None) -> Program:
+    root, lost_in_rewriting = rewrite(Document(source))
+    schema, lost_in_lowering = lower(root, backend, probe)
+    unenforced = tuple(dict.fromkeys([*lost_in_rewriting, *lost_in_lowering]))
+    text = json.dumps(schema, ensure_ascii=False)
+    return Program("json", text, unenforced=unenforced, hints=hints_for_shape(root))
 
 
-def _json(source: str, backend: BackendName, probe: Probe | None) -> Program:
-    root, unenforced = rewrite(Document(source))
-    schema, more = lower(root, backend, probe)
-    rules = tuple(dict.fromkeys([*unenforced, *more]))
-    return Program("json", json.dumps(schema, ensure_ascii=False), (), rules, _hints(root))
-
-
-def _regex(source: str, backend: BackendName) -> Program:
-    patterns.compile_checked(source)
-    can = ABILITIES[backend]
-    dialect = patterns.Dialect(ascii_words=can.dialect.ascii_words)
-    (text, *also), exact, example = patterns.portable(source, dialect, searching=False)
-    if also and not can.intersects:
+def _regex_program(source: str, backend: BackendName) -> Program:
+    compile_pattern(source)  # Raises if the pattern is broken or too large.
+    features = BACKEND_FEATURES[backend]
+    dialect = Dialect(ascii_words=features.dialect.ascii_words)
+    (text, *also), exact, example = restate_pattern(source, dialect, searching=False)
+    if also and not features.intersects:
         message = f'{backend} cannot enforce a look-ahead. Use backend="auto".'
         raise SchemaError(message, path="#", keyword="pattern", backend=backend)
     unenforced = () if exact else (Rule("#", "pattern"),)
-    hints = Hints(examples=(example.encode()[-_LONGEST_HINT:],))
-    return Program("regex", text, tuple(also), unenforced, hints)
+    return Program("regex", text, tuple(also), unenforced, hints_for_example(example))
 
 
-def _hints(root: Shape) -> Hints:
-    tails: dict[str, None] = {}
-    examples: dict[str, None] = {}
-    reach = 0
-    for shape in reachable(root):
-        if shape.kind == "object" and len(tails) < _MOST_HINTS:
-            tail = "}"
-            for member in reversed(shape.required_members()):
-                tail = (member + (tail if tail == "}" else f", {tail}"))[:_LONGEST_HINT]
-                tails[tail[1:]] = None
-                budget.spend(len(tail))
-        if shape.patterns and shape.example and len(examples) < _MOST_HINTS:
-            examples[shape.example[1:]] = None
-        # Only a part that the model is free to leave out can lengthen the ending.
-        for name, child in shape.properties.items():
-            if name not in shape.required:
-                reach = max(reach, len(name) + len(child.example or ""))
-        for part in (*shape.options, *shape.prefix, *shape.patterned.values(), shape.rest):
-            reach = max(reach, len(part.example or "") if part else 0)
-        reach = max([reach, *(len(str(value)) for value in shape.values)])
-    return Hints(
-        tuple(sorted((tail.encode() for tail in tails), key=len)),
-        tuple(example.encode() for example in examples),
-        reach + 16,
-    )
+def _grammar_program(spec: Spec, backend: BackendName) -> Program:
+    features = BACKEND_FEATURES[backend]
+    if not features.supports_recursion:
+        message = f'{backend} cannot enforce a grammar. Use backend="auto".'
+        raise SchemaError(message, backend=backend)
+    text, unenforced, example = restate_grammar(spec, by_character=features.greedy_lexer)
+    return Program("lark", text, unenforced=unenforced, hints=Hints(examples=(example.encode(),)))

@@ -1,5 +1,11 @@
-"""vLLM's OpenAI-compatible server, with our hook in it. Importing the package loads no vLLM."""
+"""`asyncsdk serve`: vLLM's OpenAI-compatible server, with the hook installed in its core.
 
-from asyncsdk.engines.embedded import companions
+`command.py` is the command, and `launch.py` starts vLLM with `extension.py` added to its web
+application. Each request passes through `access.py`, which checks its API key, `fields.py`, which
+rewrites its JSON, and `guided.py`, which sends its constraint to the hook. The package and
+`command.py` import without vLLM.
+"""
 
-companions.hide_broken()  # Before this package's modules import vLLM.
+from asyncsdk.engines.processes import torch_addons
+
+torch_addons.hide_broken()  # This must run before any module of this package imports vLLM.

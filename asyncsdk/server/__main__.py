@@ -2,7 +2,7 @@
 
 import sys
 
-from asyncsdk.cli.serve import serve
+from asyncsdk.server.command import serve
 
 if __name__ == "__main__":
     serve(sys.argv[1:])

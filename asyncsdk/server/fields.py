@@ -1,4 +1,4 @@
-"""Restates the fields that vLLM would ignore in a request as ones that reach the engine."""
+"""Rewrites request fields that vLLM would ignore, such as `guided_json`, into ones it reads."""
 
 import json
 from collections.abc import Mapping
@@ -7,24 +7,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from asyncsdk.decoding import wire
-from asyncsdk.engines.remote.protocol import Wishes
+from asyncsdk.engines.args import backend_name
+from asyncsdk.engines.prompt_rules import check_message_count
 from asyncsdk.errors import ConfigError, RequestError, SchemaError
+from asyncsdk.protocol import hook
+from asyncsdk.protocol.server import GuidanceOptions
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.grammars import detect_syntax
+from asyncsdk.schemas.grammar import detect_syntax
 
 NO_WHITESPACE_PATTERN = "A whitespace pattern cannot be honoured: JSON comes on one line."
 
 _OLDER_FIELDS = {f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")}
 
 
-def backend_name(name: Any) -> Any:
-    """vLLM's name for llguidance is taken too."""
-    return "llguidance" if name == "guidance" else name
-
-
 def read_schema(path: str) -> str:
-    """The JSON Schema in a file, checked."""
+    """Read and check the JSON Schema in a file, for `--default-schema`."""
     try:
         schema = json.loads(Path(path).read_text(encoding="utf-8-sig"))
         if not isinstance(schema, dict):
@@ -34,16 +31,27 @@ def read_schema(path: str) -> str:
         raise ConfigError(f"The default schema {path} cannot be used: {error}") from None
 
 
-def read_wishes(extra_args: Mapping[str, Any] | None) -> Wishes:
+def read_guidance_options(extra_args: Mapping[str, Any] | None) -> GuidanceOptions:
+    """Parse our entry of a request's `vllm_xargs`, or raise `RequestError`."""
     try:
-        return Wishes.model_validate_json((extra_args or {}).get(wire.KEY, "{}"))
+        return GuidanceOptions.model_validate_json((extra_args or {}).get(hook.KEY, "{}"))
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(["vllm_xargs", wire.KEY, *map(str, problem["loc"])])
-        raise RequestError(f"Bad `{place:.100}`: {problem['msg']}.") from None
+        location = ".".join(["vllm_xargs", hook.KEY, *map(str, problem["loc"])])
+        raise RequestError(f"Bad `{location:.100}`: {problem['msg']}.") from None
 
 
-def restated(given: Mapping[str, Any], default_schema: str | None) -> dict[str, Any]:
+def check_message_counts(body: Mapping[str, Any], context_length: int) -> None:
+    """Refuse very many messages before vLLM validates each of them, on the server's loop."""
+    messages = body.get("messages", body.get("input"))
+    truncates = body.get("truncate_prompt_tokens") is not None or body.get("truncation") == "auto"
+    if isinstance(messages, list) and messages and not truncates:
+        for conversation in messages if isinstance(messages[0], list) else [messages]:
+            if isinstance(conversation, list):
+                check_message_count(conversation, context_length)
+
+
+def rewrite_body(given: Mapping[str, Any], default_schema: str | None) -> dict[str, Any]:
     """Return the body that vLLM should read, or raise `RequestError`."""
     body = dict(given)
     if body.pop("guided_whitespace_pattern", None) is not None:
@@ -51,40 +59,44 @@ def restated(given: Mapping[str, Any], default_schema: str | None) -> dict[str, 
     _move_constraint(body)
     if default_schema is not None and not _formats(body) and not body.get("tools"):
         body["structured_outputs"] = {"json": default_schema}
-    if body.get("use_beam_search") and _constraints(body):
+    if body.get("use_beam_search") and constraints_in(body):
         raise RequestError("Beam search cannot go with a constraint.")
-    _move_wishes(body)
+    _move_guidance_options(body)
     return body
 
 
 def _move_constraint(body: dict[str, Any]) -> None:
+    """Move an older field, such as `guided_json`, into `structured_outputs`."""
     older = {name: value for name in _OLDER_FIELDS if (value := body.pop(name, None)) is not None}
-    if len(names := [*older, *_constraints(body)]) > 1 and older:
+    if len(names := [*older, *constraints_in(body)]) > 1 and older:
         raise RequestError(f"A request takes one constraint, but has {' and '.join(names)}.")
     for name, value in older.items():
         body["structured_outputs"] = {_OLDER_FIELDS[name]: value}
 
 
-def _move_wishes(body: dict[str, Any]) -> None:
+def _move_guidance_options(body: dict[str, Any]) -> None:
+    """Put the backend and the grammar's syntax into our entry of `vllm_xargs`."""
     extra_args = body.get("vllm_xargs") or {}
     if not isinstance(extra_args, dict):
         raise RequestError("`vllm_xargs` must be an object.")
-    wishes = read_wishes(extra_args).model_dump(exclude_defaults=True)
+    options = read_guidance_options(extra_args).model_dump(exclude_defaults=True)
+    if "calls" in options:
+        raise RequestError(f"`vllm_xargs.{hook.KEY}.calls` is the server's to set. Pass `tools`.")
     if (backend := body.pop("guided_decoding_backend", None)) is not None:
-        wishes["backend"] = backend_name(backend)
+        options["backend"] = backend_name(backend)
     structured = body.get("structured_outputs")
     if isinstance(structured, dict) and isinstance(grammar := structured.get("grammar"), str):
-        wishes.setdefault("syntax", detect_syntax(grammar))
+        options.setdefault("syntax", detect_syntax(grammar))
     try:
-        encoded = Wishes(**wishes).model_dump_json(exclude_defaults=True)
+        encoded = GuidanceOptions(**options).model_dump_json(exclude_defaults=True)
     except ValidationError as error:
         raise RequestError(f"Bad `guided_decoding_backend`: {error.errors()[0]['msg']}.") from None
-    if wishes:
-        body["vllm_xargs"] = {**extra_args, wire.KEY: encoded}
+    if options:
+        body["vllm_xargs"] = {**extra_args, hook.KEY: encoded}
 
 
 def _formats(body: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields in which the request says what its answer should look like."""
+    """Return the fields that set the answer's format, even if that format is plain text."""
     text = body.get("text")
     found = {
         "structured_outputs": body.get("structured_outputs"),
@@ -94,5 +106,5 @@ def _formats(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _constraints(body: Mapping[str, Any]) -> list[str]:
+def constraints_in(body: Mapping[str, Any]) -> list[str]:
     return [name for name, value in _formats(body).items() if value != {"type": "text"}]

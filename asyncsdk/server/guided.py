@@ -9,100 +9,120 @@ from typing import Any
 from vllm.exceptions import GenerationError, RetryableRequestError, VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
-from asyncsdk.decoding import wire
-from asyncsdk.engines.remote.bodies import AT_ODDS_WITH_A_SCHEMA
-from asyncsdk.engines.remote.protocol import Wishes
+from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA
+from asyncsdk.engines.rules import check_bad_words
+from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
 from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError
+from asyncsdk.protocol import hook
+from asyncsdk.protocol.server import GuidanceOptions
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
-from asyncsdk.schemas.spec import Backend, Spec
-from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_wishes
+from asyncsdk.schemas.wrappers import unwrapped_source
+from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_guidance_options
+from asyncsdk.types import Backend, Spec
 
 
 class GuidedGenerate:
-    """Stands in for `AsyncLLM.generate`. The hook reads only guidance that was written here."""
+    """Wraps `AsyncLLM.generate`, to turn a request's constraint into guidance for the hook.
+
+    A client cannot write guidance itself: its entry in `extra_args` is always replaced or dropped.
+    """
 
     def __init__(self, engine: Any, default_backend: Backend) -> None:
         self._generate = engine.generate
+        self._limits = SamplerLimits(engine)
         self._default_backend = default_backend
 
     async def __call__(
         self, prompt: Any, sampling_params: Any, request_id: str, **keywords: Any
     ) -> AsyncGenerator[Any, None]:
-        wishes = Wishes()
+        options = GuidanceOptions()
         try:
-            wishes = read_wishes(sampling_params.extra_args)
-            params = await self._routed(sampling_params, wishes, keywords)
+            check_sendable(sampling_params)
+            self._limits.check(sampling_params)
+            options = read_guidance_options(sampling_params.extra_args)
+            params = await self._with_guidance(sampling_params, options, keywords)
             async with aclosing(self._generate(prompt, params, request_id, **keywords)) as outputs:
                 async for output in outputs:
-                    if wire.KEY in (params.extra_args or ()):
-                        _read_reports(output, keep=wishes.report)
+                    if hook.KEY in (params.extra_args or ()):
+                        _read_reports(output, params, keep=options.report)
                     yield output
-        # Left to itself, vLLM would call each of these "Internal server error".
+        # vLLM would report any error that is not its own as "Internal server error".
         except SchemaError as error:
-            report = wire.Report.of_failure(error).encode()
-            raise _Refusal(str(error), parameter=report if wishes.report else None) from None
+            report = hook.Report.of_failure(error).encode()
+            raise _BadRequest(str(error), parameter=report if options.report else None) from None
         except RequestError as error:
-            raise _Refusal(str(error)) from None
+            raise _BadRequest(str(error)) from None
         except OverloadedError as error:
             raise RetryableRequestError(str(error)) from None
         except EngineError as error:
             raise GenerationError(str(error)) from None
 
-    async def _routed(self, given: Any, wishes: Wishes, keywords: dict[str, Any]) -> Any:
+    async def _with_guidance(
+        self, given: Any, options: GuidanceOptions, keywords: dict[str, Any]
+    ) -> Any:
         """Return the parameters to run with, and adjust vLLM's `keywords` to them."""
         params = copy.copy(given)
-        extra_args = {key: it for key, it in (given.extra_args or {}).items() if key != wire.KEY}
-        if (spec := await _spec(given.structured_outputs, wishes)) is not None:
+        extra_args = dict(given.extra_args or {})
+        extra_args.pop(hook.KEY, None)
+        spec = await _spec(given.structured_outputs, options)
+        if options.calls and given.structured_outputs and spec is None:
+            raise RequestError("`tools` cannot go with a structural tag.")
+        if spec or options.calls:
             for name in AT_ODDS_WITH_A_SCHEMA:
                 if getattr(given, name):
                     raise RequestError(f"`{name}` cannot go with a constraint.")
-            # The hook tracks thinking itself, to count it in the budget.
+            # The hook tracks thinking itself, to count it in `max_tokens`.
             thinks = keywords.get("reasoning_ended") is False
             parser_keywords = keywords.get("reasoning_parser_kwargs") or {}
             keywords["reasoning_ended"] = True
             params.structured_outputs = StructuredOutputsParams(json_object=True)
-            extra_args[wire.KEY] = wire.Guidance(
+            extra_args[hook.KEY] = hook.Guidance(
                 spec,
-                backend=wishes.backend or self._default_backend,
-                while_compiling=wishes.while_compiling,
-                close=wishes.close,
+                backend=options.backend or self._default_backend,
+                while_compiling=options.while_compiling,
+                close=options.close,
                 thinking=parser_keywords.get("chat_template_kwargs", {}) if thinks else None,
+                source=options.source,
+                thinking_budget=options.thinking_budget,
+                calls=options.calls,
             ).encode()
-        elif given.structured_outputs is not None and wishes.backend not in (None, "auto"):
+        elif given.structured_outputs is not None and options.backend not in (None, "auto"):
             raise RequestError("A backend cannot be chosen for a structural tag.")
         params.extra_args = extra_args or None
         return params
 
 
-class _Refusal(VLLMValidationError):  # type: ignore[misc]
+class _BadRequest(VLLMValidationError):  # type: ignore[misc]
     def __str__(self) -> str:
         return str(self.args[0])  # Without the parameter, which has a field of its own.
 
 
-async def _spec(structured: Any, wishes: Wishes) -> Spec | None:
-    """Structural tags, and grammars that vLLM's own parsers write, keep to the stock path."""
+async def _spec(structured: Any, options: GuidanceOptions) -> Spec | None:
+    """Return the constraint for the hook. Structural tags and vLLM's own grammars have none."""
     if structured is None:
         return None
     if structured.whitespace_pattern is not None:
         raise RequestError(NO_WHITESPACE_PATTERN)
     if isinstance(structured.json, str):
-        return Spec("json", structured.json)
+        return Spec("json", unwrapped_source(structured.json))
     if structured.json is not None or structured.json_object:
         schema = {"type": "object"} if structured.json is None else structured.json
-        return Spec("json", json.dumps(schema, separators=(",", ":")))
+        return Spec("json", unwrapped_source(json.dumps(schema, separators=(",", ":"))))
     if structured.regex is not None:
         return Spec("regex", structured.regex)
     if structured.choice is not None:
         return (await resolve(Choice(structured.choice))).spec
-    if structured.grammar is not None and wishes.syntax is not None:
-        return Spec(wishes.syntax, structured.grammar)
+    if structured.grammar is not None and options.syntax is not None:
+        return Spec(options.syntax, structured.grammar)
     return None
 
 
-def _read_reports(output: Any, *, keep: bool) -> None:
+def _read_reports(output: Any, params: Any, *, keep: bool) -> None:
+    """Raise a failure that the hook reported. Remove other reports, unless they are wanted."""
     for completion in output.outputs:
-        report = wire.Report.from_stop_reason(completion.stop_reason)
+        report = hook.Report.from_stop_reason(completion.stop_reason)
         report.raise_if_failed()
+        check_bad_words(completion.finish_reason, report, params.bad_words)
         if report.backend is not None and not keep:
             completion.stop_reason = None

@@ -1,6 +1,5 @@
-"""Reads the flags, lays the embedded engine's defaults under them, and starts vLLM's server."""
+"""Starts vLLM's server from command-line flags, with the embedded engine's defaults."""
 
-import dataclasses
 import os
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import AsyncIterator, Sequence
@@ -9,9 +8,9 @@ from types import SimpleNamespace
 from typing import Any, get_args
 
 from fastapi import FastAPI
-from vllm import AsyncEngineArgs, envs
+from vllm import envs
 
-# The two functions live in another module in each version, but this one imports them in both.
+# The two functions move between vLLM's releases, but this module imports them in each.
 from vllm.entrypoints.cli.serve import ServeSubcommand, make_arg_parser, validate_parsed_serve_args
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
 from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
@@ -19,17 +18,22 @@ from vllm.entrypoints.launchers.app import build_app
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.args import EngineArgs, backend_name
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import hide_from_model_inspection, on_cpu, suits_drafts
+from asyncsdk.engines.embedded.vllm_api import (
+    ENGINE_FIELDS,
+    hide_from_model_inspection,
+    on_cpu,
+    unsuited_defaults,
+)
+from asyncsdk.engines.processes import environment
+from asyncsdk.engines.processes.children import use_child_main
 from asyncsdk.errors import ConfigError
-from asyncsdk.schemas.spec import BackendName
-from asyncsdk.server.child_main import adopt_children
 from asyncsdk.server.extension import Extension
-from asyncsdk.server.fields import backend_name, read_schema
+from asyncsdk.server.fields import read_schema
+from asyncsdk.types import BackendName
 
 _HOST, _PORT = "127.0.0.1", 8000
-_VLLM_NAMES = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
 
 
 def run(flags: Sequence[str]) -> None:
@@ -39,7 +43,7 @@ def run(flags: Sequence[str]) -> None:
 
 @asynccontextmanager
 async def running_app(flags: Sequence[str], base: EngineArgs) -> AsyncIterator[FastAPI]:
-    """The same application and engine, for a host that has an HTTP server of its own."""
+    """Start the engine and yield the application, for an outer HTTP server such as Ray Serve."""
     args = _set_up(flags, base)
     if (args.host, args.port, args.uds, args.ssl_certfile) != (_HOST, _PORT, None, None):
         raise ConfigError("The address and TLS are the hosting server's: set them there.")
@@ -52,42 +56,43 @@ async def running_app(flags: Sequence[str], base: EngineArgs) -> AsyncIterator[F
 
 
 def configured(flags: Sequence[str], base: EngineArgs | None) -> tuple[Namespace, dict[str, str]]:
-    """Return vLLM's arguments, and the variables to set. The flags are laid over `base`."""
+    """Return vLLM's arguments and the environment variables to set. Flags override `base`."""
     parser = _parser()
     flags = ["serve", *([base.model] if base else []), *flags]
     args = parser.parse_args(flags)
     _check(args)
-    # argparse fills in no default where there is a value, so what is not None here was given.
-    probe = parser.parse_args(flags, Namespace(**dict.fromkeys(_VLLM_NAMES)))
-    given = {name: value for name in _VLLM_NAMES if (value := getattr(probe, name)) is not None}
+    # To find the flags that were given, parse again over `None`s, which suppress the defaults.
+    probe = parser.parse_args(flags, Namespace(**dict.fromkeys(ENGINE_FIELDS)))
+    given = {name: value for name in ENGINE_FIELDS if (value := getattr(probe, name)) is not None}
     engine = _engine_args(args, given, base)
 
-    arguments = settings.vllm_arguments(engine, on_cpu=on_cpu())
+    arguments = settings.vllm_arguments(engine, on_cpu=on_cpu(), known=ENGINE_FIELDS)
+    if engine.gpu_memory_utilization is None:
+        arguments.pop("gpu_memory_utilization", None)  # A server has no host to leave room for.
     vars(args).update(arguments)
-    args.drafts_optional = engine.drafts == "auto" and settings.has_hook_drafts(arguments)
+    args.drafts_optional = settings.drafts_are_optional(engine, arguments)
     args.guided_decoding_backend = engine.backend
     if args.default_schema is not None:
         args.default_schema = read_schema(args.default_schema)
     args.middleware = [*args.middleware, f"{Extension.__module__}.{Extension.__name__}"]
 
-    variables = settings.environment(engine)
-    variables.pop("VLLM_LOGGING_LEVEL", None)  # Unlike a guest, a server keeps a log.
-    return args, variables | (settings.cpu_environment(engine) if on_cpu() else {})
+    variables = environment.variables(engine)
+    variables.pop("VLLM_LOGGING_LEVEL", None)  # A server logs at vLLM's usual level.
+    return args, variables | (environment.cpu_variables(engine) if on_cpu() else {})
 
 
 def _set_up(flags: Sequence[str], base: EngineArgs | None) -> Namespace:
     args, variables = configured(flags, base)
     os.environ.update(variables)
-    adopt_children()
+    use_child_main()
     hide_from_model_inspection()
     configure_logging_from_args(args)
     try:
         validate_parsed_serve_args(args)
     except (TypeError, ValueError) as error:
         raise ConfigError(str(error)) from error
-    arguments = {name: value for name, value in vars(args).items() if name in _VLLM_NAMES}
-    if args.drafts_optional and not suits_drafts(arguments):
-        args.speculative_config = None
+    arguments = {name: value for name, value in vars(args).items() if name in ENGINE_FIELDS}
+    vars(args).update(unsuited_defaults(arguments, drafts_optional=args.drafts_optional))
     return args
 
 

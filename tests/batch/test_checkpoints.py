@@ -155,6 +155,39 @@ async def test_a_file_of_format_version_1_still_resumes(path):
     assert outcomes[0].result.usage == Usage(1, 1)
 
 
+async def test_a_field_that_an_old_row_lacks_takes_its_default(path):
+    (first,), _ = await run(path, ["a"])
+    database(path, "UPDATE results SET result = json_remove(result, '$.request_id', '$.logprobs')")
+    (again,), asked = await run(path, ["a"])
+    assert not asked
+    assert again.result == replace(first.result, request_id="")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "substr(result, 1, 20)",
+        "'[]'",
+        "''",
+        "json_remove(result, '$.text')",
+        "json_set(result, '$.text', 1)",
+        "json_set(result, '$.usage.prompt_tokens', 'many')",
+        "json_set(result, '$.logprobs', json('[{}]'))",
+    ],
+)
+async def test_a_damaged_row_is_computed_again(path, damage):
+    await run(path, ["a", "b"])
+    database(path, f"UPDATE results SET result = {damage} WHERE position = 1")
+    outcomes, asked = await run(path, ["a", "b"])
+    assert (texts(outcomes), asked) == (["a", "b"], ["b"])
+
+
+async def test_a_file_name_need_not_be_utf8(tmp_path):
+    path = f"{tmp_path}/caf\udce9.checkpoint"
+    await run(path, ["a"])
+    assert not (await run(path, ["a"]))[1]
+
+
 async def test_a_second_run_on_one_file_is_refused(path, monkeypatch):
     async with Client(engine := HeldEngine("a")) as client:
         first = client.map(["a", "b"], str, checkpoint=path)

@@ -1,4 +1,4 @@
-"""Runs each contender in a process of its own, with only one of them awake at a time."""
+"""Runs each contender in a process of its own, and suspends all but the one being timed."""
 
 import asyncio
 import multiprocessing
@@ -48,7 +48,8 @@ class Contender:
         total = 0
         for process in self._family():
             with suppress(OSError), open(f"/proc/{process.pid}/status") as status:
-                total += sum(int(it.split()[1]) * 1024 for it in status if it.startswith("VmHWM"))
+                peaks = (line for line in status if line.startswith("VmHWM"))
+                total += sum(int(line.split()[1]) * 1024 for line in peaks)
         return total
 
     def _family(self):
@@ -64,7 +65,7 @@ class Contender:
 
 
 def _serve(subject, pipe):
-    os.dup2(2, 1)  # The report alone goes to stdout.
+    os.dup2(2, 1)  # Keep stdout for the benchmark's report.
     with asyncio.Runner() as runner:
         while True:
             method, arguments = pipe.recv()
@@ -72,11 +73,12 @@ def _serve(subject, pipe):
 
 
 class PlainVllm:
-    """vLLM as its documentation has it, but with the SDK's CPU cache size and eager mode."""
+    """vLLM with its own defaults, except for the SDK's CPU cache size and eager mode."""
 
     ENVIRONMENT: ClassVar = {
         "VLLM_LOGGING_LEVEL": "CRITICAL",
         "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_PLUGINS": "",
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
     }
@@ -91,15 +93,15 @@ class PlainVllm:
 
         arguments = {"disable_log_stats": True, **self.arguments}
         if current_platform.is_cpu():
-            arguments |= {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+            arguments = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30} | arguments
         self.engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(self.model, **arguments))
 
-    async def outputs(self, prompt, structured=None, **sampling):
+    async def outputs(self, prompt, structured=None, earlier_turns=(), **sampling):
         from vllm.renderers import ChatParams
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
         _, (rendered,) = await self.engine.renderer.render_chat_async(
-            [[{"role": "user", "content": prompt}]],
+            [[*earlier_turns, {"role": "user", "content": prompt}]],
             ChatParams(chat_template_kwargs={"add_generation_prompt": True}),
         )
         params = SamplingParams(
@@ -144,6 +146,6 @@ def print_table(header, rows):
 def hardware():
     name = platform.processor()
     with suppress(OSError), open("/proc/cpuinfo") as info:
-        name = next((it.split(":")[1].strip() for it in info if "model name" in it), name)
+        name = next((line.split(":")[1].strip() for line in info if "model name" in line), name)
     python = ".".join(map(str, sys.version_info[:2]))
     return f"{name}, {os.cpu_count()} cores, Python {python}"

@@ -19,7 +19,7 @@ SIZES = (10_000, 100_000)
 class Scripted:
     async def start(self):
         engine = ScriptedEngine(respond=lambda request: "x" * 200, token_size=200)
-        engine.requests = deque(maxlen=0)  # Or the engine itself would keep every request.
+        engine.requests = deque(maxlen=0)  # Otherwise the engine would keep every request.
         self.client = await Client(engine).start()
 
     async def seconds(self, size, checkpointed):

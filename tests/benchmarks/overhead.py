@@ -27,11 +27,6 @@ ROUNDS = 5
 
 
 class Measured:
-    async def start(self):
-        began = time.perf_counter()
-        _, stall = await longest_stall(self.build())
-        return time.perf_counter() - began, stall
-
     async def load(self, concurrency):
         """Tokens per second, and the longest stall meanwhile."""
         prompts = [f"Tell me story number {uuid.uuid4().int % 1000}." for _ in range(concurrency)]
@@ -41,7 +36,7 @@ class Measured:
 
 
 class Plain(Measured):
-    async def build(self):
+    async def start(self):
         self.vllm = PlainVllm(SMALL)
         await self.vllm.start()
 
@@ -51,7 +46,7 @@ class Plain(Measured):
 
 
 class Sdk(Measured):
-    async def build(self):
+    async def start(self):
         self.client = await Client(SMALL).start()
 
     async def count_tokens(self, prompt):
@@ -59,15 +54,16 @@ class Sdk(Measured):
         return sum([len(delta.token_ids) async for delta in stream])
 
     async def first_token_ratios(self):
-        """For each backend: a warm pattern's time to first token, over an unconstrained one's."""
+        """For each backend: time to first token with a cached pattern, relative to none."""
         prompt, schema = "Name a programming language.", Regex(LANGUAGES)
         ratios = {backend: [] for backend in BACKENDS}
         for backend in BACKENDS:
             await self.client.prepare(schema, backend=backend)
             for _ in range(21):
                 free = await self.client.generate(prompt, max_tokens=1)
-                held = await self.client.generate(prompt, schema=schema, backend=backend)
-                ratios[backend].append(held.first_token_seconds / free.first_token_seconds)
+                constrained = await self.client.generate(prompt, schema=schema, backend=backend)
+                ratio = constrained.first_token_seconds / free.first_token_seconds
+                ratios[backend].append(ratio)
         return ratios
 
 
@@ -81,8 +77,6 @@ def main():
     print(f"{SMALL} on {hardware()}\n")
     rows = [["`import asyncsdk`, s", spread([import_seconds() for _ in range(ROUNDS)]), "", ""]]
     with Contender(Plain()) as plain, Contender(Sdk()) as sdk:
-        for index, name in enumerate(["Start, s", "Longest stall during start, s"]):
-            rows.append([name, f"{sdk.started[index]:.2f}", f"{plain.started[index]:.2f}", ""])
         stalls = {sdk: [], plain: []}
         for concurrency in (1, 32):
             rates = {sdk: [], plain: []}
@@ -98,7 +92,7 @@ def main():
         worst = [f"{max(values) * 1000:.0f}" for values in stalls.values()]
         rows.append(["Longest stall while serving, ms", *worst, ""])
         for backend, ratios in sdk.call("first_token_ratios").items():
-            rows.append([f"First token, warm pattern / none, {backend}", "", "", spread(ratios)])
+            rows.append([f"First token, pattern / none, {backend}", "", "", spread(ratios)])
     print_table(["", "asyncsdk", "plain vLLM", "Ratio"], rows)
 
 

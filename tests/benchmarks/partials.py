@@ -1,4 +1,4 @@
-"""The CPU time of partial objects, beside Instructor's, and how `items()` scales.
+"""The CPU time of partial objects, compared with Instructor's, and how both views scale.
 
 uv run --with instructor python -m tests.benchmarks.partials
 """
@@ -45,7 +45,7 @@ async def instructor_partials(text):
 
 
 async def sdk_view(text, view):
-    """All of the SDK is counted: the engine's thread, the hand-over and the final validation."""
+    """Covers the engine's thread, passing deltas to this loop, and the final validation."""
     async with Client(ScriptedEngine(text, token_size=CHUNK)) as client:
         stream = client.stream("Go", schema=People, max_tokens=len(text))
         if view == "items":
@@ -56,7 +56,7 @@ async def sdk_view(text, view):
 
 
 async def cpu_seconds(function, text, *arguments):
-    # Or a case would pay for the garbage of others, and for scanning all that Instructor imports.
+    # Otherwise a case's time would include collecting earlier garbage and Instructor's imports.
     gc.collect()
     gc.freeze()
     began = time.process_time()
@@ -71,6 +71,7 @@ async def main():
     cases = {
         f"Instructor {version('instructor')}, 16 KB": (instructor_partials, small),
         "`partials()`, 16 KB": (sdk_view, small, "partials"),
+        "`partials()`, 160 KB": (sdk_view, large, "partials"),
         "`items()`, 16 KB": (sdk_view, small, "items"),
         "`items()`, 160 KB": (sdk_view, large, "items"),
     }
@@ -80,11 +81,17 @@ async def main():
     print_table(
         ["", "CPU seconds", "Share of Instructor's"],
         [
-            [name, spread([it[n] for it in rounds], 3), spread([it[n] / it[0] for it in rounds], 3)]
+            [
+                name,
+                spread([times[n] for times in rounds], 3),
+                spread([times[n] / times[0] for times in rounds], 3),
+            ]
             for n, name in enumerate(cases)
         ],
     )
-    print("items() at ten times the size:", spread([it[3] / it[2] for it in rounds], 1), "times")
+    for view, column in (("partials", 1), ("items", 3)):
+        growth = [times[column + 1] / times[column] for times in rounds]
+        print(f"{view}() at ten times the size:", spread(growth, 1), "times")
 
 
 if __name__ == "__main__":

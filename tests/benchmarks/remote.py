@@ -1,4 +1,4 @@
-"""`Client.remote` beside the bare `openai` client, against one `asyncsdk serve`.
+"""`Client.remote` compared with the `openai` client, against one `asyncsdk serve`.
 
 uv run python -m tests.benchmarks.remote
 """
@@ -75,7 +75,7 @@ async def compare(server):
                     figures[client].append(await load(count_tokens, client, concurrency))
             for index, name in enumerate(["Tokens/s", "Client's CPU per token, µs"]):
                 # The first round warms up.
-                ours, theirs = ([it[index] for it in runs[1:]] for runs in figures.values())
+                ours, theirs = ([run[index] for run in runs[1:]] for runs in figures.values())
                 ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
                 label = f"{name}, {concurrency} at once"
                 rows.append([label, spread(ours, 0), spread(theirs, 0), spread(ratios)])

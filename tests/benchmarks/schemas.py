@@ -1,4 +1,4 @@
-"""How often real-world schemas give a valid value, beside plain vLLM; and the cache's memory.
+"""How often real-world schemas give a valid value, here and in plain vLLM; the cache's memory.
 
     uv run python -m tests.benchmarks.schemas SCHEMAS.jsonl
     uv run python -m tests.benchmarks.schemas --memory
@@ -26,7 +26,7 @@ AT_ONCE = 48
 
 
 def is_valid(schema, text):
-    """Judged by stock jsonschema, formats included, with no code of the SDK's."""
+    """Validate with jsonschema alone, formats included, using none of the SDK's code."""
     draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
         return draft(schema, format_checker=draft.FORMAT_CHECKER).is_valid(json.loads(text))
@@ -109,7 +109,8 @@ async def watch_memory():
             numbers = range(batch * 20, batch * 20 + 20)
             schemas = [{"properties": {f"field{n}": {"type": "string"}}} for n in numbers]
             options = {"raw": True, "max_tokens": 2, "on_limit": "close"}
-            await asyncio.gather(*(client.generate("A", schema=it, **options) for it in schemas))
+            calls = (client.generate("A", schema=schema, **options) for schema in schemas)
+            await asyncio.gather(*calls)
             if numbers.stop % 1000 == 0:
                 size = sum(process.memory_info().rss for process in family)
                 rows.append([numbers.stop, (await client.stats()).cache_size, f"{size / 1e6:.0f}"])

@@ -37,13 +37,13 @@ def poll_health(url, seconds=None):
             delays.append(1000 * (time.perf_counter() - asked))
             if time.monotonic() - began > (seconds or 200):
                 return delays, reports
-            if not reports[-1]["in_flight"] and any(it["in_flight"] for it in reports):
+            if not reports[-1]["in_flight"] and any(report["in_flight"] for report in reports):
                 return delays, reports
             time.sleep(POLL_SECONDS)
 
 
 async def visit(port, number):
-    """A bare socket, so that the load itself takes little of the machine."""
+    """A bare socket, so that the load itself uses little CPU."""
     body = json.dumps({"prompt": f"Tell long story {number}.", **REQUEST})
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(
@@ -79,7 +79,7 @@ def wait_for_start(server, url):
 
 def row(name, delays):
     cuts = statistics.quantiles(delays, n=100, method="inclusive")
-    return [name, len(delays), *(f"{it:.1f}" for it in (cuts[49], cuts[98], max(delays)))]
+    return [name, len(delays), *(f"{delay:.1f}" for delay in (cuts[49], cuts[98], max(delays)))]
 
 
 def main():
@@ -105,7 +105,7 @@ def main():
         ["`/health`", "Calls", "p50 ms", "p99 ms", "Most ms"],
         [row("Idle", idle), row(f"{CLIENTS} streams", busy)],
     )
-    peak = {name: max(it[name] for it in reports) for name in ("in_flight", "queued")}
+    peak = {name: max(report[name] for report in reports) for name in ("in_flight", "queued")}
     print(f"{endings.count('left')} left and {endings.count('stayed')} stayed, in {seconds:.0f} s.")
     print(f"At the peak: {peak}. At the end: {reports[-1]}.")
     assert reports[-1]["in_flight"] == 0

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from asyncsdk import EngineStartError, LoRA
+from asyncsdk import EngineStartError, LoRA, __version__
 from asyncsdk.cli import arguments
-from asyncsdk.cli.flags import Model
+from asyncsdk.cli.flags import ModelFlags
 
 ROOT = Path(__file__).parents[2]
 TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
@@ -59,7 +59,7 @@ def test_flags_reach_the_request_and_the_engine(cli):
 def test_url_and_key_reach_the_remote_client(monkeypatch):
     monkeypatch.setattr(arguments.Client, "remote", lambda *given: given, raising=False)
     url = "http://127.0.0.1:1/v1"
-    assert arguments.client_from(Model(url=url, api_key="key"), {}) == (url, None, "key")
+    assert arguments.client_from(ModelFlags(url=url, api_key="key"), {}) == (url, None, "key")
 
 
 @pytest.mark.parametrize(
@@ -114,6 +114,26 @@ def test_explain_names_the_rules_left_to_validation(cli, monkeypatch, installed)
 @pytest.mark.parametrize("command", ["generate", "batch", "explain"])
 def test_help_has_examples(cli, command):
     assert f"  asyncsdk {command} " in cli(command, "--help").out
+
+
+def test_the_version_is_printed_with_no_command(cli):
+    run = cli("--version")
+    assert (run.code, run.out, run.err) == (0, f"asyncsdk {__version__}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("config", "limit"),
+    [('{"r": 8, "rank_pattern": {"q_proj": 40}}', 64), ('{"r": 4}', 16), ("{}", None), ("[", None)],
+)
+def test_the_engine_has_room_for_the_highest_rank_of_an_adapter(cli, config, limit):
+    Path("tuned").mkdir()
+    Path("tuned/adapter_config.json").write_text(config)
+    run = cli("generate", "Hi", "--lora", "tuned")
+    if limit:
+        assert run.arguments["max_lora_rank"] == limit
+    else:
+        assert (run.code, run.started) == (2, False)
+        assert "adapter_config.json is missing or wrong" in run.err
 
 
 def test_results_are_utf8_in_any_locale():

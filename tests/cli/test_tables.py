@@ -116,6 +116,8 @@ def test_flags_overrule_the_guesses(read):
     [
         ("\n \n", "is empty"),
         (b"PK\x03\x04...", "workbook"),
+        (b"%PDF-1.4\n%\xe2\xe3\n", "PDF"),
+        (b"\x1f\x8b\x08\x00gzip\x9c\xed\xbd\x07\x60\x1c\x49\x96\x25\x26", "NUL"),
         ("id,text\n1,a\n2,b, c\n3,d\n", "line 3: it has 3 cells"),
         ("id,text\n1,a, b\n2,c, d\n", "line 2: it has 3 cells"),
         ('id,text\n1,a\n2,"open\n3,c\n', "line 3: a quoted cell"),

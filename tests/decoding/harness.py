@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary, unpack
-from asyncsdk.decoding.wire import Guidance
+from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.constraint import constraint_for
 from tests.models import SMALL
 
@@ -20,7 +20,7 @@ EOS = 2
 def vocabulary():
     with open(hf_hub_download(SMALL, "tokenizer.json"), encoding="utf-8") as file:
         tokenizer = llguidance.LLTokenizer(file.read(), eos_token=EOS)
-    return Vocabulary(tokenizer, tokenizer.vocab_size)
+    return Vocabulary.from_llguidance(tokenizer, tokenizer.vocab_size)
 
 
 @cache
@@ -37,14 +37,14 @@ def guide_for(schema, backend="auto", stops=(EOS,), **keywords):
 
 
 def allowed(guide):
-    mask = np.zeros(vocabulary().words, np.int32)
+    mask = np.zeros(guide.vocabulary.mask_length, np.int32)
     guide.fill(mask)
     assert guide.failure is None
     return np.flatnonzero(unpack(mask))
 
 
 def text_of(guide):
-    return b"".join(vocabulary().pieces[token] for token in guide.answer).decode(errors="replace")
+    return guide.vocabulary.decode(guide.answer).decode(errors="replace")
 
 
 def admits(schema, text, backend="auto"):
@@ -53,19 +53,44 @@ def admits(schema, text, backend="auto"):
     return guide.consume(tokens) == len(tokens)
 
 
+def masks_admit(schema, text, backend):
+    """Like `admits`, but each token must be in the mask. Any tokenization of the text will do."""
+    return can_write(guide_for(schema, backend), text)
+
+
+def can_write(guide, text):
+    data = text.encode()
+
+    def can_write_from(offset):
+        tokens = allowed(guide)
+        if offset == len(data):
+            return guide.vocabulary.eos in tokens
+        # The tokens that reach an offset do not matter, so each offset is tried only once.
+        for length, token in reversed(list(guide.vocabulary.tokens_at(data, offset))):
+            if offset + length not in reached and token in tokens and guide.consume([token]):
+                reached.add(offset + length)
+                if can_write_from(offset + length):
+                    return True
+                guide.rollback(1)
+        return False
+
+    reached = set()
+    return can_write_from(0)
+
+
 @cache
-def _punctuation():
-    return np.array([any(byte in b'"]},)' for byte in piece) for piece in vocabulary().pieces])
+def _punctuation(vocabulary):
+    return np.array([any(byte in b'"]},)' for byte in piece) for piece in vocabulary.pieces])
 
 
 def walk(guide, rng, steps, punctuation=0.3):
     """Write random allowed tokens, leaning towards punctuation so that strings come to an end."""
     for _ in range(steps):
         tokens = allowed(guide)
-        closing = tokens[_punctuation()[tokens] | (tokens == EOS)]
+        closing = tokens[_punctuation(guide.vocabulary)[tokens] | (tokens == guide.vocabulary.eos)]
         pool = closing if len(closing) and rng.random() < punctuation else tokens
         token = int(pool[rng.randrange(len(pool))])
-        assert guide.consume([token]) == 1, (text_of(guide), vocabulary().pieces[token])
+        assert guide.consume([token]) == 1, (text_of(guide), guide.vocabulary.pieces[token])
         if guide.stopped:
             break
     return text_of(guide)

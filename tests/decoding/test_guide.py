@@ -114,8 +114,8 @@ def test_a_panic_becomes_the_requests_own_error(method):
         return matcher
 
     guide = Guide(dataclasses.replace(healthy, new_matcher=new_matcher), vocabulary(), [EOS])
-    mask = np.zeros(vocabulary().words, np.int32)
-    guide.only_ending()
+    mask = np.zeros(vocabulary().mask_length, np.int32)
+    guide.forced_ending()
     guide.rollback(guide.consume(vocabulary().encode(b'{"')))
     guide.fill(mask)
     assert list(np.flatnonzero(unpack(mask))) == [EOS]
@@ -146,3 +146,32 @@ def test_budget_counts_the_thinking():
     assert walk(guide, random.Random(0), 30, punctuation=0).startswith('{"lit": ')
     assert guide.stopped
     assert guide.report().closed_early
+
+
+def test_a_token_that_would_start_the_answer_is_masked_while_thinking():
+    end, tool_call = 10, 11
+    thinking = Thinking([1], lambda tokens: tokens[-1] in (end, tool_call), [end], [tool_call])
+    tokens = allowed(guide_for(Lamp, thinking=thinking))
+    assert (end in tokens, tool_call in tokens) == (True, False)
+
+
+@pytest.mark.parametrize("budget", [0, 1, 9])
+def test_a_thinking_budget_ends_the_thinking_and_is_no_closing(budget):
+    thinking = Thinking([1], lambda tokens: tokens[-1] == 10, [10], budget=budget)
+    guide = guide_for(Lamp, thinking=thinking)
+    guide.consume([500] * budget)
+    assert list(allowed(guide)) == [10]
+    guide.consume([10])
+    assert walk(guide, random.Random(0), 30).startswith('{"lit": ')
+    assert not guide.report().closed_early
+
+
+@pytest.mark.parametrize(
+    ("budget", "thinking_budget", "least"), [(30, None, 20), (400, None, 100), (400, 900, 20)]
+)
+def test_closing_keeps_room_for_more_than_the_shortest_answer(budget, thinking_budget, least):
+    thinking = Thinking([1], lambda tokens: tokens[-1] == 10, [10], budget=thinking_budget)
+    guide = guide_for(Lamp, thinking=thinking, budget=budget)
+    while len(allowed(guide)) > 1:
+        guide.consume([500])
+    assert least <= budget - len(thinking) - 1 <= least + 8

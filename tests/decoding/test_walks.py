@@ -14,14 +14,17 @@ from pydantic import BaseModel, Field, NaiveDatetime
 from typing_extensions import TypedDict
 
 from asyncsdk import Choice, Grammar, InvalidOutputError, Regex, SchemaError
-from asyncsdk.schemas import formats
 from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.json import formats
+from asyncsdk.testing import writable
+from tests.decoding.format_oracles import ORACLES, is_valid
 from tests.decoding.harness import (
     EOS,
     admits,
     allowed,
     compiled,
     guide_for,
+    masks_admit,
     text_of,
     vocabulary,
     walk,
@@ -80,41 +83,53 @@ SCHEMAS = {name: case.schema for name, case in CASES.items() if name != "cross_f
     "suffix": Grammar('root ::= [a-z]+ "ing"'),
 }
 
+PATTERN_FEATURES = {"pattern_lookahead", "pattern_and_length"}
+RECURSIVE_OR_MAPS = {"recursive", "dict_values", "int_keys"}
+GRAMMARS = {"lark", "gbnf", "sql", "suffix"}
+REFUSED = {
+    "llguidance": set(),
+    "xgrammar": PATTERN_FEATURES,
+    "outlines": PATTERN_FEATURES | RECURSIVE_OR_MAPS | GRAMMARS,
+    "lm-format-enforcer": PATTERN_FEATURES | RECURSIVE_OR_MAPS | GRAMMARS | {"tuple"},
+}
+ACCEPTED = [
+    (name, backend) for name in SCHEMAS for backend in BACKENDS if name not in REFUSED[backend]
+]
 
-def compiled_or_none(schema, backend):
-    try:
-        return compiled(schema, backend)
-    except SchemaError as error:
-        refusal = error
-    assert refusal.backend == backend != "llguidance"
-    return None
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [(name, backend) for backend in BACKENDS for name in sorted(REFUSED[backend])],
+)
+def test_a_backend_refuses_what_it_cannot_enforce(name, backend):
+    with pytest.raises(SchemaError) as refusal:
+        compiled(SCHEMAS[name], backend)
+    assert refusal.value.backend == backend
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.parametrize(("name", "backend"), ACCEPTED)
 def test_closed_walks_are_valid_and_in_budget(name, backend):
     schema = SCHEMAS[name]
-    if compiled_or_none(schema, backend):
-        budget = 110 if name == "moment" else 36
-        for seed in range(3 if backend == "lm-format-enforcer" else 8):
-            guide = guide_for(schema, backend, budget=budget + seed)
-            text = walk(guide, random.Random(seed), budget + seed, punctuation=seed / 10)
-            assert guide.stopped, text
-            constraint_for(schema).parse(text)
+    budget = 110 if name == "moment" else 36
+    for seed in range(3 if backend == "lm-format-enforcer" else 8):
+        guide = guide_for(schema, backend, budget=budget + seed)
+        text = walk(guide, random.Random(seed), budget + seed, punctuation=seed / 10)
+        assert guide.stopped, text
+        constraint_for(schema).parse(text)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @settings(max_examples=25)
-@given(name=st.sampled_from(list(CASES)), seed=st.integers(0, 2**32))
-def test_free_walks_give_a_value_or_a_typed_error(backend, name, seed):
+@given(data=st.data(), seed=st.integers(0, 2**32))
+def test_free_walks_give_a_value_or_a_typed_error(backend, data, seed):
+    name = data.draw(st.sampled_from([name for name in CASES if name not in REFUSED[backend]]))
     schema = CASES[name].schema
-    if compiled_or_none(schema, backend):
-        guide = guide_for(schema, backend)
-        text = walk(guide, random.Random(seed), 60, punctuation=0.5)
-        try:
-            constraint_for(schema).parse(text)
-        except InvalidOutputError:
-            assert not guide.stopped or name == "cross_field", text
+    guide = guide_for(schema, backend)
+    text = walk(guide, random.Random(seed), 60, punctuation=0.5)
+    try:
+        constraint_for(schema).parse(text)
+    except InvalidOutputError:
+        assert not guide.stopped or name == "cross_field", text
 
 
 @settings(max_examples=20)
@@ -147,13 +162,24 @@ def test_a_whole_text_ends_where_no_further_item_fits():
     assert allowed(guide).tolist() == [EOS]
 
 
+def test_every_format_has_an_oracle():
+    assert ORACLES.keys() == formats.PATTERNS.keys()
+
+
+@pytest.mark.parametrize("name", ORACLES)
+def test_every_oracle_can_refuse(name):
+    assert not is_valid(name, "%zz ~2!")
+
+
 @pytest.mark.parametrize("name", formats.PATTERNS)
-def test_formats_admit_only_what_validates(name):
+def test_formats_admit_only_what_an_independent_parser_accepts(name):
     schema = {"type": "string", "format": name}
+    budget = 48 if "uuid" in name or "time" in name else 20
     for seed in range(6):
-        budget = 48 if "uuid" in name or "time" in name else 16
-        text = walk(guide_for(schema, budget=budget), random.Random(seed), budget, punctuation=0.05)
-        constraint_for(schema).parse(text)
+        guide = guide_for(schema, budget=budget)
+        text = walk(guide, random.Random(seed), budget, punctuation=0.05)
+        assert guide.stopped, text
+        assert is_valid(name, constraint_for(schema).parse(text)), text
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -166,3 +192,15 @@ def test_hard_types_admit_the_valid_text_and_never_return_the_invalid(name):
         with pytest.raises(InvalidOutputError):
             constraint_for(case.schema).parse(case.invalid)
         assert admits(case.schema, case.invalid) == (name == "cross_field")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", CASES)
+def test_writable_agrees_with_the_real_tokenizers_masks(name, backend):
+    case = CASES[name]
+    if name in REFUSED[backend]:
+        with pytest.raises(SchemaError):
+            writable(case.schema, case.valid, backend)
+        return
+    for text in filter(None, (case.valid, case.invalid, case.valid[:-1], case.valid + " ")):
+        assert writable(case.schema, text, backend) == masks_admit(case.schema, text, backend), text

@@ -3,4 +3,14 @@
 Each module has `check(data)`, `SEEDS` to start from, and `WORDS` for the fuzzer to splice in.
 """
 
-TARGETS = ("pattern", "grammar", "gbnf", "schema", "partial", "table", "template", "checkpoint")
+TARGETS = (
+    "pattern",
+    "grammar",
+    "gbnf",
+    "schema",
+    "writable",
+    "partial",
+    "table",
+    "template",
+    "checkpoint",
+)

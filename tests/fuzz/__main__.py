@@ -38,8 +38,8 @@ def fuzz(name, folder, flags):
                 smallest[place] = len(data)
                 (folder / place).write_bytes(data)
 
-    words = ("".join(f"\\x{byte:02x}" for byte in it.encode()) for it in target.WORDS)
-    (folder / f"{name}.dict").write_text("".join(f'"{it}"\n' for it in words))
+    words = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.WORDS)
+    (folder / f"{name}.dict").write_text("".join(f'"{word}"\n' for word in words))
     files = [
         f"-artifact_prefix={folder / name}-",
         *[f"-dict={folder / name}.dict"] * bool(target.WORDS),

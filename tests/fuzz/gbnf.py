@@ -26,11 +26,13 @@ def _expression(dice, alphabet, depth):
     kind = dice.below(6 if depth else 3)
     if kind == 0:
         text = dice.some(lambda: dice.pick(alphabet), 2)
-        return f'"{"".join(_written(dice, it) for it in text)}"', re.escape("".join(text))
+        return f'"{"".join(_written(dice, char) for char in text)}"', re.escape("".join(text))
     if kind == 1:
         spans = dice.some(lambda: sorted([dice.pick(alphabet), dice.pick(alphabet)]), 2, least=1)
         sign = dice.pick(["", "^"])
-        ours = "".join("-".join(_written(dice, it) for it in dict.fromkeys(span)) for span in spans)
+        ours = "".join(
+            "-".join(_written(dice, char) for char in dict.fromkeys(span)) for span in spans
+        )
         theirs = "".join("-".join(map(re.escape, span)) for span in spans)
         return f"[{sign}{ours}]", f"[{sign}{theirs}]"
     if kind == 2:

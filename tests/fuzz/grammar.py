@@ -5,14 +5,14 @@ import re
 import lark
 
 from asyncsdk import Grammar, SchemaError
-from asyncsdk.schemas import charsets
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.programs import program_for
+from asyncsdk.schemas.regex import charsets
 from tests.fuzz.inputs import accepts, short_texts
 
 SEEDS = [
-    it.encode()
-    for it in (
+    seed.encode()
+    for seed in (
         'start: INT ("+" INT)*\n%import common.INT\n%ignore " "',
         'start: pair{"a"} [B]\npair{x}: x x~1..2 -> two\nB.2: "b"i | "0".."3"+',
         '?start: /a+?b/ | _x\n_x: "c"? start\n%extend _x: "d"\n%declare E',
@@ -60,6 +60,8 @@ def _parses(parser, text):
 
 def _for_lark(text):
     """The backends have empty strings and `{m,n}`, and leave `\\x` to the pattern."""
-    text = re.sub(r"\\x(..)", lambda it: f"\\{int(it[1], 16):03o}", text).replace(' ""', " ")
-    text = re.sub(r"\{(\d+),(\d*)\}", lambda it: f"~{it[1]}..{it[2] or int(it[1]) + 3}", text)
+    text = re.sub(r"\\x(..)", lambda match: f"\\{int(match[1], 16):03o}", text).replace(' ""', " ")
+    text = re.sub(
+        r"\{(\d+),(\d*)\}", lambda match: f"~{match[1]}..{match[2] or int(match[1]) + 3}", text
+    )
     return text.replace(r"/\\/", r"/\134/")

@@ -7,7 +7,7 @@ from asyncsdk import InvalidOutputError
 
 
 class Dice:
-    """Each choice takes one byte. Once they run out, it is always the first option."""
+    """Makes choices from bytes, one byte each. When none are left, it picks the first option."""
 
     def __init__(self, data):
         self._bytes = iter(data)
@@ -23,6 +23,7 @@ class Dice:
 
 
 def noise(count, size):
+    """Return `count` repeatable strings of random bytes."""
     return [random.Random(seed).randbytes(size) for seed in range(count)]
 
 
@@ -30,7 +31,9 @@ def short_texts(source, letters, length):
     """All short texts over a few characters of `source`."""
     alphabet = sorted(set(source))
     alphabet = random.Random(source).sample(alphabet, min(letters, len(alphabet)))
-    return ["".join(it) for n in range(length + 1) for it in itertools.product(alphabet, repeat=n)]
+    return [
+        "".join(chars) for n in range(length + 1) for chars in itertools.product(alphabet, repeat=n)
+    ]
 
 
 def accepts(constraint, text):

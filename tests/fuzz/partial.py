@@ -4,11 +4,11 @@ import itertools
 import json
 
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.partial import PartialParser
+from asyncsdk.schemas.partial.parser import PartialParser
 
 SEEDS = [
-    b"\x01\x03" + it.encode()
-    for it in (
+    b"\x01\x03" + seed.encode()
+    for seed in (
         '[{"a": [1, -2.5e3, true], "b": null}, "x\\n\\u00e9", []]',
         '{"k": "\\ud83c\\udf29\\ud83c \\\\ é", "": {}}',
         '[ "ab" , [1], false ]',
@@ -49,7 +49,7 @@ def _without_repeats(pairs):
 
 def _leads_to(part, whole):
     if isinstance(part, dict):
-        return all(_leads_to(it, whole[key]) for key, it in part.items())
+        return all(_leads_to(value, whole[key]) for key, value in part.items())
     if isinstance(part, list):
         return len(part) <= len(whole) and all(map(_leads_to, part, whole))
     return whole.startswith(part) if isinstance(part, str) else repr(part) == repr(whole)

@@ -3,12 +3,12 @@
 import regex
 
 from asyncsdk import SchemaError
-from asyncsdk.schemas import patterns
+from asyncsdk.schemas.regex import Dialect, compile_pattern, restate_pattern
 from tests.fuzz.inputs import short_texts
 
 SEEDS = [
-    it.encode()
-    for it in (
+    seed.encode()
+    for seed in (
         *(
             r"^[A-F]\d{2}$",
             r"(a|bc)*?\1",
@@ -33,18 +33,18 @@ WORDS += r"\w \W \d \S \b \Z \1 {2} {,1} *? é".split()
 def check(data):
     source = data.decode(errors="ignore")
     try:
-        original = patterns.compile_checked(source)
+        original = compile_pattern(source)
     except SchemaError:
         return
     texts = short_texts(source, 5, 2) + short_texts(source.swapcase() + "1 \n", 3, 3)
     for searching in (False, True):
-        parts, exact, example = patterns.portable(source, patterns.Dialect(), searching=searching)
+        parts, exact, example = restate_pattern(source, Dialect(), searching=searching)
         restated = [regex.compile(part, cache_pattern=False) for part in parts]
         match = original.search if searching else original.fullmatch
         for text in [*texts, example[:20]]:
             try:
                 expected = bool(match(text, timeout=1))
-                admitted = all(it.fullmatch(text, timeout=1) for it in restated)
+                admitted = all(part.fullmatch(text, timeout=1) for part in restated)
             except TimeoutError:
                 return
             assert expected or not (admitted and exact), ("too wide", source, text)

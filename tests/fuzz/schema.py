@@ -11,10 +11,10 @@ import jsonschema
 
 from asyncsdk import ConfigError, InvalidOutputError, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.document import MALFORMED
-from asyncsdk.schemas.keywords import TYPES
-from asyncsdk.schemas.lowering import ABILITIES
-from asyncsdk.schemas.partial import PartialParser
+from asyncsdk.schemas.features import BACKEND_FEATURES
+from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS
+from asyncsdk.schemas.json.keywords import TYPES
+from asyncsdk.schemas.partial.parser import PartialParser
 from asyncsdk.schemas.programs import program_for
 from tests.fuzz.inputs import Dice, noise
 
@@ -35,19 +35,17 @@ _KEYWORDS = {
     "unevaluatedItems unevaluatedProperties extends",
     "size": "minItems maxItems minLength maxLength minProperties maxProperties minContains",
     "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf divisibleBy",
-    "flag": "uniqueItems exclusiveMinimum required",
+    "flag": "uniqueItems exclusiveMinimum required nullable",
     "value": "const",
-    **{it: it for it in ("enum", "pattern", "format", "$ref", "dependentRequired")},
+    **{name: name for name in ("enum", "pattern", "format", "$ref", "dependentRequired")},
 }
 _KINDS = [(name, kind) for kind, names in _KEYWORDS.items() for name in names.split()]
 
 
 def check(data):
     dice = Dice(data)
-    backend = dice.pick(["llguidance", *ABILITIES])
-    draft = dice.pick([None] * 8 + list(_DRAFTS))
-    schema = {"$schema": f"http://json-schema.org/{draft}/schema#"} if draft else {}
-    schema |= _keywords(dice, 3, least=1) | {"$defs": {"d": _schema(dice, 2)}}
+    backend = dice.pick(["llguidance", *BACKEND_FEATURES])
+    schema = some_schema(dice)
     try:
         constraint = constraint_for(schema)
         program = program_for(constraint.spec, backend)
@@ -56,7 +54,8 @@ def check(data):
     lowered = json.loads(program.text)
     judge = jsonschema.Draft202012Validator(lowered)
     stock = None
-    if constraint.structure.document.draft == 2020:
+    stock_ignores = any(word in json.dumps(schema) for word in ("dependencies", "nullable"))
+    if constraint.structure.document.draft == 2020 and not stock_ignores:
         formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
         stock = jsonschema.Draft202012Validator(schema, format_checker=formats)
     rng = random.Random(data)
@@ -69,7 +68,7 @@ def check(data):
             if error.errors[0]["type"] in ("too_complex", "unchecked"):
                 return  # A reference leads to itself, or to a part that is broken.
             valid = False
-        with suppress(RecursionError, *MALFORMED):
+        with suppress(RecursionError, *BROKEN_SCHEMA_ERRORS):
             assert stock is None or stock.is_valid(value) == valid, (schema, text)
             admitted = judge.is_valid(value)
             assert valid or program.unenforced or not admitted, (schema, lowered, text)
@@ -79,7 +78,15 @@ def check(data):
         if valid and isinstance(value, list):
             with suppress(ConfigError):
                 elements = constraint.structure.elements(None)
-                assert [elements.parse(n, json.dumps(it)) for n, it in enumerate(value)] == value
+                assert [
+                    elements.parse(n, json.dumps(item)) for n, item in enumerate(value)
+                ] == value
+
+
+def some_schema(dice):
+    draft = dice.pick([None] * 8 + list(_DRAFTS))
+    schema = {"$schema": f"http://json-schema.org/{draft}/schema#"} if draft else {}
+    return schema | _keywords(dice, 3, least=1) | {"$defs": {"d": _schema(dice, 2)}}
 
 
 def _schema(dice, depth):
@@ -102,8 +109,8 @@ def _keywords(dice, depth, least=0):
         "size": lambda: dice.below(4),
         "number": lambda: dice.pick(_NUMBERS),
         "flag": lambda: True,
-        "value": lambda: _value(dice, 1),
-        "enum": lambda: dice.some(lambda: _value(dice, 1), 3, least=1),
+        "value": lambda: some_value(dice, 1),
+        "enum": lambda: dice.some(lambda: some_value(dice, 1), 3, least=1),
         "pattern": lambda: dice.pick(_PATTERNS),
         "format": lambda: dice.pick(["date", "other"]),
         "$ref": lambda: dice.pick(["#/$defs/d", "#"]),
@@ -114,18 +121,18 @@ def _keywords(dice, depth, least=0):
     return {name: makers["value" if dice.below(32) == 31 else kind]() for name, kind in chosen}
 
 
-def _value(dice, depth):
+def some_value(dice, depth):
     kind = dice.below(6 if depth else 1)
     if kind < 4:
         return dice.pick(_SCALARS)
-    items = dice.some(lambda: _value(dice, depth - 1), 3)
+    items = dice.some(lambda: some_value(dice, depth - 1), 3)
     return items if kind == 4 else dict(zip(_NAMES, items, strict=False))
 
 
 def _near(schema, root, rng, depth):
     """A value that is likely to fit a lowered schema."""
     if not isinstance(schema, dict) or not schema or not depth:
-        return _value(Dice(rng.randbytes(9)), 1)
+        return some_value(Dice(rng.randbytes(9)), 1)
     if "$ref" in schema:
         return _near(root["$defs"][schema["$ref"].rpartition("/")[2]], root, rng, depth - 1)
     if "anyOf" in schema:
@@ -139,11 +146,11 @@ def _near(schema, root, rng, depth):
         return [_near(rule, root, rng, depth - 1) for rule in rules]
     if schema.get("type") == "object":
         others = [schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()]
-        rules = {name: it for it in others if it is not False for name in _NAMES}
+        rules = {name: other for other in others if other is not False for name in _NAMES}
         rules |= schema.get("properties", {})
-        names = [it for it in rules if it in schema.get("required", ()) or rng.random() < 0.5]
+        names = [name for name in rules if name in schema.get("required", ()) or rng.random() < 0.5]
         return {name: _near(rules[name], root, rng, depth - 1) for name in names}
     kinds = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
     return rng.choice(
-        [it for it in _SCALARS if type(it) in kinds.get(schema.get("type"), ())] or [None]
+        [value for value in _SCALARS if type(value) in kinds.get(schema.get("type"), ())] or [None]
     )

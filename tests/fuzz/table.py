@@ -36,13 +36,13 @@ def check(data):
 
     cells = content.decode(errors="ignore").translate({0: None, 13: None, 0xFEFF: None}).split("1")
     header, file = ["Id", "Text"], io.StringIO()
-    rows = [list(it) for it in zip(cells[::2], cells[1::2], strict=False)]
-    rows = [it for it in rows if "".join(it).strip() and it != header]
+    rows = [list(pair) for pair in zip(cells[::2], cells[1::2], strict=False)]
+    rows = [row for row in rows if "".join(row).strip() and row != header]
     delimiter = Dice(data).pick(",;\t|")
     csv.writer(file, delimiter=delimiter).writerows([header, *rows])
     saved = file.getvalue().encode(Dice(data[1:]).pick(["utf-8", "utf-8-sig", "utf-16"]))
     columns, found = _read(saved, header)
-    assert (columns, [list(it.values()) for it in found]) == (header, rows), saved
+    assert (columns, [list(row.values()) for row in found]) == (header, rows), saved
 
 
 def _read(content, wanted, **how):

@@ -5,7 +5,7 @@ import io
 from jinja2 import UndefinedError
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.tables import JsonLines
+from asyncsdk.cli.tables import JsonLinesTable
 from asyncsdk.cli.templates import Templates
 
 SEEDS = [
@@ -25,7 +25,7 @@ def check(data):
     prompt, _, group_by = data.decode(errors="ignore").partition("\0")
     if "*" in prompt + group_by:
         return  # The sandbox does not limit time or memory.
-    table = JsonLines(io.StringIO(_TABLE), "table")
+    table = JsonLinesTable(io.StringIO(_TABLE), "table")
     try:
         templates = Templates(prompt, group_by or None)
         templates.bind(table, ())
@@ -35,7 +35,9 @@ def check(data):
     try:
         text = templates.prompt(row, row, "before")
     except UndefinedError as error:
-        missing = [it for it in templates.wanted if str(error) == f"{it!r} is undefined"]
+        missing = [
+            name for name in templates.column_names if str(error) == f"{name!r} is undefined"
+        ]
         text = ""
     except Exception:
         return  # The command reports it as the row's failure.

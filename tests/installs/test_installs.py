@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.engines.remote.fake_server import FakeServer, says
 from tests.installs.environments import BASE, ROOT, WITH_ENGINE, python_of, users_environment
-from tests.unit.fake_server import FakeServer, says
 
 pytestmark = pytest.mark.installs
 

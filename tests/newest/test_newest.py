@@ -60,3 +60,8 @@ async def test_break_aborts(client):
         break
     assert (await client.stats()).in_flight == 0
     assert (await client.prepare(Story)).backend == "llguidance"
+
+
+async def test_bad_words_that_exclude_a_whole_pattern_are_named(client):
+    with pytest.raises(RequestError, match="`bad_words`"):
+        await client.generate("Go.", schema=Regex("yes|no"), extra={"bad_words": ["yes", "no"]})

@@ -73,11 +73,13 @@ class WeightlessExecutor(Executor):
                     break
                 tokens.append(draft)
             sampled.append(tokens)
-        self._drafts = {it: self._random.choices(LIKELY, k=self._spare_rows) for it in ids}
+        self._drafts = {
+            request: self._random.choices(LIKELY, k=self._spare_rows) for request in ids
+        }
         return _resolved(ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled), non_block)
 
     def take_draft_token_ids(self):
-        return DraftTokenIds(list(self._drafts), [list(it) for it in self._drafts.values()])
+        return DraftTokenIds(list(self._drafts), [list(drafts) for drafts in self._drafts.values()])
 
 
 def _resolved(value, as_future):

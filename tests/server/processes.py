@@ -13,7 +13,7 @@ import httpx2
 import psutil
 
 from asyncsdk import Client, EngineArgs
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.processes import environment
 from tests.models import SMALL
 
 KEY = "key-of-the-test-server"
@@ -52,7 +52,7 @@ class Server:
             command = ["vllm.entrypoints.launchers.api_server.entry", "--model", model]
             command += ["--host=127.0.0.1", "--enforce-eager", f"--kv-cache-memory-bytes={2**28}"]
             args = EngineArgs(model)
-            self._environment |= settings.environment(args) | settings.cpu_environment(args)
+            self._environment |= environment.variables(args) | environment.cpu_variables(args)
         self._command = [sys.executable, "-m", *command, f"--port={self.port}", *flags]
 
     def __enter__(self):

@@ -3,8 +3,8 @@
 import pytest
 
 from asyncsdk import EngineArgs
-from asyncsdk.cli.serve import serve
 from asyncsdk.engines.embedded import settings
+from asyncsdk.server.command import serve
 
 pytestmark = pytest.mark.server
 

@@ -12,6 +12,7 @@ from asyncsdk import Client, ConfigError, EngineArgs, EngineDeadError, Regex
 from asyncsdk.integrations.ray import application
 from tests.models import SMALL
 from tests.server.processes import KEY, eventually, free_port, is_running
+from tests.server.routes import check_key_on_every_route
 
 pytestmark = [pytest.mark.ray, pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")]
 
@@ -86,6 +87,10 @@ async def test_replicas_offer_the_hook_behind_the_key(url):
         assert (await client.prepare(bool)).backend == "llguidance"
     async with httpx2.AsyncClient() as http:
         assert (await http.get(f"{url}/asyncsdk/stats")).status_code == 401
+
+
+def test_key_guards_every_route_under_the_prefix(url):
+    check_key_on_every_route(url.removesuffix("/v1"))
 
 
 async def test_leaving_a_stream_aborts_it_on_its_replica(url):

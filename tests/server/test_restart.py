@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
+import httpx2
 import openai
 import pytest
 
 from asyncsdk import Client, EngineDeadError, Regex
-from asyncsdk.decoding.wire import Report
+from asyncsdk.protocol.hook import Report
 from tests.models import SMALL
-from tests.server.processes import KEY, Server, eventually, free_port, is_running
+from tests.server.processes import AUTHORISED, KEY, Server, eventually, free_port, is_running
 
 pytestmark = [pytest.mark.server, pytest.mark.filterwarnings("ignore:deprecated")]
 
@@ -62,10 +63,10 @@ async def test_killed_server_fails_its_streams_and_a_chain_resumes_when_it_is_ba
 
     with Server(*flags, *THINKER, f"--default-schema={schema}", port=port) as server:
         outcomes = [outcome async for outcome in chain(range(8))]
-        assert [it.restored for it in outcomes] == [True] * 4 + [False] * 4
-        assert [it.result.value for it in outcomes[:4]] == before
+        assert [outcome.restored for outcome in outcomes] == [True] * 4 + [False] * 4
+        assert [outcome.result.value for outcome in outcomes[:4]] == before
         assert prompts[4] == f"Row 4, after {before[2]}:"
-        assert {it.result.backend for it in outcomes} == {"xgrammar"}
+        assert {outcome.result.backend for outcome in outcomes} == {"xgrammar"}
         await client.aclose()
 
         # A start is slow, so the second server's flags are checked here too.
@@ -94,11 +95,20 @@ def check_defaults(server):
         assert (choice.text, Report.decode(choice.stop_reason).backend) == ('"default"', "xgrammar")
         assert complete(guided_regex="own").text == "own"
         assert complete(response_format={"type": "text"}).text != '"default"'
+    url = f"{server.root}/invocations"
+    answer = httpx2.post(url, json={"prompt": "Go"}, headers=AUTHORISED, timeout=60)
+    assert answer.json()["choices"][0]["text"] == '"default"'
 
 
 async def check_thinking(server):
     async with Client.remote(server.url, api_key=KEY) as client:
         options = {"thinking": True, "on_limit": "close", "max_tokens": 24, "temperature": 0}
         result = await client.generate("Tell me a long story.", schema=bool, **options)
+        # The prompt spells the closing marker.
+        brief = await client.generate("~~~~", thinking_budget=5, max_tokens=9, temperature=0)
+        stopped = await client.generate("Count.", thinking_budget=0, stop=" ", temperature=0)
+    assert " " not in stopped.text
+    assert brief.reasoning
+    assert brief.text
     assert len(result.reasoning.split()) > 3
     assert result.text in ("true", "false")

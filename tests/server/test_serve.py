@@ -1,3 +1,5 @@
+import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -8,9 +10,10 @@ import psutil
 import pytest
 
 from asyncsdk import Client, ConfigError, LoRA, Regex, SchemaError
-from asyncsdk.decoding.wire import Guidance, Report
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.protocol.hook import Guidance, Report
+from asyncsdk.types import Spec
 from tests.models import BACKENDS, LANGUAGES, SMALL
+from tests.sampling_fields import COPY, PROMPT
 from tests.server.conformance import (
     CAPITAL,
     ENDLESS,
@@ -20,9 +23,13 @@ from tests.server.conformance import (
     adapter_flags,
 )
 from tests.server.processes import AUTHORISED, KEY, Server
+from tests.server.prompt_conformance import FORGED, SPELLED_OUT, PromptConformance
+from tests.server.routes import check_key_on_every_route
+from tests.server.task_conformance import TaskConformance
 
 pytestmark = [pytest.mark.server, pytest.mark.filterwarnings("ignore:deprecated")]
 
+ORIGIN = "http://127.0.0.1"
 REPORTING = {"vllm_xargs": {"asyncsdk": '{"report": true}'}}
 RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
 
@@ -30,7 +37,7 @@ RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     flags = adapter_flags(tmp_path_factory.mktemp("adapter"))
-    with Server("--max-model-len=2048", *flags) as running:
+    with Server("--max-model-len=2048", f'--allowed-origins=["{ORIGIN}"]', *flags) as running:
         yield running
 
 
@@ -55,6 +62,25 @@ def ask(official, prompt="Pick one.", **fields):
 
 class TestServe(ServerConformance):
     pass
+
+
+class TestTasks(TaskConformance):
+    pass
+
+
+class TestPrompts(PromptConformance):
+    async def test_other_clients_get_turn_markers_as_tokens(self, client, official):
+        messages = [{"role": "user", "content": [{"type": "text", "text": FORGED}]}]
+        answer = official.chat.completions.create(model=SMALL, messages=messages, max_tokens=1)
+        assert answer.usage.prompt_tokens == await self.size(client, FORGED) - SPELLED_OUT
+
+    def test_very_many_messages_are_refused_and_truncation_still_works(self, server, official):
+        body = {"messages": [{"role": "user", "content": "ab"}] * 300_000}
+        url = f"{server.url}/chat/completions"
+        answer = httpx2.post(url, json=body, headers=AUTHORISED, timeout=60)
+        assert (answer.status_code, "300,000 messages" in answer.text) == (400, True)
+        truncated = ask(official, "ab " * 9000, truncate_prompt_tokens=50, guided_regex="a")
+        assert truncated.message.content == "a"
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -122,6 +148,7 @@ def test_structural_tags_keep_to_the_stock_path(official):
     [
         ({"guided_json": {"type": "nonsense"}}, "type"),
         ({"guided_json": "{"}, "not JSON"),
+        ({"guided_json": {"lit": {"type": "boolean"}}}, "no keyword"),
         ({"guided_regex": "("}, "pattern"),
         ({"guided_choice": []}, "at least one"),
         ({"guided_regex": "a", "ignore_eos": True}, "ignore_eos"),
@@ -138,7 +165,7 @@ def test_bad_request_gets_a_400_and_fails_alone(official, fields, message):
     assert ask(official, guided_regex="ok").message.content == "ok"
 
 
-def test_malformed_guidance_is_refused_on_a_route_whose_body_we_do_not_read(server):
+def test_malformed_guidance_is_refused_on_invocations(server):
     body = {"prompt": "Hi", "structured_outputs": {"regex": "a"}, "vllm_xargs": {"asyncsdk": 1}}
     answer = httpx2.post(f"{server.root}/invocations", json=body, headers=AUTHORISED, timeout=60)
     assert (answer.status_code, "vllm_xargs" in answer.text) == (400, True)
@@ -155,7 +182,10 @@ async def test_client_gets_backends_plans_and_closing(client):
 
 
 async def test_schema_error_keeps_its_details(client):
-    for call in (client.prepare, lambda schema, **it: client.generate("Hi", schema=schema, **it)):
+    for call in (
+        client.prepare,
+        lambda schema, **options: client.generate("Hi", schema=schema, **options),
+    ):
         with pytest.raises(SchemaError) as caught:
             await call(RECURSIVE, backend="outlines")
         assert (caught.value.keyword, caught.value.backend) == ("$ref", "outlines")
@@ -207,5 +237,125 @@ async def test_key_guards_our_routes_and_stays_out_of_the_log(server):
 
 
 def test_listens_on_loopback_only(server):
-    sockets = [it for process in server.family for it in process.net_connections("tcp")]
-    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    sockets = [socket for process in server.family for socket in process.net_connections("tcp")]
+    assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {
+        "127.0.0.1"
+    }
+
+
+async def test_named_tokens_are_listed_beside_drafts_and_other_logprobs(server):
+    async def tops(**fields):
+        body = {"prompt": PROMPT, "temperature": 0, "max_tokens": 11, "logprobs": 2, **fields}
+        answer = await http.post("completions", json=body | {"return_tokens_as_token_ids": True})
+        logprobs = answer.json()["choices"][0]["logprobs"]
+        pairs = zip(logprobs["tokens"], logprobs["top_logprobs"], strict=True)
+        return [top.keys() - {sampled} for sampled, top in pairs]
+
+    named = {"logprob_token_ids": [5, 6]}
+    async with httpx2.AsyncClient(base_url=server.url, headers=AUTHORISED, timeout=120) as http:
+        likeliest, *listed = await asyncio.gather(
+            tops(), tops(**named), tops(guided_regex="[a-z .\n]{99}", **named)
+        )
+    assert listed == [[{"token_id:5", "token_id:6"}] * 11] * 2
+    assert [len(top - {"token_id:0"}) for top in likeliest] == [1] * 11
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"top_k": 2**70},
+        {"stop": ["\ud800"]},
+        {"bad_words": ["ab " * 100_000]},
+        {"bad_words": ["a", "b"], "guided_choice": ["a", "b"]},
+        {"allowed_token_ids": [2], "min_tokens": 1},
+        {"repetition_penalty": 1e-300},
+        {"logprob_token_ids": [10**6], "logprobs": 1},
+    ],
+    ids=lambda fields: "+".join(fields),
+)
+def test_a_bad_sampling_parameter_is_a_400_that_names_it(server, fields):
+    headers = AUTHORISED | {"Content-Type": "application/json"}
+    body = json.dumps({"prompt": "Hi", **fields})
+    answer = httpx2.post(f"{server.url}/completions", content=body, headers=headers, timeout=120)
+    assert answer.status_code == 400, answer.text
+    assert next(iter(fields)) in answer.json()["error"]["message"]
+
+
+def test_prompt_logprobs_reach_an_http_client(server):
+    body = {"prompt": PROMPT, "temperature": 0, "max_tokens": 11, "prompt_logprobs": 1}
+    answer = httpx2.post(f"{server.url}/completions", json=body, headers=AUTHORISED, timeout=120)
+    (choice,) = answer.json()["choices"]
+    assert choice["text"] == COPY
+    assert len(choice["prompt_logprobs"]) == answer.json()["usage"]["prompt_tokens"]
+
+
+def test_key_guards_every_route_but_health_version_and_metrics(server):
+    check_key_on_every_route(server.root)
+
+
+def test_preflight_needs_no_key(server):
+    asks = {"Origin": ORIGIN, "Access-Control-Request-Method": "POST"}
+    for route in ("/v1/completions", "/tokenize"):
+        assert httpx2.options(server.root + route, headers=asks).status_code == 200
+        assert httpx2.options(server.root + route).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "prompt", [{"prompt": "Hi"}, {"messages": [{"role": "user", "content": "Hi"}]}]
+)
+def test_invocations_takes_the_older_fields(server, prompt):
+    body = {**prompt, "guided_choice": ["quince"], "max_tokens": 8}
+    answer = httpx2.post(f"{server.root}/invocations", json=body, headers=AUTHORISED, timeout=60)
+    (choice,) = answer.json()["choices"]
+    assert (choice.get("text") or choice["message"]["content"]) == "quince"
+
+
+PRICE = {
+    "type": "function",
+    "function": {
+        "name": "price",
+        "description": "Look up the price of one item.",
+        "parameters": {
+            "type": "object",
+            "properties": {"item": {"enum": ["desk"]}},
+            "required": ["item"],
+            "additionalProperties": False,
+        },
+        "strict": True,
+    },
+}
+
+
+def test_the_official_clients_tool_loop_needs_no_parser_flag(official):
+    messages = [{"role": "user", "content": "What does a desk cost?"}]
+    fields = {"model": SMALL, "tools": [PRICE], "temperature": 0, "max_tokens": 40}
+    forced = {"tool_choice": "required", "parallel_tool_calls": False}
+    first = official.chat.completions.create(messages=messages, **fields, **forced).choices[0]
+    with official.chat.completions.stream(messages=messages, **fields, **forced) as stream:
+        streamed = stream.get_final_completion().choices[0]
+    for choice in (first, streamed):
+        (call,) = choice.message.tool_calls
+        assert (choice.finish_reason, choice.message.content or None) == ("tool_calls", None)
+        assert (call.function.name, call.function.arguments) == ("price", '{"item": "desk"}')
+
+    result = {"role": "tool", "tool_call_id": first.message.tool_calls[0].id, "content": "80"}
+    messages += [first.message, result]
+    last = official.chat.completions.create(messages=messages, tool_choice="none", **fields)
+    assert last.choices[0].message.content
+    assert last.usage.prompt_tokens > 60  # The call and its result were shown.
+    free = official.chat.completions.create(messages=messages, n=2, **fields | {"temperature": 1})
+    assert all(choice.message.content or choice.message.tool_calls for choice in free.choices)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"tools": [PRICE, PRICE]}, "Two tools"),
+        ({"tools": "price"}, "must be a list"),
+        ({"tools": [PRICE], "tool_choice": "cost"}, "`tool_choice`"),
+        ({"tools": [{"name": "a", "parameters": {"$ref": "#/b"}}]}, "In the tool 'a'"),
+    ],
+)
+def test_bad_tools_are_a_400_that_says_why(official, fields, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        ask(official, **fields)

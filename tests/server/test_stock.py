@@ -3,8 +3,9 @@ import re
 import httpx2
 import pytest
 
-from asyncsdk import ConfigError
-from asyncsdk.engines.remote.bodies import EXTRA_FIELDS, SAMPLING_OPTIONS
+from asyncsdk import ConfigError, Quote
+from asyncsdk.engines.remote.bodies import EXTRA_FIELDS
+from asyncsdk.engines.rules import SAMPLING_OPTIONS
 from tests.server.conformance import ServerConformance, adapter_flags
 from tests.server.processes import Server
 
@@ -40,6 +41,16 @@ class TestStock(ServerConformance):
 async def test_is_known_for_a_stock_server(client):
     with pytest.raises(ConfigError, match="asyncsdk serve"):
         await client.prepare(bool)
+
+
+async def test_renders_and_gives_evidence_but_cannot_quote_or_score(client):
+    result = await client.generate("Is it?", schema=bool, evidence=True, temperature=0)
+    assert 0 < result.evidence[""].probability < 1
+    assert (await client.render("Is it?", schema=bool)).tokens == result.usage.prompt_tokens
+    with pytest.raises(ConfigError, match="A Quote needs"):
+        await client.generate("Is it?", schema=Quote)
+    with pytest.raises(ConfigError, match="Scoring labels needs"):
+        await client.classify("Is it?", ["yes", "no"])
 
 
 def test_vllm_knows_every_field_that_we_send(server):

@@ -1,4 +1,4 @@
-"""What a backend has to offer. It knows nothing of stop tokens, thinking or budgets."""
+"""The interfaces that a backend implements. `Guide` adds stop tokens, thinking and budgets."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas.programs import Program, program_for
-from asyncsdk.schemas.spec import BackendName, Spec
+from asyncsdk.types import BackendName, Spec
 
 State = TypeVar("State")
 
@@ -18,36 +18,37 @@ class Matcher(ABC):
 
     @abstractmethod
     def consume(self, tokens: Sequence[int]) -> int:
-        """Take as many of the tokens as are allowed, and say how many."""
+        """Advance over the tokens up to the first that is not allowed, and return their count."""
 
     @abstractmethod
-    def rollback(self, count: int) -> None: ...
+    def rollback(self, count: int) -> None:
+        """Undo the last `count` tokens."""
 
     @abstractmethod
     def fill(self, mask: Mask) -> None:
-        """Write which tokens may come next. The bits of special tokens do not matter."""
+        """Overwrite `mask` with the tokens that may come next. Special tokens' bits are ignored."""
 
     @abstractmethod
     def is_complete(self) -> bool:
-        """Whether the text may end here."""
+        """Say whether the text may end here."""
 
     @abstractmethod
     def forced(self) -> bytes:
-        """The text that has to come next, or a start of it."""
+        """Return the text that must come next, or a prefix of it."""
 
-    def is_exhausted(self) -> bool:
-        """Whether the text has to end here. A backend that cannot tell cheaply says no."""
+    def must_end(self) -> bool:
+        """Say whether the text must end here. A backend that cannot tell cheaply says no."""
         return False
 
     def validate(self, tokens: Sequence[int]) -> int:
-        """Like `consume`, but the matcher stays where it is."""
+        """Return the count that `consume` would, without advancing."""
         count = self.consume(tokens)
         self.rollback(count)
         return count
 
 
 class StackMatcher(Matcher, Generic[State]):
-    """For a backend whose states are values. It keeps one for each token, to roll back to."""
+    """A base for backends with immutable states. It stores one for each token, for rollbacks."""
 
     def __init__(self, start: State) -> None:
         self._states = [start]
@@ -58,7 +59,7 @@ class StackMatcher(Matcher, Generic[State]):
 
     @abstractmethod
     def after(self, token: int) -> State | None:
-        """The state that the token leads to, if it is allowed."""
+        """Return the state after the token, or `None` if the token is not allowed."""
 
     def consume(self, tokens: Sequence[int]) -> int:
         for count, token in enumerate(tokens):
@@ -73,15 +74,19 @@ class StackMatcher(Matcher, Generic[State]):
 
 @dataclass(frozen=True)
 class Compiled:
+    """A constraint compiled by one backend, shared by all the requests that use it."""
+
     backend: BackendName
     program: Program
     new_matcher: Callable[[], Matcher]
     size: int
-    """About how many bytes it holds."""
+    """An estimate of its memory use in bytes, for the cache."""
+    vocabulary: Vocabulary | None = None
+    """Set if its matchers take more tokens than the model's vocabulary counts as text."""
 
 
 class Compiler(ABC):
-    """Holds a backend's data about one tokenizer. Several threads may compile at once."""
+    """Compiles constraints for one vocabulary. Several threads may use it at once."""
 
     name: ClassVar[BackendName]
 
@@ -89,17 +94,22 @@ class Compiler(ABC):
         self.vocabulary = vocabulary
 
     def compile(self, spec: Spec) -> Compiled:
-        return self._compile(program_for(spec, self.name))
+        """Rewrite a constraint for this backend and compile it, or raise `SchemaError`."""
+        return self.compile_program(program_for(spec, self.name))
 
-    def _compile(self, program: Program) -> Compiled:
+    def quoting(self, compiled: Compiled, source: str) -> Compiled:
+        """Compile a constraint again, with its quotes held to a text, if this backend can."""
+        return compiled
+
+    def compile_program(self, program: Program) -> Compiled:
         try:
             new_matcher, size = self.build(program)
         except Exception as error:
             message = f"{self.name} cannot compile the constraint: {error!s:.500}"
             raise SchemaError(message, backend=self.name) from None
-        hints = sum(map(len, program.hints.tails))
-        return Compiled(self.name, program, new_matcher, size + len(program.text) + hints)
+        hints_size = sum(map(len, program.hints.tails))
+        return Compiled(self.name, program, new_matcher, size + len(program.text) + hints_size)
 
     @abstractmethod
     def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:
-        """Return a maker of matchers that share no state, and its size in bytes."""
+        """Return a factory of independent matchers, and its size in bytes."""

@@ -1,11 +1,11 @@
-"""lm-format-enforcer: next to no compile time, but masks are worked out in Python.
+"""The lm-format-enforcer backend. It compiles almost instantly, but computes masks in Python.
 
-Its own integrations do not import beside current transformers, so this drives its core.
+The library's integrations fail to import with current transformers, so this uses its core classes.
 """
 
 import codecs
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from lmformatenforcer import (
@@ -16,77 +16,133 @@ from lmformatenforcer import (
     TokenEnforcer,
     TokenEnforcerTokenizerData,
 )
+from lmformatenforcer.jsonschemaparser import _ANY_JSON_SCHEMA_DICT, JsonSchemaObject
 
 from asyncsdk.decoding.backends.base import Compiler, Matcher, StackMatcher
-from asyncsdk.decoding.place import Place
+from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.schemas.programs import Program
 
-_LONGEST_FORCED = 64
+_MAX_FORCED_CHARACTERS = 64
 _REMEMBERED_MASKS = 1024
 _REMEMBERED_PATTERNS = 256
 _NO_BLANKS = dict.fromkeys(b" \t\r\n")
 _NO_EXPONENT = _NO_BLANKS | dict.fromkeys(b"eE")
+_NO_CLOSERS = dict.fromkeys(b",]}")
+_ANY_OTHER = "\U0010fffe"
+"""The library knows only the characters in its alphabet. This one stands for all the others."""
 
 
-class _LaidOut(CharacterLevelParser):  # type: ignore[misc]
-    """Wraps a parser. In JSON, it allows one space after `,` and `:`, and no other blank."""
+class _FixedLayout(CharacterLevelParser):  # type: ignore[misc]
+    """Wraps a parser to fix the layout of JSON: one space after `,` and `:`, and none elsewhere."""
 
-    def __init__(self, inner: Any, place: Place, space_due: bool = False) -> None:
+    def __init__(self, inner: Any, text_state: TextState, separator: str = "") -> None:
         self._inner = inner
-        self._place = place
-        self._space_due = space_due
+        self._text_state = text_state
+        self._separator = separator
+        """The separator that the text ends in, or as much of it as has been written."""
+        self._space_due = len(separator) == 1
         self._allowed: str | None = None
 
-    def add_character(self, character: str) -> "_LaidOut":
+    def add_character(self, character: str) -> "_FixedLayout":
         if self._space_due:
-            return _LaidOut(self._inner, self._place)
-        place = self._place.after(character.encode()) if self._place.is_json else self._place
-        space_due = place.is_json and place.string is None and character in ",:"
-        return _LaidOut(self._inner.add_character(character), place, space_due)
+            return _FixedLayout(self._inner, self._text_state, self._separator + " ")
+        text_state = (
+            self._text_state.after(character.encode())
+            if self._text_state.is_json
+            else self._text_state
+        )
+        separates = text_state.is_json and text_state.open_string is None and character in ",:"
+        inner = self._inner.add_character(character)
+        if text_state.open_string == b"":
+            for part in _active(inner):
+                if getattr(part, "seen_opening_quote", False) and not part.parsed_string:
+                    part.parsed_string = _OpenedString()
+        return _FixedLayout(inner, text_state, character if separates else "")
 
     def get_allowed_characters(self) -> str:
         if self._allowed is None:
             self._allowed = " " if self._space_due else self._inner.get_allowed_characters()
-            if self._place.is_json and self._place.string is None and not self._space_due:
-                # It would let an integer have an exponent.
+            if (
+                self._text_state.is_json
+                and self._text_state.open_string is None
+                and not self._space_due
+            ):
+                # The library would allow an exponent in an integer, and a trailing comma.
                 in_integer = self._innermost("allow_floating_point") is False
                 self._allowed = self._allowed.translate(_NO_EXPONENT if in_integer else _NO_BLANKS)
+                if self._separator:
+                    self._allowed = self._allowed.translate(_NO_CLOSERS)
         return self._allowed
+
+    def symbol_for(self, character: str) -> str | None:
+        """Return what to pass to `add_character` for a character, or `None` if it is refused."""
+        allowed = self.get_allowed_characters()
+        if character in allowed:
+            return character
+        if character.isascii() or _ANY_OTHER not in allowed or _names(self._inner, character):
+            return None
+        return _ANY_OTHER
 
     def can_end(self) -> bool:
         return not self._space_due and bool(self._inner.can_end())
 
     def shortcut_key(self) -> Any:
-        return None if self._space_due or self._place.escaped else self._inner.shortcut_key()
+        return None if self._space_due or self._text_state.escaped else self._inner.shortcut_key()
 
     def cache_key(self) -> Any:
-        return None if self._place.is_json else (self._inner.context, self._inner.cache_key())
+        return None if self._text_state.is_json else (self._inner.context, self._inner.cache_key())
 
     def open_pattern(self) -> Any:
-        """The parser of the pattern that the open string has to match, if there is just one."""
-        return None if self._place.string is None else self._innermost("regex_parser")
+        """Return the parser of the open string's pattern, if it must match exactly one."""
+        return None if self._text_state.open_string is None else self._innermost("regex_parser")
 
     def _innermost(self, attribute: str) -> Any:
         stack = getattr(self._inner, "object_stack", None)
         return getattr(stack[-1], attribute, None) if stack else None
 
 
-class _Boolean(int):
-    """It spells a listed value with `str`, which would give Python's `True`."""
+def _active(parser: Any) -> Iterator[Any]:
+    """Yield the innermost parser of each alternative that is still open."""
+    parts = getattr(parser, "parsers", None) or getattr(parser, "object_stack", [])[-1:]
+    if not parts:
+        yield parser
+    for part in parts:
+        yield from _active(part)
+
+
+def _names(parser: Any, character: str) -> bool:
+    """Say whether a pattern that the parser is in has a rule of its own for the character."""
+    patterns = (getattr(part, "regex_parser", part) for part in _active(parser))
+    return any(
+        character in pattern.context.pattern.alphabet
+        for pattern in patterns
+        if isinstance(pattern, RegexParser)
+    )
+
+
+class _OpenedString(str):
+    """An empty string that is true. The library skips spaces while a string's text is false."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class _JsonBoolean(int):
+    """Prints as JSON. The library spells enum members with `str`, which would give `True`."""
 
     def __str__(self) -> str:
         return json.dumps(bool(self))
 
 
 class _State(NamedTuple):
-    parser: _LaidOut
+    parser: _FixedLayout
     pending: bytes = b""
-    """The first bytes of a character, which the parser gets only once it is whole."""
+    """The bytes of an unfinished character. The parser takes only whole characters."""
 
 
 class EnforcerMatcher(StackMatcher[_State]):
-    def __init__(self, parser: _LaidOut, compiler: "EnforcerCompiler") -> None:
+    def __init__(self, parser: _FixedLayout, compiler: "EnforcerCompiler") -> None:
         super().__init__(_State(parser))
         self._compiler = compiler
         self._vocabulary = compiler.vocabulary
@@ -100,11 +156,13 @@ class EnforcerMatcher(StackMatcher[_State]):
         if pattern is None:
             mask[:] = self._compiler.mask_for(state)
             return
-        # The pattern's own parser is many times quicker, and its masks can be reused.
+        # The pattern's parser is many times faster than the JSON parser, and its masks are cached.
         pieces = self._vocabulary.pieces
-        leaving = [it for it in self._compiler.quoted if _advance(state, pieces[it])]
-        inside = self._compiler.mask_for(_State(_LaidOut(pattern, Place(is_json=False))))
-        mask[:] = inside | self._vocabulary.mask_of(leaving)
+        closing = [
+            token for token in self._compiler.tokens_with_quote if _advance(state, pieces[token])
+        ]
+        inside = self._compiler.mask_for(_State(_FixedLayout(pattern, TextState(is_json=False))))
+        mask[:] = inside | self._vocabulary.mask_of(closing)
 
     def is_complete(self) -> bool:
         parser, pending = self.state
@@ -113,7 +171,7 @@ class EnforcerMatcher(StackMatcher[_State]):
     def forced(self) -> bytes:
         parser, pending = self.state
         text = ""
-        while not pending and len(text) < _LONGEST_FORCED and not parser.can_end():
+        while not pending and len(text) < _MAX_FORCED_CHARACTERS and not parser.can_end():
             allowed = parser.get_allowed_characters()
             if not allowed or allowed.strip(allowed[0]):
                 break
@@ -122,25 +180,37 @@ class EnforcerMatcher(StackMatcher[_State]):
 
 
 def _advance(state: _State, piece: bytes) -> _State | None:
+    """Return the state after a token's bytes, or `None` if they are not allowed."""
     parser, data = state.parser, state.pending + piece
     try:
         text, used = codecs.utf_8_decode(data, "strict", False)
     except UnicodeDecodeError:
         return None
     for character in text:
-        # Its table of the tokens for a free string has characters that its alphabet lacks.
-        is_free = not character.isascii() and parser.shortcut_key() is not None
-        if character not in parser.get_allowed_characters():
-            if not is_free:
-                return None
-            character = "a"
-        parser = parser.add_character(character)
+        if (symbol := parser.symbol_for(character)) is None:
+            return None
+        parser = parser.add_character(symbol)
     pending = data[used:]
-    if pending and not any(
-        it.encode().startswith(pending) for it in parser.get_allowed_characters()
-    ):
+    if pending and not _can_finish(parser, pending):
         return None
     return _State(parser, pending) if piece else None
+
+
+def _can_finish(parser: _FixedLayout, pending: bytes) -> bool:
+    """Say whether an allowed character starts with these bytes."""
+    allowed = parser.get_allowed_characters()
+    if _ANY_OTHER in allowed:
+        return any(map(parser.symbol_for, _characters_starting(pending)))
+    return pending in allowed.encode(errors="ignore")  # Only a character's start can match.
+
+
+def _characters_starting(start: bytes) -> Iterator[str]:
+    for byte in range(0x80, 0xC0):
+        try:
+            character, _ = codecs.utf_8_decode(longer := start + bytes([byte]), "strict", False)
+        except UnicodeDecodeError:
+            continue
+        yield from character or _characters_starting(longer)
 
 
 class EnforcerCompiler(Compiler):
@@ -149,16 +219,23 @@ class EnforcerCompiler(Compiler):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
         decoded = (
-            (token, it.decode(errors="replace")) for token, it in enumerate(vocabulary.pieces)
+            (token, piece.decode(errors="replace")) for token, piece in enumerate(vocabulary.pieces)
         )
         whole = [(token, text, True) for token, text in decoded if text and "\ufffd" not in text]
         self._tokens = TokenEnforcerTokenizerData(
             whole, lambda _: "", vocabulary.eos, False, vocabulary.size
         )
-        self.quoted = [token for token, text, _ in whole if '"' in text]
+        self.tokens_with_quote = [token for token, text, _ in whole if '"' in text]
+        self._fragments = [
+            token
+            for token, piece in enumerate(vocabulary.pieces)
+            if "\ufffd" in piece.decode(errors="replace")
+        ]
+        """The tokens that start or end inside a character, which the library cannot take."""
         self._masks: dict[Hashable, Mask] = {}
+        self._patterns: dict[str, RegexParser] = {}
         self._config = CharacterLevelParserConfig(
-            alphabet=self._tokens.tokenizer_alphabet,
+            alphabet=_ANY_OTHER + self._tokens.tokenizer_alphabet,
             force_json_field_order=True,
             max_consecutive_whitespaces=2**31,
             max_json_array_length=2**31,
@@ -167,44 +244,52 @@ class EnforcerCompiler(Compiler):
     def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:
         size = 1000 * len(program.text)
         if program.kind == "regex":
-            start = _LaidOut(RegexParser(program.text, self._config), Place(is_json=False))
+            start = _FixedLayout(RegexParser(program.text, self._config), TextState(is_json=False))
             return lambda: EnforcerMatcher(start, self), size
 
-        # It would compile each pattern while masking, and keep it for ever.
-        known = JsonSchemaParser._Context.regex_parser_cache
-        if len(known) > _REMEMBERED_PATTERNS:
-            known.clear()
+        if len(self._patterns) > _REMEMBERED_PATTERNS:
+            self._patterns.clear()
 
         def prepare(schema: dict[str, Any]) -> dict[str, Any]:
             if isinstance(schema.get("pattern"), str):
-                JsonSchemaParser(schema, self._config)
+                self._json_parser(schema)  # Compile the pattern now, and not during a model step.
             if schema.get("type") == "boolean" and "enum" in schema:
-                schema["enum"] = [_Boolean(it) for it in schema["enum"]]
+                schema["enum"] = [_JsonBoolean(member) for member in schema["enum"]]
             return schema
 
         schema = json.loads(program.text, object_hook=prepare)
 
         def new_matcher() -> Matcher:
-            # The JSON parser keeps changing state of its own, so each request needs a new one.
-            parser = JsonSchemaParser(schema, self._config)
-            return EnforcerMatcher(_LaidOut(parser, Place(is_json=True)), self)
+            # The JSON parser has mutable state, so each request needs its own.
+            parser = self._json_parser(schema)
+            return EnforcerMatcher(_FixedLayout(parser, TextState(is_json=True)), self)
 
-        new_matcher()
+        new_matcher()  # Raises now if the library refuses the schema.
         return new_matcher, size
 
+    def _json_parser(self, schema: dict[str, Any]) -> JsonSchemaParser:
+        """Build a parser that uses this compiler's cache of patterns.
+
+        The library's cache is unbounded and process-wide, though a compiled pattern is valid for
+        only one vocabulary.
+        """
+        context = JsonSchemaParser._Context()
+        context.model_class = JsonSchemaObject(**(schema or _ANY_JSON_SCHEMA_DICT))
+        context.alphabet_without_quotes = self._config.alphabet.replace('"', "")
+        context.regex_parser_cache = self._patterns
+        context.active_parser = JsonSchemaParser(context, self._config)
+        return context.active_parser
+
     def mask_for(self, state: _State) -> Mask:
+        """Compute the tokens allowed in a state. The masks of regex states are cached."""
         parser, pending = state
         key = None if pending else parser.cache_key()
         if (known := self._masks.get(key)) is not None:
             return known
-        # A character that has no token of its own is spelt byte by byte.
-        spelt = [it.encode() for it in parser.get_allowed_characters() if not it.isascii()]
-        rests = [
-            it[len(pending) :]
-            for it in spelt
-            if it.startswith(pending) and (pending or it not in self.vocabulary.ids)
-        ]
-        tokens = [token for rest in rests for _, token in self.vocabulary.starts_of(rest)]
+        tokens = []
+        if not parser.get_allowed_characters().isascii():
+            pieces = self.vocabulary.pieces
+            tokens += [token for token in self._fragments if _advance(state, pieces[token])]
         if not pending:
             tokens += TokenEnforcer(self._tokens, parser).get_allowed_tokens([]).allowed_tokens
         mask = self.vocabulary.mask_of(tokens)

@@ -1,20 +1,22 @@
-"""llguidance: quick to compile, and it enforces the most."""
+"""The llguidance backend, which compiles quickly and enforces the most rules."""
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from asyncsdk.decoding.backends.base import Compiled, Compiler, Matcher
-from asyncsdk.decoding.vocabulary import Mask
-from asyncsdk.errors import SchemaError
-from asyncsdk.schemas.lowering import Schema
+from asyncsdk.decoding.vocabulary import Mask, Vocabulary
+from asyncsdk.errors import EngineError, SchemaError
+from asyncsdk.schemas.json import JsonSchema, as_lark, has_negative_multiples, has_quotes
 from asyncsdk.schemas.programs import Program, program_for
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.types import Spec
 
 LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+"""The one JSON layout that every backend writes, as llguidance's options."""
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000,
     initial_lexer_fuel=20_000_000,
@@ -22,73 +24,142 @@ _LIMITS = LLParserLimits(
     step_max_items=1_000_000,
     verbose_errors=False,
 )
+_NO_FORCING = '%llguidance {"no_forcing": true}\n'
+"""Otherwise llguidance allows only the tokenizer's output for forced text, which may differ from
+that text. `LlguidanceMatcher` does the forcing instead."""
+_FORCED_BYTES_READ = 48
+"""Enough forced text to decide its first token."""
 
 
 class LlguidanceMatcher(Matcher):
-    def __init__(self, matcher: LLMatcher, words: int) -> None:
+    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
         self._matcher = matcher
-        self._words = words
+        self._vocabulary = vocabulary
+        self._mask_length = (vocabulary.tokenizer.vocab_size + 31) // 32
+        self._tokens: list[int] = []
+        self._cached_after: list[int] = []
+        """The tokens that the mask in llguidance's cache follows."""
+        self._in_common = 0
+        """How many tokens at the start of those two lists are known to be the same."""
 
     def consume(self, tokens: Sequence[int]) -> int:
-        count = self.validate(tokens)
-        if count and not self._matcher.consume_tokens(list(tokens[:count])):
-            self._check()
-        return count
+        accepted = list(tokens[: self.validate(tokens)])
+        if accepted and not self._matcher.consume_tokens(accepted):
+            self._raise_if_failed()
+        self._tokens += accepted
+        return len(accepted)
 
     def validate(self, tokens: Sequence[int]) -> int:
         count = self._matcher.validate_tokens(list(tokens))
         if count < len(tokens):
-            self._check()
+            self._raise_if_failed()
         return count
 
     def rollback(self, count: int) -> None:
-        if count and not self._matcher.rollback(count):
-            self._check()
+        if count:
+            del self._tokens[-count:]
+            self._in_common = min(self._in_common, len(self._tokens))
+            if not self._matcher.rollback(count):
+                self._raise_if_failed()
 
     def fill(self, mask: Mask) -> None:
-        if len(mask) == self._words:
-            self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
-        else:  # The tokenizer has more tokens than the model.
-            mask[:] = np.frombuffer(self._matcher.compute_bitmask(), np.int32)[: len(mask)]
-        self._check()
+        if forced := self.forced():  # llguidance does not use its cache here.
+            self._compute_mask(mask)
+            self._keep_usual_token(mask, forced[:_FORCED_BYTES_READ])
+        else:
+            self._replace_stale_cache(mask)
+            self._compute_mask(mask)
 
     def is_complete(self) -> bool:
         return self._matcher.is_accepting()
 
-    def is_exhausted(self) -> bool:
+    def must_end(self) -> bool:
         return self._matcher.is_stopped() and self._matcher.is_accepting()
 
     def forced(self) -> bytes:
         return b"" if self._matcher.is_accepting() else self._matcher.compute_ff_bytes()
 
-    def _check(self) -> None:
-        """Left alone, an error of llguidance's looks like a normal stop."""
+    def _compute_mask(self, mask: Mask) -> None:
+        if len(mask) == self._mask_length:
+            self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
+        else:  # The tokenizer has more tokens than the model.
+            mask[:] = np.frombuffer(self._matcher.compute_bitmask(), np.int32)[: len(mask)]
+        self._raise_if_failed()
+
+    def _keep_usual_token(self, mask: Mask, forced: bytes) -> None:
+        """Allow only the usual first token of forced text, which is the one that drafts hold.
+
+        The mask stays as it is if that token could depend on what follows the forced text.
+        """
+        vocabulary = self._vocabulary
+        usual = vocabulary.encode(forced)
+        if len(usual) > 1 and not (mask & vocabulary.longer_than(len(forced))).any():
+            word, bit = divmod(usual[0], 32)
+            mask[:] = 0
+            mask.view(np.uint32)[word] = 1 << bit
+
+    def _replace_stale_cache(self, scratch: Mask) -> None:
+        """Make sure that llguidance's cached mask is not from a branch that was rolled back.
+
+        Its key is the lexer's state and the parser's row number, which two branches can share.
+        Along one branch, equal keys do mean equal masks. So computing a mask at a point before the
+        branches part leaves a cache that is right for both.
+        """
+        start = self._in_common
+        current, cached = self._tokens[start:], self._cached_after[start:]
+        if current[: len(cached)] != cached[: len(current)]:
+            self._matcher.rollback(len(current))
+            self._compute_mask(scratch)
+            self._matcher.consume_tokens(current)
+        self._cached_after[start:] = current
+        self._in_common = len(self._tokens)
+
+    def _raise_if_failed(self) -> None:
+        """Raise llguidance's stored error, which would otherwise look like a normal stop."""
         if self._matcher.is_error():
-            raise RuntimeError(self._matcher.get_error())
+            if (error := self._matcher.get_error()).startswith("NoExtensionBias"):
+                raise EngineError("the constraint allows no token after this text")
+            raise RuntimeError(error)
 
 
 class LlguidanceCompiler(Compiler):
     name = "llguidance"
 
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        if vocabulary.tokenizer is None:
+            message = 'llguidance cannot read this model\'s tokenizer. Use backend="auto".'
+            raise SchemaError(message, backend=self.name)
+        super().__init__(vocabulary)
+
     def compile(self, spec: Spec) -> Compiled:
         program = program_for(spec, self.name)
         try:
-            return self._compile(program)
+            return self.compile_program(program)
         except SchemaError:
             if spec.kind != "json":
                 raise
-        # Some rule is beyond it. Find out which, and leave those to validation.
-        return self._compile(program_for(spec, self.name, self._compiles))
+        # Find the rules that llguidance cannot compile, and leave those to validation.
+        return self.compile_program(program_for(spec, self.name, self._compiles))
+
+    def quoting(self, compiled: Compiled, source: str) -> Compiled:
+        program = compiled.program
+        if program.kind != "json" or not has_quotes(json.loads(program.text)):
+            return compiled
+        # Once a word is begun, the output cannot end before the word does.
+        longest_word = max(len(word) for word in source.encode().split() or [b""])
+        hints = program.hints._replace(reach=program.hints.reach + min(longest_word, 256))
+        return self.compile_program(replace(program, hints=hints, source=source))
 
     def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:
         tokenizer = self.vocabulary.tokenizer
-        first = LLMatcher(tokenizer, _grammar(program), log_level=0, limits=_LIMITS)
-        if first.is_error():
-            raise ValueError(first.get_error())
-        words = (tokenizer.vocab_size + 31) // 32
-        return lambda: LlguidanceMatcher(first.deep_copy(), words), 50_000 + 100 * len(program.text)
+        grammar = LLMatcher.grammar_from_lark(_NO_FORCING + lark_for(program))
+        template = LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS)
+        if template.is_error():
+            raise ValueError(template.get_error())
+        size = 50_000 + 100 * len(program.text)
+        return lambda: LlguidanceMatcher(template.deep_copy(), self.vocabulary), size
 
-    def _compiles(self, schema: Schema) -> bool:
+    def _compiles(self, schema: JsonSchema) -> bool:
         try:
             self.build(Program("json", json.dumps(schema)))
         except ValueError:
@@ -97,17 +168,16 @@ class LlguidanceCompiler(Compiler):
 
 
 def lark_for(program: Program) -> str:
-    """A pattern or a grammar, in llguidance's dialect of Lark."""
+    """Write a program in llguidance's dialect of Lark."""
+    if program.kind == "json":
+        schema = json.loads(program.text)
+        if program.source is not None or has_negative_multiples(schema):
+            return as_lark(schema, LAYOUT, program.source)
+        return f"start: %json {json.dumps(schema | {'x-guidance': LAYOUT})}"
     if program.kind != "regex":
         return program.text
     parts = (f"/{part}/" if part else '""' for part in (program.text, *program.also))
     return f"start: TEXT\nTEXT: {' & '.join(parts)}"
-
-
-def _grammar(program: Program) -> str:
-    if program.kind == "json":
-        return LLMatcher.grammar_from_json_schema(program.text, overrides=LAYOUT)
-    return LLMatcher.grammar_from_lark(lark_for(program))
 
 
 COMPILER = LlguidanceCompiler

@@ -1,4 +1,4 @@
-"""Outlines: turns the constraint into an automaton over tokens, which can take seconds."""
+"""The Outlines backend. It builds an automaton over tokens, which can take seconds."""
 
 import re
 from collections import defaultdict
@@ -11,36 +11,37 @@ from asyncsdk.decoding.backends.base import Compiler, Matcher, StackMatcher
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.schemas.programs import Program
 
-_GAP = "(?:gap){0}"
-"""Marks the places where Outlines allows whitespace."""
-_LEAD = "a"
-"""Put before each pattern and then skipped, as an index refuses one that can match ''."""
-_LONGEST_FORCED = 64
+_WHITESPACE = "(?:gap){0}"
+"""Stands in for Outlines' whitespace pattern, and is then replaced by our fixed layout."""
+_PREFIX = "a"
+"""Put before each pattern and then skipped: Outlines refuses patterns that match an empty text."""
+_MAX_FORCED_BYTES = 64
 
 
 class _Automaton:
-    """An index, with what has been worked out about its states. Matchers only read it."""
+    """An Outlines index and a cache of its forced steps, shared by a constraint's matchers."""
 
     def __init__(self, index: outlines_core.Index, vocabulary: Vocabulary) -> None:
         self.index = index
         self.vocabulary = vocabulary
-        (lead,) = vocabulary.spell(_LEAD.encode())
-        start = index.get_next_state(index.get_initial_state(), lead)
+        (prefix,) = vocabulary.byte_tokens(_PREFIX.encode())
+        start = index.get_next_state(index.get_initial_state(), prefix)
         if start is None:
             raise ValueError("no text matches it")
         self.start = start
         self._forced: dict[int, tuple[bytes, int] | None] = {}
 
-    def only_step(self, state: int) -> tuple[bytes, int] | None:
+    def forced_step(self, state: int) -> tuple[bytes, int] | None:
+        """Return the only byte allowed in a state, and the next state, unless there is a choice."""
         if state not in self._forced:
-            tokens = self.vocabulary.spell(bytes(range(256)))
+            tokens = self.vocabulary.byte_tokens(bytes(range(256)))
             steps = [
                 (self.vocabulary.pieces[token], following)
                 for token in tokens
                 if (following := self.index.get_next_state(state, token)) is not None
             ]
-            alone = len(steps) == 1 and not self.index.is_final_state(state)
-            self._forced[state] = steps[0] if alone else None
+            is_forced = len(steps) == 1 and not self.index.is_final_state(state)
+            self._forced[state] = steps[0] if is_forced else None
         return self._forced[state]
 
 
@@ -63,7 +64,7 @@ class OutlinesMatcher(StackMatcher[int]):
 
     def forced(self) -> bytes:
         text, state = b"", self.state
-        while len(text) < _LONGEST_FORCED and (step := self._automaton.only_step(state)):
+        while len(text) < _MAX_FORCED_BYTES and (step := self._automaton.forced_step(state)):
             text, state = text + step[0], step[1]
         return text
 
@@ -82,19 +83,21 @@ class OutlinesCompiler(Compiler):
     def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:
         pattern = program.text
         if program.kind == "json":
-            pattern = build_regex_from_schema(program.text, _GAP)
-            pattern = re.sub(f"(?<=[,:]){re.escape(_GAP)}", " ", pattern).replace(_GAP, "")
-        # Its automaton drops a branch that an earlier one is a prefix of, such as `C++` after `C`,
-        # unless the match has to reach the end.
+            pattern = build_regex_from_schema(program.text, _WHITESPACE)
+            pattern = re.sub(f"(?<=[,:]){re.escape(_WHITESPACE)}", " ", pattern).replace(
+                _WHITESPACE, ""
+            )
+        # Without the `$`, Outlines drops an alternative that starts with an earlier one, such as
+        # `C++` after `C`.
         automaton = _Automaton(
-            outlines_core.Index(f"{_LEAD}(?:{pattern})$", self._tokens), self.vocabulary
+            outlines_core.Index(f"{_PREFIX}(?:{pattern})$", self._tokens), self.vocabulary
         )
-        return lambda: OutlinesMatcher(automaton), _size(automaton.index, self.vocabulary)
+        return lambda: OutlinesMatcher(automaton), _estimate_size(automaton.index, self.vocabulary)
 
 
-def _size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
-    """Estimated from the states that single bytes reach, and a sample of tokens in each."""
-    steps = vocabulary.spell(bytes(range(0x20, 0x7F)))
+def _estimate_size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
+    """Estimate an index's bytes, from a sample of tokens in each state that ASCII text reaches."""
+    steps = vocabulary.byte_tokens(bytes(range(0x20, 0x7F)))
     sample = range(0, vocabulary.size, 512)
     states = [index.get_initial_state()]
     seen = {*states, None}
@@ -102,7 +105,9 @@ def _size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
         following = {index.get_next_state(state, token) for token in steps} - seen
         seen |= following
         states += following
-    found = sum(index.get_next_state(it, token) is not None for it in states for token in sample)
+    found = sum(
+        index.get_next_state(state, token) is not None for state in states for token in sample
+    )
     return 16 * (512 * found + 64 * len(states))
 
 

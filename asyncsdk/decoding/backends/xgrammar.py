@@ -1,4 +1,4 @@
-"""xgrammar: slower to compile, and the quickest to mask."""
+"""The xgrammar backend, which compiles more slowly but fills masks fastest."""
 
 from collections.abc import Callable, Sequence
 
@@ -34,7 +34,7 @@ class XgrammarMatcher(Matcher):
     def forced(self) -> bytes:
         try:
             return str(self._matcher.find_jump_forward_string()).encode()
-        except UnicodeError:  # It begins or ends inside a character.
+        except UnicodeError:  # The forced text begins or ends inside a character.
             return b""
 
 

@@ -1,114 +1,138 @@
-"""Chains what the constraint forces and what the prompt suggests into one request's draft."""
+"""Builds one request's draft from text that the constraint forces or the prompt suggests."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from asyncsdk.decoding.backends.base import Matcher
-from asyncsdk.decoding.drafts.forks import fork_at
-from asyncsdk.decoding.drafts.odds import Fork, Odds
-from asyncsdk.decoding.drafts.source import Source
+from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
+from asyncsdk.decoding.drafts.candidates import CandidateSet, candidates_after
+from asyncsdk.decoding.drafts.prompt_text import PromptText
 from asyncsdk.decoding.guide import Guide
-from asyncsdk.decoding.place import Place
+from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Vocabulary
 
-# A wrong token costs as much compute as a right one, which also saves a share of a step's fixed
-# cost. That share shrinks as the batch grows, so the bar for a guess rises with it.
-_EVEN_ODDS_BATCH = 5
-_SOURCE_TOKENS = 8192
+_BREAK_EVEN_BATCH = 5
+"""The batch size at which a token that is right half of the time is just worth drafting."""
+_MAX_PROMPT_TOKENS = 8192
 _BYTES_PER_TOKEN = 4
+# Each drafted token needs a mask, for which all requests wait. So a request whose masks take longer
+# than this, as an ambiguous grammar's do, gets no more guesses.
+_MASK_SECONDS = 0.5
+_MASK_SECONDS_PER_TOKEN = 0.01
 
 
-def least_chance(batch_size: int) -> float:
-    """How likely a drafted token must be to pay for itself."""
-    return batch_size / (batch_size + _EVEN_ODDS_BATCH)
+def min_probability(batch_size: int) -> float:
+    """Return how likely a drafted token must be to save more time than it costs.
+
+    Every drafted token costs compute, and an accepted one saves its request's share of a step's
+    fixed cost. That share shrinks as the batch grows, so the threshold rises.
+    """
+    return batch_size / (batch_size + _BREAK_EVEN_BATCH)
 
 
-class _Open(NamedTuple):
-    """A fork whose outcome is not known yet, and the text that leads to it."""
+class _Pending(NamedTuple):
+    """Candidates whose outcome is not known yet, and the output that they would follow."""
 
-    before: bytes
-    fork: Fork
+    prefix: bytes
+    options: CandidateSet
 
 
 class Drafter:
+    """Drafts for one request, and teaches `rates` what the model went on to write.
+
+    Args:
+        greedy: Whether the request samples at temperature 0. Such output is easier to predict.
+        guessing: If false, only forced text is drafted, so other requests cannot affect a draft.
+    """
+
     def __init__(
         self,
         vocabulary: Vocabulary,
-        odds: Odds,
+        rates: AcceptanceRates,
         prompt: Sequence[int],
         guide: Guide | None,
         *,
         greedy: bool,
         guessing: bool = True,
     ) -> None:
-        """Without `guessing`, drafts depend on nothing but this request's own text."""
-        self._vocabulary = vocabulary
-        self._odds = odds
+        self._vocabulary = guide.vocabulary if guide else vocabulary
+        self._rates = rates
         self._guide = guide
         self._greedy = greedy
         self._guessing = guessing
-        pieces = vocabulary.pieces
-        # What follows the last special token of a chat prompt is the template's, not the user's.
-        header = next((n for n, it in enumerate(prompt[:-5:-1]) if not pieces[it]), 0)
-        kept = prompt[-_SOURCE_TOKENS : len(prompt) - header]
-        self._source = Source(b"".join([pieces[it] or b"\n" for it in kept]))
+        # A chat prompt ends in a special token and a short role header, which is never copied.
+        last_pieces = [vocabulary.decode([token]) for token in prompt[:-5:-1]]
+        header = last_pieces.index(b"") if b"" in last_pieces else 0
+        kept = prompt[-_MAX_PROMPT_TOKENS : len(prompt) - header]
+        if guide is not None and (source := guide.compiled.program.source) is not None:
+            self._prompt = PromptText([source.encode()], is_quoted=True)
+        else:
+            self._prompt = PromptText(vocabulary.decode(kept, special=b"\0").split(b"\0"))
         self._text = b""
-        self._seen = 0
-        self._open: list[_Open] = []
+        self._tokens_read = 0
+        self._pending: list[_Pending] = []
 
-    def draft(self, output: Sequence[int], most: int, bar: float) -> list[int]:
-        """At most `most` tokens to follow `output`, each with a chance of at least `bar`."""
+    def draft(self, output: Sequence[int], limit: int, threshold: float) -> list[int]:
+        """Predict up to `limit` tokens after `output`, each at least as likely as `threshold`."""
         guide = self._guide
         if guide is not None and guide.is_thinking:
             return []
-        self._catch_up(output if guide is None else guide.answer)
+        self._read_output(output if guide is None else guide.answer)
         if guide is None:
-            ahead = self._chain(None, Place(is_json=False), most, bar)
+            text = self._predict(None, TextState(is_json=False), limit, threshold)
         else:
-            ahead = guide.explore(lambda matcher: self._chain(matcher, guide.place, most, bar))
-        tokens = self._vocabulary.encode(ahead) if ahead else []
-        # The model picks the token after the draft anyway, so a doubtful last one is left to it.
-        if tokens and guide is not None and len(tokens) <= most and _may_grow(ahead):
+            if guide.mask_seconds > _MASK_SECONDS + _MASK_SECONDS_PER_TOKEN * len(guide.answer):
+                self._guessing = False
+            state = guide.text_state
+            text = guide.look_ahead(lambda matcher: self._predict(matcher, state, limit, threshold))
+        tokens = self._vocabulary.encode(text) if text else []
+        # The model samples one token after the draft anyway, so a doubtful last one is dropped.
+        if tokens and guide is not None and len(tokens) <= limit and _last_token_may_merge(text):
             del tokens[-1]
-        return tokens[:most] if guide is None else guide.allowed_start(tokens[:most])
+        return tokens[:limit] if guide is None else guide.allowed_prefix(tokens[:limit])
 
-    def _catch_up(self, written: Sequence[int]) -> None:
-        pieces = self._vocabulary.pieces
-        text = self._text = self._text + b"".join([pieces[it] for it in written[self._seen :]])
-        self._seen = len(written)
-        self._open = [
-            it
-            for it in self._open
-            if text.startswith(it.before) and not self._odds.learn(it.fork, text[len(it.before) :])
+    def _read_output(self, written: Sequence[int]) -> None:
+        """Take in the new tokens, and learn from each pending prediction that they decide."""
+        self._text += self._vocabulary.decode(written[self._tokens_read :])
+        self._tokens_read = len(written)
+        text = self._text
+        self._pending = [
+            pending
+            for pending in self._pending
+            if text.startswith(pending.prefix)
+            and not self._rates.learn(pending.options, text[len(pending.prefix) :])
         ]
 
-    def _chain(self, matcher: Matcher | None, place: Place, most: int, bar: float) -> bytes:
-        spell = self._vocabulary.spell
-        ahead, chance = b"", 1.0
-        waiting = {len(it.before) for it in self._open}
+    def _predict(
+        self, matcher: Matcher | None, state: TextState, limit: int, threshold: float
+    ) -> bytes:
+        """Join forced text and likeliest candidates, until the whole becomes too unlikely."""
+        byte_tokens = self._vocabulary.byte_tokens
+        predicted, probability = b"", 1.0
+        pending_offsets = {len(pending.prefix) for pending in self._pending}
 
         def allows(text: bytes) -> bool:
-            return matcher is None or matcher.validate(spell(text)) == len(text)
+            return matcher is None or matcher.validate(byte_tokens(text)) == len(text)
 
-        while len(ahead) < most * _BYTES_PER_TOKEN:
+        while len(predicted) < limit * _BYTES_PER_TOKEN:
             step = matcher.forced() if matcher else b""
             if not step and self._guessing:
-                text = self._text + ahead
-                if fork := fork_at(self._source, text, place, allows, self._greedy):
-                    if len(text) not in waiting:
-                        self._open.append(_Open(text, fork))
-                    step, likelihood = self._odds.likeliest(fork)
-                    chance *= likelihood
-            if not step or chance < bar or not allows(step):
+                text = self._text + predicted
+                if options := candidates_after(self._prompt, text, state, allows, self._greedy):
+                    if len(text) not in pending_offsets:
+                        self._pending.append(_Pending(text, options))
+                    step, step_probability = self._rates.likeliest(options)
+                    probability *= step_probability
+            if not step or probability < threshold or not allows(step):
                 break
             if matcher:
-                matcher.consume(spell(step))
-            ahead, place = ahead + step, place.after(step)
+                matcher.consume(byte_tokens(step))
+            predicted, state = predicted + step, state.after(step)
         if matcher:
-            matcher.rollback(len(ahead))
-        return ahead
+            matcher.rollback(len(predicted))
+        return predicted
 
 
-def _may_grow(text: bytes) -> bool:
-    """Whether the text's last token is likely to merge with what comes next."""
+def _last_token_may_merge(text: bytes) -> bool:
+    """Say whether the model is likely to write the text's end and what follows as one token."""
     return text.endswith((b'"', b"}", b"]", b"{", b"[")) and not text.endswith(b' "')

@@ -1,56 +1,43 @@
-"""The embedded engine's life: import, build, warm up, serve, shut down."""
+"""Starts and stops the embedded engine, and falls back to stock vLLM if the hook fails."""
 
 import asyncio
-import importlib.util
+import importlib
 import os
 import threading
 import warnings
 from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
 from typing import TYPE_CHECKING
 
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
-from asyncsdk.engines.embedded import companions, settings
-from asyncsdk.engines.embedded.children import Lifeline
-from asyncsdk.engines.embedded.manners import (
-    environment_put_back,
-    no_hub_bars,
-    preload_torch,
-    quiet_logging,
-    short_collections,
-)
+from asyncsdk.engines.base import Engine
+from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.progress import show_progress
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault, try_hook
-from asyncsdk.errors import (
-    ConfigError,
-    EngineDeadError,
-    EngineStartError,
-    RequestError,
-)
-from asyncsdk.options import Options
-from asyncsdk.prompts import build_prompt
-from asyncsdk.result import Delta, Stats
-from asyncsdk.schemas.spec import Backend, Plan, Spec
+from asyncsdk.engines.processes import early_core, environment, isolation, torch_addons
+from asyncsdk.engines.processes.children import OutputPipe
+from asyncsdk.engines.rules import refused_by_speculation
+from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
+from asyncsdk.protocol import hook
+from asyncsdk.support.checks import reject_unknown
+from asyncsdk.types import Backend, Event, Options, Plan, Prompt, Rendering, Request, Spec, Stats
 
 if TYPE_CHECKING:
     from asyncsdk.engines.embedded.frontend import Frontend
     from asyncsdk.engines.embedded.vllm_api import Vllm
 
-NOT_INSTALLED = (
-    "vLLM is not installed. In a checkout of asyncsdk, run `pip install '.[gpu]'` for a GPU, or "
-    "`uv sync` for a CPU. With pip, a CPU needs "
-    "`pip install '.[cpu]' --extra-index-url https://download.pytorch.org/whl/cpu`."
-)
-_HOOKLESS = (
+_HOOKLESS_WARNING = (
     "asyncsdk runs on vLLM's stock structured output. Values are still validated, but "
     'on_limit="close" and a backend for each request are refused. The hook is off because {why}'
 )
 
 # The engine arguments that a checkpoint counts as part of the model.
-_MODEL_ARGUMENTS = {"revision", "tokenizer", "dtype", "quantization", "reasoning_parser", "backend"}
+_MODEL_ARGUMENTS = {
+    *("revision", "code_revision", "tokenizer", "tokenizer_revision"),
+    *("dtype", "quantization", "reasoning_parser", "backend"),
+}
 
-# A build borrows the process's environment, so two cannot overlap.
+# A build changes the process's environment while it runs, so two must not overlap.
 _build_lock = threading.Lock()
 
 
@@ -59,21 +46,22 @@ class EmbeddedEngine(Engine):
 
     def __init__(self, args: EngineArgs, defaults: Options) -> None:
         self.model = args.model
-        if name := settings.refused_by_speculation(defaults):
+        name = refused_by_speculation(defaults)
+        if name and installation.speculation_limits_sampling():
             if args.drafts is True:
                 raise ConfigError(f"The default `{name}` cannot go with drafts: pass drafts=False.")
             args = args.model_copy(update={"drafts": False})
         self.args = args
-        # Without the hook one backend serves all, so it has to be the one that calls will ask for.
+        # Without the hook there is only one backend, so choose the one that calls will ask for.
         backend = defaults.get("backend", "auto")
         self._hookless_args = args.model_copy(
             update={"hook": False, "backend": args.backend if backend == "auto" else backend}
         )
-        self._keeps_hook = args.hook is True
+        self._hook_required = args.hook is True
         self._warned = False
         self._phase = ""
         self._abandoned = False
-        self._lifeline: Lifeline | None = None
+        self._output: OutputPipe | None = None
         self._vllm: Vllm | None = None
         self._frontend: Frontend | None = None
 
@@ -86,18 +74,19 @@ class EmbeddedEngine(Engine):
         return super().identity() | chosen
 
     async def start(self) -> None:
-        if importlib.util.find_spec("vllm") is None:
-            raise ConfigError(NOT_INSTALLED)
+        installation.require_vllm()
         why = "of hook=False."
         if self.args.hook is not False:
             try:
                 await self._start(self.args)
-                self._keeps_hook = True  # It works here, so a later failure has another cause.
+                self._hook_required = True  # It works here, so a later failure has another cause.
                 return
             except EngineStartError as error:
-                if self._keeps_hook or not may_be_the_hooks_fault(error):
+                if self._hook_required or not may_be_the_hooks_fault(error):
                     raise
-                why = f"it does not work with vLLM {settings.vllm_version()}. {error}"
+                why = f"it does not work with vLLM {installation.vllm_version()}. {error}"
+                if hook.TOKENIZER_MARK in error.log:
+                    why = f"{hook.TOKENIZER_MARK}. {error}"
             await self.aclose()
         try:
             await self._start(self._hookless_args)
@@ -107,28 +96,28 @@ class EmbeddedEngine(Engine):
             raise
         if not self._warned:
             self._warned = True
-            warnings.warn(_HOOKLESS.format(why=why), RuntimeWarning, stacklevel=1)
+            warnings.warn(_HOOKLESS_WARNING.format(why=why), RuntimeWarning, stacklevel=1)
 
     async def aclose(self) -> None:
         frontend = self._frontend
         vllm, self._vllm, self._frontend = self._vllm, None, None
-        async with AsyncExitStack() as steps:  # Last first, and each even after a cancellation.
-            if self._lifeline is not None:
-                steps.callback(self._lifeline.close)
+        async with AsyncExitStack() as steps:  # They run in reverse, even after a cancellation.
+            if self._output is not None:
+                steps.callback(self._output.close)
             if vllm is not None:
                 steps.push_async_callback(vllm.aclose)
             if frontend is not None:
                 steps.push_async_callback(frontend.adapters.aclose)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         assert self._frontend is not None
-        assert self._lifeline is not None
+        assert self._output is not None
         try:
             async with aclosing(self._frontend.generate(request)) as events:
                 async for event in events:
                     yield event
         except EngineDeadError as error:
-            if cause := self._lifeline.cause():
+            if cause := self._output.first_exception():
                 error.add_note(f"The engine reported: {cause}")
             raise
 
@@ -136,76 +125,99 @@ class EmbeddedEngine(Engine):
         assert self._frontend is not None
         return await self._frontend.prepare(spec, backend)
 
+    async def render(self, request: Request) -> Rendering:
+        assert self._frontend is not None
+        return await self._frontend.render(request)
+
     async def stats(self) -> Stats:
         assert self._frontend is not None
         return await self._frontend.stats()
 
     async def _start(self, args: EngineArgs) -> None:
         self._phase, self._abandoned = "Importing vLLM", False
-        self._lifeline = lifeline = Lifeline()
+        self._output = output = OutputPipe()
         progress = asyncio.create_task(show_progress(self.model, lambda: self._phase))
-        building = asyncio.create_task(asyncio.to_thread(self._build, args, lifeline))
+        building = asyncio.create_task(asyncio.to_thread(self._build, args, output))
         try:
             await asyncio.shield(building)
             self._phase = "Warming up"
             await self._warm_up()
             if args.hook is not False:
-                await try_hook(self)
+                await try_hook(self, with_drafts=settings.has_v2_drafts(args))
         except asyncio.CancelledError:
             self._abandoned = True
-            lifeline.close()  # The children end, and the build fails with them.
+            output.close()  # The children exit, which makes the build fail.
             await asyncio.gather(building, return_exceptions=True)
             raise
         except ConfigError:
             raise
         except Exception as error:
-            cause = _explain(self.model, error, lifeline.cause())
-            raise EngineStartError(cause, log=lifeline.output()) from error
+            message = _start_failure_message(self.model, error, output.first_exception())
+            raise EngineStartError(message, log=output.last_lines()) from error
         finally:
             progress.cancel()
             await asyncio.wait([progress])
 
-    def _build(self, args: EngineArgs, lifeline: Lifeline) -> None:
+    def _build(self, args: EngineArgs, output: OutputPipe) -> None:
+        """Import vLLM and load the model. This blocks, so it runs in a thread."""
         with (
             _build_lock,
-            environment_put_back(),
-            quiet_logging(),
-            short_collections(),
-            lifeline.adopting(),
+            isolation.restoring_environment(),
+            isolation.quiet_logging(),
+            isolation.without_full_collections(),
+            output.attaching_children(),
+            ExitStack() as stack,
         ):
-            os.environ.update(settings.environment(args))
-            preload_torch()
-            companions.hide_broken()
-            from asyncsdk.engines.embedded import frontend, vllm_api
+            os.environ.update(environment.variables(args))
+            # On a GPU, vLLM may choose a core's devices and memory node as it spawns it.
+            if installation.is_cpu_build() and args.data_parallel_size == 1:
+                stack.enter_context(early_core.standing_by(environment.cpu_variables(args)))
+            isolation.preload_torch()
+            torch_addons.hide_broken()
+            from asyncsdk.engines.embedded import vllm_api
 
             vllm_api.hide_from_model_inspection()
-            # The first schema would wait for this import, and the collector would walk its objects.
+            # Imported now, it does not delay the first schema, and its objects are frozen too.
             importlib.import_module("asyncsdk.schemas.building")
             if vllm_api.on_cpu():
-                os.environ.update(settings.cpu_environment(args))
+                os.environ.update(environment.cpu_variables(args))
             self._phase = f"Loading {self.model}"
             if not self._abandoned:
-                arguments = settings.vllm_arguments(args, on_cpu=vllm_api.on_cpu())
-                optional = args.drafts == "auto" and settings.has_hook_drafts(arguments)
-                with no_hub_bars():
-                    self._vllm = vllm_api.Vllm(arguments, drafts_optional=optional)
-                self._frontend = frontend.Frontend(self._vllm, args)
-                self.default_temperature = self._vllm.sampling_defaults.get("temperature", 1.0)
+                with isolation.without_hub_progress_bars():
+                    self._load(args)
+
+    def _load(self, args: EngineArgs) -> None:
+        from asyncsdk.engines.embedded import frontend, vllm_api
+
+        known, on_cpu = vllm_api.ENGINE_FIELDS, vllm_api.on_cpu()
+        reject_unknown(args.extra, known, "vLLM argument in `extra`:")
+        arguments = settings.vllm_arguments(args, on_cpu=on_cpu, known=known)
+        chooses_backend = args.hook is False and args.backend == "auto"
+        if chooses_backend and not vllm_api.llguidance_reads_tokenizer(arguments):
+            args = args.model_copy(update={"backend": "xgrammar"})
+            arguments = settings.vllm_arguments(args, on_cpu=on_cpu, known=known)
+        optional = settings.drafts_are_optional(args, arguments)
+        self._vllm = vllm_api.Vllm(arguments, drafts_optional=optional)
+        self._frontend = frontend.Frontend(self._vllm, args)
+        self.context_length = self._vllm.max_model_len
+        self.default_temperature = self._vllm.sampling_defaults.get("temperature", 1.0)
 
     async def _warm_up(self) -> None:
         """Pay the first request's one-off costs now."""
-        request = Request(new_request_id(), build_prompt("Hi", {}), None, {"max_tokens": 2})
+        request = Request.new(Prompt.from_text("Hi"), None, {"max_tokens": 2})
         with suppress(RequestError):  # Such as a context too short for the chat template.
             async for _ in self.generate(request):
                 pass
 
 
-def _explain(model: str, error: Exception, child_cause: str | None) -> str:
-    own = str(error) if isinstance(error, HookError) else f"{type(error).__name__}: {error}"
-    cause = child_cause or own
+def _start_failure_message(model: str, error: Exception, child_cause: str | None) -> str:
+    host_cause = str(error) if isinstance(error, HookError) else f"{type(error).__name__}: {error}"
+    cause = child_cause or host_cause
     if child_cause is None and "Failed core proc(s)" in cause and "-9" in cause:
         cause = "its process was killed, most likely for lack of memory"
     if isinstance(error, ImportError) and (error.name or "").startswith("vllm"):
-        tested = " and ".join(it.rstrip(".") for it in settings.TESTED_VLLM)
-        cause += f". This is vLLM {settings.vllm_version()}; asyncsdk is tested with {tested}."
+        tested = " and ".join(installation.TESTED_RELEASES)
+        cause += f". This is vLLM {installation.vllm_version()}; asyncsdk is tested with {tested}."
+    if "torchvision" in cause.lower():
+        cause += torch_addons.advice_on_torchvision()
     return f"The engine could not start {model!r}: {cause}"

@@ -1,177 +1,233 @@
-"""Takes a request to a running vLLM, and its outputs back."""
+"""Runs requests on a started vLLM, and turns its outputs into events."""
 
 import math
+import uuid
+import warnings
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asyncsdk._checks import reject_unknown
-from asyncsdk.decoding import wire
+from asyncsdk.decoding.thinking import PromptEnds
+from asyncsdk.engines import rules
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.base import Request, Summary
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.adapters import Adapters
 from asyncsdk.engines.embedded.guiding import Guiding, HookGuiding, StockGuiding
+from asyncsdk.engines.embedded.prompts import Prompts
 from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
 from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
-from asyncsdk.errors import ConfigError, EngineError, RequestError
-from asyncsdk.options import DEFAULT_MAX_TOKENS, Options
-from asyncsdk.prompts import Prompt, without_system_role
-from asyncsdk.result import Delta, Logprob, Stats, Usage
-from asyncsdk.schemas.spec import Backend, Plan, Spec
+from asyncsdk.engines.extra import check_extra
+from asyncsdk.engines.scoring import LabelScorer, Reading
+from asyncsdk.errors import ConfigError
+from asyncsdk.protocol import hook
+from asyncsdk.protocol.tool_calls import CallReader, CallRules
+from asyncsdk.types import (
+    Backend,
+    CallDelta,
+    Delta,
+    Event,
+    Logprob,
+    Options,
+    Plan,
+    Rendering,
+    Request,
+    Spec,
+    Stats,
+    Usage,
+)
 
-_SAMPLING_OPTIONS = [name for name in Options.__annotations__ if name in SAMPLING_FIELDS]
-_MANAGED = {"n", "output_kind", "structured_outputs", "detokenize", "flat_logprobs", "skip_clone"}
-_AT_ODDS_WITH_A_SCHEMA = {"ignore_eos", "min_tokens", "allowed_token_ids"}
+_EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
 
 
 class Frontend:
+    """The part of the embedded engine that serves requests. Each start builds a new one."""
+
     def __init__(self, vllm: Vllm, args: EngineArgs) -> None:
         self._vllm = vllm
-        self._args = args
-        self._guiding: Guiding = HookGuiding(vllm)
-        if args.hook is False:
-            self._guiding = StockGuiding(vllm, settings.stock_backend(args))
+        self._default_backend = args.backend
+        self._missing_features = _missing_features(args, speculates=vllm.speculates)
+        self._stock_backend = settings.stock_backend(args) if args.hook is False else None
+        self._guiding: Guiding = (
+            StockGuiding(vllm, self._stock_backend) if self._stock_backend else HookGuiding(vllm)
+        )
+        self._prompts = Prompts(vllm.renderer)
+        self._prompt_ends = PromptEnds(vllm.renderer.get_tokenizer())
+        self._scorer = LabelScorer(self._prompts.encode)
         self.adapters = Adapters(vllm)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
-        options = request.options
-        extra = dict(options.get("extra") or {})
-        template_arguments = dict(extra.pop("chat_template_kwargs", None) or {})
-        if "thinking" in options:  # Templates know the switch by either name.
-            template_arguments |= dict.fromkeys(
-                ("thinking", "enable_thinking"), options["thinking"]
-            )
-        self._check(request, extra)
+    def generate(self, request: Request) -> AsyncGenerator[Event, None]:
+        self._check(request)
+        return self._score(request) if request.labels else self._write(request)
 
-        prompt = await self._render(request.prompt, template_arguments)
+    async def render(self, request: Request) -> Rendering:
+        self._check(request)
+        prompt = await self._prompts.render(request, rules.template_arguments(request.options))
+        return Rendering(await self._prompts.text_of(prompt), len(prompt["prompt_token_ids"]))
+
+    async def _score(self, request: Request) -> AsyncGenerator[Event, None]:
+        assert request.labels is not None
+        if not self._vllm.scores_labels:
+            raise ConfigError(
+                "Scoring labels needs the SDK's CPU worker, which comes with the hook, or vLLM's "
+                "V2 model runner. On this engine it would corrupt other requests."
+            )
+        options = request.options
+        prompt = await self._prompts.render(request, rules.template_arguments(options))
+
+        async def read(tokens: list[int], sampling: dict[str, Any]) -> Reading:
+            outputs = self._vllm.generate(
+                f"{request.id}-{uuid.uuid4().hex[:8]}",
+                {**prompt, "prompt_token_ids": tokens},
+                {**sampling, "detokenize": False},
+                None,
+                priority=options.get("priority") or 0,
+                adapter=adapter,
+            )
+            steps: list[tuple[int, Mapping[int, float]]] = []
+            async with aclosing(outputs):
+                async for output in outputs:
+                    completion = output.outputs[0]
+                    for token, entries in zip(
+                        completion.token_ids, completion.logprobs or (), strict=False
+                    ):
+                        steps.append((token, {id_: each.logprob for id_, each in entries.items()}))
+            return Reading(steps, output.num_cached_tokens or 0)
+
+        async with self.adapters.using(options.get("lora")) as adapter:
+            events = await self._scorer.answer(
+                request.labels, prompt["prompt_token_ids"], self._vllm.max_model_len, read
+            )
+        for event in events:
+            yield event
+
+    async def _write(self, request: Request) -> AsyncGenerator[Event, None]:
+        options = request.options
+        sampling = self._vllm.sampling_defaults | rules.vllm_parameters(options)
+        sampling["logprobs"] = options.get("logprobs")
+        template_arguments = dict(sampling.pop("chat_template_kwargs", None) or {})
+
+        prompt = await self._prompts.render(request, template_arguments)
         prompt_ids = prompt["prompt_token_ids"]
-        values = self._sampling_values(options, len(prompt_ids)) | extra
+        sampling["max_tokens"] = min(
+            sampling["max_tokens"], self._vllm.max_model_len - len(prompt_ids)
+        )
         parser = self._vllm.reasoning_parser(template_arguments)
         splitter = None
-        if parser and options.get("thinking", True) and not parser.is_reasoning_end(prompt_ids):
-            splitter = ReasoningSplitter(parser, prompt_ids)
-            values["skip_special_tokens"] = False  # The markers may be special tokens.
-        guidance = request.spec and wire.Guidance(
-            request.spec,
-            backend=options.get("backend", self._args.backend),
-            while_compiling=options.get("while_compiling"),
-            close=options.get("on_limit") == "close",
-            thinking=template_arguments if splitter else None,
-        )
-        structure = await self._guiding.structure(guidance) if guidance else None
+        prompt_end = self._prompt_ends.of(prompt_ids) if parser else []
+        if parser and options.get("thinking", True) and not parser.is_reasoning_end(prompt_end):
+            splitter = ReasoningSplitter(parser, prompt_end)
+            sampling["skip_special_tokens"] = False  # The markers may be special tokens.
+        guidance = await self._guidance_for(request, template_arguments, thinks=bool(splitter))
+        constraint = await self._guiding.constraint(guidance) if guidance else None
+        reader = CallReader(guidance.calls) if guidance and guidance.calls else None
+        if reader is not None:
+            sampling["skip_special_tokens"] = False  # A call's tags may be special tokens.
         priority = options.get("priority") or 0
-        send = partial(self._vllm.generate, request.id, prompt, values, structure)
+        send = partial(self._vllm.generate, request.id, prompt, sampling, constraint)
 
-        written = 0
+        token_count = 0
         async with (
             self.adapters.using(options.get("lora")) as adapter,
             aclosing(send(priority=priority, adapter=adapter)) as outputs,
         ):
             async for output in outputs:
                 completion = output.outputs[0]
-                written += len(completion.token_ids)
-                if completion.token_ids or completion.text:
-                    yield _delta(completion, splitter, options.get("logprobs") or 0)
-        usage = Usage(len(prompt_ids), written, output.num_cached_tokens or 0)
-        report = self._guiding.report(completion.stop_reason) if guidance else wire.Report()
-        yield _summary(completion, report, usage)
+                token_count += len(completion.token_ids)
+                delta = _delta(completion, splitter, sampling)
+                if reader is not None:
+                    text, pieces = reader.read(delta.text, is_last=output.finished)
+                    delta = CallDelta.of(replace(delta, text=text), pieces)
+                if completion.token_ids or completion.text or delta.text:
+                    yield delta
+        usage = Usage(len(prompt_ids), token_count, output.num_cached_tokens or 0)
+        report = self._guiding.report(completion.stop_reason) if constraint else hook.Report()
+        rules.check_bad_words(completion.finish_reason, report, sampling.get("bad_words"))
+        yield rules.summarise(completion.finish_reason, report, usage)
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        return await self._guiding.prepare(wire.Guidance(spec, backend or self._args.backend))
+        return await self._guiding.prepare(
+            self._guidance(spec, {"backend": backend} if backend else {})
+        )
 
     async def stats(self) -> Stats:
         return await self._guiding.stats()
 
-    def _check(self, request: Request, extra: Mapping[str, Any]) -> None:
-        options = request.options
-        if options.get("priority") and self._args.scheduling_policy != "priority":
-            raise ConfigError('`priority` needs a client with scheduling_policy="priority".')
-        if options.get("thinking") and not self._args.reasoning_parser:
-            raise ConfigError("thinking=True needs a client with a `reasoning_parser`.")
-        if "lora" in options and not self._args.enable_lora:
-            raise ConfigError("`lora` needs a client with enable_lora=True.")
-        if self._vllm.speculates and (refused := settings.refused_by_speculation(options)):
+    def _check(self, request: Request) -> None:
+        rules.check_features(request.options, self._missing_features)
+        check_extra(request, _EXTRA_FIELDS)
+        extra = request.options.get("extra") or {}
+        if extra.get("watermarking") is True and not self._vllm.watermarks:
+            message = "`watermarking` has no effect: the engine has no `watermark_config`."
+            warnings.warn(message, stacklevel=1)
+
+    async def _guidance_for(
+        self, request: Request, template_arguments: dict[str, Any], *, thinks: bool
+    ) -> hook.Guidance | None:
+        calls = None
+        if request.tools is not None:
+            if self._stock_backend:
+                raise ConfigError("`tools` needs the hook, and this engine runs without it.")
+            call_format = await self._prompts.call_format(template_arguments)
+            calls = CallRules.of(request.tools, call_format, has_schema=request.spec is not None)
+        if request.spec is None and calls is None:
+            return None
+        return replace(
+            self._guidance(request.spec, request.options),
+            thinking=template_arguments if thinks else None,
+            source=request.source,
+            calls=calls,
+        )
+
+    def _guidance(self, spec: Spec | None, options: Options) -> hook.Guidance:
+        stock_backend = self._stock_backend
+        if stock_backend and (option := rules.option_needing_hook(options, stock_backend)):
             raise ConfigError(
-                f"vLLM cannot apply `{refused}` while it speculates. Start the client with "
-                "drafts=False, and no `speculative_config`."
+                f"{option} needs the hook, and this engine runs without it, on {stock_backend}."
             )
-        reject_unknown(extra, SAMPLING_FIELDS, "sampling parameter in `extra`:")
-        for name in extra:
-            if name in _SAMPLING_OPTIONS:
-                raise ConfigError(f"{name!r} is an option of its own: move it out of `extra`.")
-            if name in _MANAGED:
-                raise ConfigError(f"{name!r} cannot be set in `extra`: the SDK manages it.")
-            if name in _AT_ODDS_WITH_A_SCHEMA and request.spec and extra[name]:
-                raise ConfigError(f"{name!r} cannot go with a schema, which decides what follows.")
-
-    async def _render(self, prompt: Prompt, template_arguments: Mapping[str, Any]) -> Any:
-        try:
-            if prompt.messages is not None and self._vllm.has_chat_template:
-                try:
-                    return await self._vllm.render_chat(prompt.messages, template_arguments)
-                except Exception as error:
-                    if "system" not in str(error).lower() and "roles" not in str(error):
-                        raise
-                    folded = without_system_role(prompt.messages)
-                    return await self._vllm.render_chat(folded, template_arguments)
-            if prompt.text is not None:
-                return await self._vllm.render_text(prompt.text)
-        except Exception as error:
-            if "maximum context length" in str(error):
-                raise self._too_long() from error
-            raise RequestError(f"The prompt cannot be used: {error}") from error
-        raise RequestError("This model has no chat template, so its prompt must be a string.")
-
-    def _sampling_values(self, options: Mapping[str, Any], prompt_length: int) -> dict[str, Any]:
-        room = self._vllm.max_model_len - prompt_length
-        if room < 1:
-            raise self._too_long()
-        values = self._vllm.sampling_defaults | {
-            name: options[name] for name in _SAMPLING_OPTIONS if name in options
-        }
-        values["max_tokens"] = min(options.get("max_tokens", DEFAULT_MAX_TOKENS), room)
-        if isinstance(values.get("stop"), tuple):
-            values["stop"] = list(values["stop"])
-        if values.get("seed", 0) < 0:  # To vLLM, -1 means no seed.
-            values["seed"] %= 2**63
-        return values
-
-    def _too_long(self) -> RequestError:
-        return RequestError(
-            f"The prompt is too long: the context holds {self._vllm.max_model_len} tokens "
-            "(max_model_len), for the prompt, any shown schema and the answer together."
+        return hook.Guidance(
+            spec,
+            backend=options.get("backend", self._default_backend),
+            while_compiling=options.get("while_compiling"),
+            close=options.get("on_limit") == "close",
+            thinking_budget=options.get("thinking_budget"),
         )
 
 
-def _delta(completion: Any, splitter: ReasoningSplitter | None, top: int) -> Delta:
+def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Feature, str]:
+    missing: dict[rules.Feature, str] = {}
+    if args.scheduling_policy != "priority":
+        missing["priority"] = 'a client with scheduling_policy="priority"'
+    if not args.reasoning_parser:
+        missing["thinking"] = "a client with a `reasoning_parser`"
+    if not args.enable_lora:
+        missing["adapters"] = "a client with enable_lora=True"
+    if speculates and installation.speculation_limits_sampling():
+        missing["no_speculation"] = "a client with drafts=False and no `speculative_config`"
+    return missing
+
+
+def _delta(
+    completion: Any, splitter: ReasoningSplitter | None, sampling: Mapping[str, Any]
+) -> Delta:
     token_ids = tuple(completion.token_ids)
     reasoning, text = "", completion.text
-    if splitter is not None:
+    if splitter is not None and (text or token_ids):
         reasoning, text = splitter.split(text, token_ids)
     logprobs = None
     if completion.logprobs is not None:
-        places = zip(token_ids, completion.logprobs, strict=False)
-        logprobs = tuple(_logprob(token_id, entries, top) for token_id, entries in places)
+        positions = zip(token_ids, completion.logprobs, strict=False)
+        logprobs = tuple(_logprob(token_id, entries, sampling) for token_id, entries in positions)
     return Delta(text=text, reasoning=reasoning, token_ids=token_ids, logprobs=logprobs)
 
 
-def _logprob(token_id: int, entries: Mapping[int, Any], top: int) -> Logprob:
-    found = {id_: Logprob(id_, it.decoded_token or "", it.logprob) for id_, it in entries.items()}
-    possible = [entry for entry in found.values() if math.isfinite(entry.logprob)]
-    best = sorted(possible, key=lambda entry: -entry.logprob)[:top]
+def _logprob(token_id: int, entries: Mapping[int, Any], sampling: Mapping[str, Any]) -> Logprob:
+    found = {
+        id_: Logprob(id_, entry.decoded_token or "", entry.logprob)
+        for id_, entry in entries.items()
+    }
+    listed = [found[id_] for id_ in dict.fromkeys(sampling.get("logprob_token_ids") or found)]
+    possible = [entry for entry in listed if math.isfinite(entry.logprob)]
+    best = sorted(possible, key=lambda entry: -entry.logprob)[: sampling["logprobs"]]
     return Logprob(token_id, found[token_id].token, found[token_id].logprob, tuple(best))
-
-
-def _summary(completion: Any, report: wire.Report, usage: Usage) -> Summary:
-    report.raise_if_failed()
-    reason = completion.finish_reason
-    if reason in ("error", "abort"):  # These arrive as ordinary outputs.
-        raise EngineError(f"The engine ended the request with the reason {reason!r}.")
-    return Summary(
-        finish_reason="stop" if reason == "stop" else "length",
-        usage=usage,
-        backend=report.backend,
-        closed_early=report.closed_early,
-    )

@@ -1,105 +1,100 @@
-"""The two ways to have vLLM hold a request to its constraint: our hook, or its own backend."""
+"""The two ways to enforce a constraint: through our hook, or with vLLM's own backend."""
 
 import asyncio
 import json
 from abc import ABC, abstractmethod
 from typing import Any
 
-from asyncsdk._threads import wait_for
-from asyncsdk.decoding import wire
 from asyncsdk.decoding.backends.base import Compiled
 from asyncsdk.decoding.backends.llguidance import LAYOUT, lark_for
-from asyncsdk.decoding.router import router_without_a_model
-from asyncsdk.engines.embedded.vllm_api import Structure, Vllm
-from asyncsdk.errors import ConfigError, SchemaError
-from asyncsdk.result import Stats
-from asyncsdk.schemas.spec import BackendName, Plan
+from asyncsdk.decoding.offline import router_without_a_model
+from asyncsdk.engines.embedded.vllm_api import Vllm, VllmConstraint
+from asyncsdk.protocol import hook
+from asyncsdk.support.threads import wait_for
+from asyncsdk.types import BackendName, Plan, Stats
 
 
 class Guiding(ABC):
-    @abstractmethod
-    async def structure(self, guidance: wire.Guidance) -> Structure:
-        """What to send along with a request."""
+    """Everything that `Frontend` does differently with the hook and without it."""
 
     @abstractmethod
-    def report(self, stop_reason: object) -> wire.Report:
-        """How a request was guided, given the stop reason of its last output."""
+    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
+        """Return the constraint to send to vLLM with a request."""
 
     @abstractmethod
-    async def prepare(self, guidance: wire.Guidance) -> Plan: ...
+    def report(self, stop_reason: object) -> hook.Report:
+        """Tell how a request was guided, from the stop reason of its last output."""
+
+    @abstractmethod
+    async def prepare(self, guidance: hook.Guidance) -> Plan: ...
 
     @abstractmethod
     async def stats(self) -> Stats: ...
 
 
 class HookGuiding(Guiding):
+    """The hook compiles and enforces each constraint, in the core."""
+
     def __init__(self, vllm: Vllm) -> None:
         self._vllm = vllm
 
-    async def structure(self, guidance: wire.Guidance) -> Structure:
-        # The placeholder makes vLLM ask the hook for a grammar; the real one rides beside it.
-        # The hook also tracks thinking itself, to count it in the budget.
-        return Structure({"json_object": True}, extra_args={wire.KEY: guidance.encode()})
+    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
+        # `json_object` is a placeholder that makes vLLM ask the hook for a grammar. The real
+        # constraint goes in `extra_args`. The hook tracks thinking, to count it in `max_tokens`.
+        return VllmConstraint({"json_object": True}, extra_args={hook.KEY: guidance.encode()})
 
-    def report(self, stop_reason: object) -> wire.Report:
-        return wire.Report.from_stop_reason(stop_reason)
+    def report(self, stop_reason: object) -> hook.Report:
+        return hook.Report.from_stop_reason(stop_reason)
 
-    async def prepare(self, guidance: wire.Guidance) -> Plan:
-        return wire.Report.decode(await self._vllm.ask_hook("prepare", guidance.encode())).plan()
+    async def prepare(self, guidance: hook.Guidance) -> Plan:
+        return hook.Report.decode(await hook.ask_to_prepare(self._vllm.ask_hook, guidance)).plan()
 
     async def stats(self) -> Stats:
-        return wire.decode_stats(await self._vllm.ask_hook("stats"))
+        return hook.total_stats(await self._vllm.ask_each_hook("stats"))
 
 
 class StockGuiding(Guiding):
-    """Constraints are still rewritten and tried out, here in the host, before vLLM sees them."""
+    """vLLM enforces each constraint, after the host has rewritten it and test-compiled it."""
 
     def __init__(self, vllm: Vllm, backend: BackendName) -> None:
         self._vllm = vllm
         self._backend = backend
         self._router = router_without_a_model()
 
-    async def structure(self, guidance: wire.Guidance) -> Structure:
+    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
         compiled = await self._compile(guidance)
         fields = await asyncio.to_thread(_stock_fields, compiled)
-        return Structure(fields, after_thinking=guidance.thinking)
+        return VllmConstraint(fields, after_thinking=guidance.thinking)
 
-    def report(self, stop_reason: object) -> wire.Report:
-        return wire.Report(self._backend)
+    def report(self, stop_reason: object) -> hook.Report:
+        return hook.Report(self._backend)
 
-    async def prepare(self, guidance: wire.Guidance) -> Plan:
+    async def prepare(self, guidance: hook.Guidance) -> Plan:
         return Plan(self._backend, (await self._compile(guidance)).program.unenforced)
 
     async def stats(self) -> Stats:
         cache = self._router.cache
         return Stats(
-            in_flight=await self._vllm.count_requests(),
+            in_flight=await self._vllm.count_requests() + cache.count_abandoned(),
             cache_hits=cache.hits,
             cache_misses=cache.misses,
             cache_size=len(cache),
         )
 
-    async def _compile(self, guidance: wire.Guidance) -> Compiled:
-        if guidance.backend not in ("auto", self._backend):
-            raise _needs_hook(f"backend={guidance.backend!r}, beside {self._backend},")
-        if guidance.while_compiling:
-            raise _needs_hook("`while_compiling`")
-        if guidance.close:
-            raise _needs_hook('on_limit="close"')
+    async def _compile(self, guidance: hook.Guidance) -> Compiled:
+        compiled = self._router.route(
+            hook.Guidance(guidance.spec, self._backend, source=guidance.source)
+        )
         try:
-            return await wait_for(self._router.route(wire.Guidance(guidance.spec, self._backend)))
-        except SchemaError as cached:  # A copy, as each raise adds to an error's traceback.
-            raise SchemaError(str(cached.with_traceback(None)), **vars(cached)) from None
-
-
-def _needs_hook(what: str) -> ConfigError:
-    return ConfigError(f"{what} needs the hook, and this engine runs without it.")
+            return await wait_for(compiled)
+        finally:
+            compiled.cancel()
 
 
 def _stock_fields(compiled: Compiled) -> dict[str, Any]:
     program = compiled.program
     if compiled.backend != "llguidance":
         return {"grammar" if program.kind == "lark" else program.kind: program.text}
-    if program.kind == "json":
+    if program.kind == "json" and program.source is None:
         return {"json": json.dumps(json.loads(program.text) | {"x-guidance": LAYOUT})}
     return {"grammar": lark_for(program)}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 async def show_progress(model: str, phase: Callable[[], str]) -> None:
-    """Redraw the line until cancelled. Anything but a terminal gets no output."""
+    """Redraw the line until cancelled. Nothing is written unless stderr is a terminal."""
     if sys.stderr is None or not sys.stderr.isatty():
         return
     from tqdm import tqdm
@@ -23,7 +23,7 @@ async def show_progress(model: str, phase: Callable[[], str]) -> None:
 
 
 def _bytes_downloading(model: str) -> int:
-    # The download runs in a child process, so we watch the hub's cache instead.
+    # The download runs in a child process, so its progress is read from the hub's cache.
     cache = getattr(sys.modules.get("huggingface_hub.constants"), "HF_HUB_CACHE", None)
     if cache is not None:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Keeps a reasoning model's thinking apart from its answer."""
+"""Separates a reasoning model's thinking from its answer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ class ReasoningSplitter:
         self._text, self._ids = all_text, all_ids
         if message is None:
             return "", ""
-        # A parser may hold back text that could begin a marker, so wait until it lets some out.
+        # A parser may hold back text that could begin a marker, so wait until it returns content.
         self._answering = bool(message.content) and self._parser.is_reasoning_end(all_ids)
         # Some parsers leave the opening marker in when it shares a delta with other tokens.
         opening = self._parser.reasoning_start_str or ""

@@ -1,35 +1,36 @@
-"""Turns `EngineArgs` into vLLM's arguments and environment, with defaults that suit a guest."""
+"""Turns `EngineArgs` into vLLM's arguments, with defaults that leave room for the host program."""
 
 import os
-import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from asyncsdk.decoding import wire
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import heap
+from asyncsdk.engines.embedded import installation
 from asyncsdk.errors import ConfigError
-from asyncsdk.schemas.spec import BackendName
+from asyncsdk.protocol import hook
+from asyncsdk.types import BackendName
 
-HOOK = "asyncsdk.decoding.hook.scheduler.build_scheduler"
-LORA_EXTENSION = "asyncsdk.decoding.hook.lora.AdapterLoader"
-TESTED_VLLM = ("0.32.", "0.35.")
-TUNED_VLLM = "0.32."
-"""The release whose CPU worker and model runner the SDK's own speed-ups are written for."""
-CPU_WORKER = "asyncsdk.decoding.hook.cpu_worker.TunedWorker"
+HOOK = "asyncsdk.plugin.entry_points.build_scheduler"
+LORA_EXTENSION = "asyncsdk.plugin.entry_points.AdapterLoader"
+CPU_WORKER = "asyncsdk.plugin.entry_points.TunedWorker"
+INT8_WORKER = "asyncsdk.plugin.entry_points.Int8Worker"
 CPU_KV_CACHE_BYTES = 2**30
+GPU_MEMORY_SHARE = 0.92
+"""The default of vLLM 0.32. vLLM 0.35 would take all free memory, and leave the host none."""
 
 # vLLM's names for the backends that serve without the hook.
 _STOCK_BACKENDS = {"llguidance": "guidance", "xgrammar": "xgrammar"}
-_VLLM_STEP_REQUESTS, _VLLM_STEP_TOKENS = 128, 2048
+_VLLM_STEP_REQUESTS, _VLLM_STEP_TOKENS = 128, 2048  # vLLM's default limits for one step.
 _HOOK_DRAFT_TOKENS = 32
 _HOOK_DRAFTS = {
     "method": "custom_class",
-    "model": wire.PROPOSER,
+    "model": hook.PROPOSER,
     "num_speculative_tokens": _HOOK_DRAFT_TOKENS,
 }
-# On any runner, vLLM's own lookup copies values from the prompt and keys from the shown schema.
+# The V2 runner's masks have a row for each token that a draft may hold, used or not.
+_V2_DRAFTS = {"method": hook.DRAFT_METHOD, "num_speculative_tokens": 16}
+# vLLM's n-gram lookup works on any model runner. It drafts values from the prompt, and keys from
+# the schema that the prompt shows.
 _STOCK_DRAFTS = {
     "method": "ngram",
     "num_speculative_tokens": 6,
@@ -38,72 +39,52 @@ _STOCK_DRAFTS = {
 }
 
 
-def environment(args: EngineArgs) -> dict[str, str]:
-    """The variables to set while the engine is built. Those that the user has set win."""
-    defaults = {"VLLM_LOGGING_LEVEL": "WARNING"}
-    if "VLLM_DO_NOT_TRACK" not in os.environ:
-        defaults["VLLM_NO_USAGE_STATS"] = "1"
-    if not _spans_nodes(args):
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
-        defaults |= {
-            "VLLM_HOST_IP": "127.0.0.1",
-            "GLOO_SOCKET_IFNAME": loopback,
-            "NCCL_SOCKET_IFNAME": loopback,
-        }
-    chosen = {name: value for name, value in defaults.items() if name not in os.environ}
-    return chosen | {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # A threaded host must not fork.
+def vllm_arguments(
+    args: EngineArgs, *, on_cpu: bool, known: Collection[str] = ()
+) -> dict[str, Any]:
+    """Return the keywords for `AsyncEngineArgs`: our defaults, overridden by what was given.
 
-
-def cpu_environment(args: EngineArgs) -> dict[str, str]:
-    """More of the same, for an engine on CPU."""
-    defaults = dict(heap.VARIABLES)
-    if args.enforce_eager is not False:
-        # Or the first request for logprobs would hold up all others while a C++ compiler runs.
-        defaults["TORCHDYNAMO_DISABLE"] = "1"
-    sizes = (args.tensor_parallel_size, args.pipeline_parallel_size, args.data_parallel_size)
-    if (
-        max(sizes) == 1
-        and args.distributed_executor_backend in (None, "uni")
-        and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ  # Only a worker process can be bound.
-    ):
-        # A lone worker runs inside the core process, which saves a process and its start.
-        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-        # Numba, which vLLM's n-gram lookup uses, would raise OpenMP's thread count to its own.
-        threads = os.environ.get("OMP_NUM_THREADS", str(_cpu_threads()))
-        defaults |= dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), threads)
-    return {name: value for name, value in defaults.items() if name not in os.environ}
-
-
-def vllm_arguments(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
-    """Keyword arguments for `AsyncEngineArgs`."""
-    ours = {"backend", "drafts", "hook", "extra"}
-    given = args.model_dump(exclude=ours, exclude_none=True) | args.extra
+    `known` names the arguments of the installed vLLM, for defaults that only some releases take.
+    """
+    sdk_only = {"backend", "drafts", "hook", "extra"}
+    given = args.model_dump(exclude=sdk_only, exclude_none=True) | args.extra
     # vLLM's default seed is 0, with which every run of a program would draw the same samples.
     defaults: dict[str, Any] = {"seed": int.from_bytes(os.urandom(3))}
+    defaults["max_model_len"] = -1  # As much of the model's context as the cache holds.
     hooked = args.hook is not False
     defaults |= {"scheduler_cls": HOOK} if hooked else _without_hook(args, on_cpu=on_cpu)
-    tuned = hooked and on_cpu and vllm_version().startswith(TUNED_VLLM)
+    tuned = hooked and on_cpu and installation.vllm_release() == installation.TUNED_RELEASE
     tuned = tuned and "worker_cls" not in given
-    if _wants_drafts(args, by_default=tuned):
+    if has_v2_drafts(args):
+        defaults |= {"speculative_config": dict(_V2_DRAFTS), "async_scheduling": False}
+    elif _wants_drafts(args, by_default=tuned):
         defaults["speculative_config"] = dict(_HOOK_DRAFTS if tuned else _STOCK_DRAFTS)
     if on_cpu:
         # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
-        defaults |= {"enforce_eager": True, "block_size": 32, "max_model_len": -1}
+        defaults |= {"enforce_eager": True, "block_size": 32}
         if tuned:
             defaults |= {"worker_cls": CPU_WORKER, "block_size": _smallest_block()}
         if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
             defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+    else:
+        defaults["gpu_memory_utilization"] = GPU_MEMORY_SHARE
+    if args.quantization == "int8":
+        _check_int8(args, on_cpu=on_cpu, tuned=tuned)
+        given |= {"quantization": None, "worker_cls": INT8_WORKER}
+    if args.enable_lora and "enable_lora_embedding_modules" in known:
+        # vLLM 0.35 would skip an adapter's weights for `embed_tokens` and `lm_head`.
+        defaults["enable_lora_embedding_modules"] = True
     if args.enable_lora and hooked:
         if "worker_extension_cls" in given:
             raise ConfigError("`worker_extension_cls` is taken: enable_lora=True needs it.")
         defaults["worker_extension_cls"] = LORA_EXTENSION
-        if has_hook_drafts(defaults):
+        if _has_hook_drafts(defaults):
             defaults |= _room_for_drafts_beside_adapters(args)
     return defaults | given
 
 
 def stock_backend(args: EngineArgs) -> BackendName:
-    """The one backend of an engine that runs without the hook."""
+    """Return the backend that serves every request when the hook is off."""
     return "llguidance" if args.backend == "auto" else args.backend
 
 
@@ -118,9 +99,21 @@ def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
             "that ask for none."
         )
     if on_cpu and (args.drafts is True or _has_own_speculation(args)):
-        raise ConfigError("On a CPU, speculation needs the hook, which mends how vLLM samples.")
-    # `disable_any_whitespace` would also ban the space after `:`, and small models then go astray.
+        raise ConfigError("On a CPU, speculation needs the hook, which fixes vLLM's sampling.")
+    # `disable_any_whitespace` stays off: it bans the space after `:`, which small models need.
     return {"structured_outputs_config": {"backend": _STOCK_BACKENDS[backend]}}
+
+
+def _check_int8(args: EngineArgs, *, on_cpu: bool, tuned: bool) -> None:
+    needs = {
+        "an x86 CPU with AVX-512 BF16": on_cpu and "avx512_bf16" in installation.cpu_flags(),
+        f"vLLM {installation.TUNED_RELEASE}, the hook, and no `worker_cls` of your own": tuned,
+        "eager mode": args.enforce_eager is not False,
+        "a `dtype` of bfloat16": args.dtype in ("auto", "bfloat16"),
+    }
+    for need, is_met in needs.items():
+        if not is_met:
+            raise ConfigError(f'quantization="int8" needs {need}.')
 
 
 def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
@@ -134,7 +127,7 @@ def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
 
 
 def _wants_drafts(args: EngineArgs, *, by_default: bool) -> bool:
-    """Whether the SDK sets up speculation. Where it is unmeasured, it must be asked for."""
+    """Whether the SDK sets up speculation. It is on by default only where its gain is measured."""
     own_speculation = _has_own_speculation(args)
     if own_speculation or args.drafts != "auto":
         return args.drafts is True and not own_speculation
@@ -142,64 +135,32 @@ def _wants_drafts(args: EngineArgs, *, by_default: bool) -> bool:
     return by_default and args.pipeline_parallel_size == 1 and "logits_processors" not in args.extra
 
 
-def _has_own_speculation(args: EngineArgs) -> bool:
-    return args.speculative_config is not None or any(it.startswith("spec_") for it in args.extra)
-
-
-def has_hook_drafts(arguments: Mapping[str, Any]) -> bool:
-    return bool(arguments.get("speculative_config") == _HOOK_DRAFTS)
-
-
-def refused_by_speculation(options: Mapping[str, Any]) -> str | None:
-    """The name of a set option that vLLM cannot apply to drafts."""
-    if options.get("min_p"):
-        return "min_p"
-    return "logit_bias" if (options.get("extra") or {}).get("logit_bias") else None
-
-
-def vllm_version() -> str:
-    from importlib import metadata  # It would add a tenth to the time of `import asyncsdk`.
-
-    for name in ("vllm", "vllm-cpu"):
-        with suppress(metadata.PackageNotFoundError):
-            return metadata.version(name)
-    return ""
-
-
-def _spans_nodes(args: EngineArgs) -> bool:
+def has_v2_drafts(args: EngineArgs) -> bool:
+    """Whether the hook drafts for the V2 runner. If not, `drafts=True` has vLLM's n-gram lookup."""
     return (
-        "ray" in (args.distributed_executor_backend, args.extra.get("data_parallel_backend"))
-        or args.distributed_executor_backend == "external_launcher"
-        or args.extra.get("nnodes", 1) > 1
-        or "data_parallel_address" in args.extra
+        _wants_drafts(args, by_default=False)
+        and args.hook is not False
+        and args.pipeline_parallel_size == 1  # Only the last stage has a speculator.
+        and not args.extra.get("async_scheduling")
+        and installation.takes_drafts_plugin()
     )
 
 
+def _has_own_speculation(args: EngineArgs) -> bool:
+    in_extra = any(name.startswith("spec_") for name in args.extra)
+    return args.speculative_config is not None or in_extra
+
+
+def drafts_are_optional(args: EngineArgs, arguments: Mapping[str, Any]) -> bool:
+    """Whether `arguments` has drafts only by default, so that an unsuited model may drop them."""
+    return args.drafts == "auto" and _has_hook_drafts(arguments)
+
+
+def _has_hook_drafts(arguments: Mapping[str, Any]) -> bool:
+    return bool(arguments.get("speculative_config") == _HOOK_DRAFTS)
+
+
 def _smallest_block() -> int:
-    """The attention kernels for AMX and for Arm need blocks of 32 tokens."""
-    try:
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
-            flags = file.read(16384)
-    except OSError:
-        return 32
-    return 16 if " avx2" in flags and " amx_tile" not in flags else 32
-
-
-def _cpu_threads() -> int:
-    """One thread for each usable physical core but one, which is left to the host."""
-    import psutil
-
-    logical = os.cpu_count() or 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
-    cores = usable * (psutil.cpu_count(logical=False) or logical) // logical
-    return max(1, min(cores, _container_cores() or cores) - 1)
-
-
-def _container_cores() -> int | None:
-    """More threads than a container's quota would make each step wait on the throttle."""
-    try:
-        with open("/sys/fs/cgroup/cpu.max", encoding="ascii") as file:
-            quota, period = file.read().split()
-        return max(1, int(quota) // int(period))
-    except (OSError, ValueError):
-        return None
+    """Return the smallest cache block for this CPU. The AMX and Arm kernels need 32 tokens."""
+    flags = installation.cpu_flags()
+    return 16 if "avx2" in flags and "amx_tile" not in flags else 32

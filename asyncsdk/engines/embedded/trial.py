@@ -1,50 +1,68 @@
-"""Finds out whether the hook works on this vLLM."""
+"""Checks that the hook works on this vLLM, and whether a failed start is its fault."""
 
-import re
-
-from asyncsdk.decoding import wire
-from asyncsdk.engines.base import Engine, Request, Summary, new_request_id
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.base import Engine
+from asyncsdk.engines.embedded import installation
 from asyncsdk.errors import (
+    ConfigError,
     EngineDeadError,
     EngineError,
     EngineStartError,
     RequestError,
     SchemaError,
 )
-from asyncsdk.options import Options
-from asyncsdk.prompts import build_prompt
-from asyncsdk.result import Delta
-
-# In a child's traceback: the hook being imported or installed, as opposed to a model being loaded.
-_HOOK_FRAME = re.compile(r'decoding/hook/(scheduler\.py|\w+\.py", line \d+, in <module>)')
+from asyncsdk.protocol import hook
+from asyncsdk.types import Delta, Event, Options, Prompt, Request, Spec, Summary
 
 
 class HookError(Exception):
-    """The engine has started, but the hook is not at work in it."""
+    """The engine has started, but the hook does not guide its requests."""
 
 
-async def try_hook(engine: Engine) -> None:
-    """Without the hook, each constraint would silently stand for "any JSON object"."""
-    options: Options = {"raw": True, "max_tokens": 1, "thinking": False, "backend": "auto"}
-    request = Request(new_request_id(), build_prompt("Hi", options), wire.TRIAL, options)
+async def try_hook(engine: Engine, *, with_drafts: bool = False) -> None:
+    """Send a constrained request, and raise `HookError` unless the hook guides it.
+
+    If vLLM bypassed the hook, it would silently take every constraint for "any JSON object".
+    """
     try:
         await engine.stats()
-        *deltas, summary = [event async for event in engine.generate(request)]
+        await _try_constraint(engine)
+        if with_drafts:
+            await _try_drafts(engine)
     except RequestError:  # This model takes no constraints, with the hook or without.
         return
     except (EngineError, SchemaError) as error:
         raise HookError(f"the hook failed its trial: {error}") from error
-    text = "".join(delta.text for delta in deltas if isinstance(delta, Delta))
-    if text != wire.TRIAL_TEXT or not (isinstance(summary, Summary) and summary.backend):
+
+
+async def _try_constraint(engine: Engine) -> None:
+    deltas, summary = await _generate(engine, hook.TRIAL, max_tokens=1)
+    text = "".join(delta.text for delta in deltas)
+    if text != hook.TRIAL_TEXT or not (isinstance(summary, Summary) and summary.backend):
         raise HookError(f"the hook did not guide its trial, which gave {text!r}")
 
 
+async def _try_drafts(engine: Engine) -> None:
+    """A runner that never saw our drafts would reject them all, and only be slow."""
+    deltas, _ = await _generate(engine, hook.DRAFT_TRIAL, max_tokens=6)
+    if all(len(delta.token_ids) <= 1 for delta in deltas):
+        raise ConfigError("This model runner accepted no draft in a trial. Pass drafts=False.")
+
+
+async def _generate(engine: Engine, spec: Spec, *, max_tokens: int) -> tuple[list[Delta], Event]:
+    options: Options = {"raw": True, "max_tokens": max_tokens, "thinking": False, "backend": "auto"}
+    request = Request.new(Prompt.from_text("Hi", raw=True), spec, options)
+    events = [event async for event in engine.generate(request)]
+    return [event for event in events if isinstance(event, Delta)], events[-1]
+
+
 def may_be_the_hooks_fault(error: EngineStartError) -> bool:
-    """On a tested vLLM there has to be a sign of it, or each failed start would be made twice."""
-    if isinstance(trial := error.__cause__, HookError):
-        killed = isinstance(trial.__cause__, EngineDeadError) and "Traceback" not in error.log
-        return not killed
-    if _HOOK_FRAME.search(error.log):
+    """Whether a failed start is worth repeating without the hook.
+
+    On a tested vLLM that takes evidence, or every failed start would be made twice.
+    """
+    if isinstance(trial_error := error.__cause__, HookError):
+        died = isinstance(trial_error.__cause__, EngineDeadError)
+        return not died or "Traceback" in error.log  # A core that was killed leaves no traceback.
+    if hook.FAILURE_MARK in error.log:
         return True
-    return not settings.vllm_version().startswith(settings.TESTED_VLLM)
+    return installation.vllm_release() not in installation.TESTED_RELEASES

@@ -1,32 +1,36 @@
-"""Every call into vLLM from the host process, and the translation of its errors.
+"""The calls into vLLM from the host process, and the translation of its errors.
 
-`decoding/hook/` is its counterpart in the core process.
+`plugin/` is its counterpart in the core process.
 """
 
 import asyncio
 import dataclasses
+import math
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import llguidance.hf
 import msgspec
 from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.config.logging import LoggingConfig
-from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.exceptions import GracefulHTTPError, VLLMClientError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
 from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.mistral import is_mistral_tokenizer
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError as VllmDeadError
 
-from asyncsdk._checks import reject_unknown
-from asyncsdk.decoding import wire
-from asyncsdk.engines.embedded import companions
+from asyncsdk.engines.processes import torch_addons
+from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
 from asyncsdk.errors import (
     AsyncSDKError,
     ConfigError,
@@ -35,28 +39,29 @@ from asyncsdk.errors import (
     OverloadedError,
     RequestError,
 )
-from asyncsdk.prompts import Message
+from asyncsdk.protocol import hook
 
 T = TypeVar("T")
 
+ENGINE_FIELDS = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
 SAMPLING_FIELDS = [name for name in SamplingParams.__struct_fields__ if not name.startswith("_")]
 _SHUTDOWN_SECONDS = 5.0
 _DEATH_POLL_SECONDS = 0.05
 
 
-class Structure(NamedTuple):
+class VllmConstraint(NamedTuple):
     """A request's constraint, in vLLM's terms."""
 
     fields: Mapping[str, Any]
-    """Those of `StructuredOutputsParams`."""
+    """The arguments of `StructuredOutputsParams`."""
     extra_args: Mapping[str, str] = {}
     after_thinking: Mapping[str, Any] | None = None
-    """If vLLM is to wait for the end of the thinking: the chat template's arguments."""
+    """The chat template's arguments, if vLLM should start the constraint after the thinking."""
 
 
 def hide_from_model_inspection() -> None:
-    """vLLM imports a model's class in a subprocess of its own, unless it has cached the result."""
-    if hidden := companions.hidden_names():
+    """Hide broken PyTorch add-ons from the subprocess in which vLLM inspects a model's class."""
+    if hidden := torch_addons.hidden_names():
         from vllm.model_executor.models import registry
 
         code = (
@@ -70,13 +75,30 @@ def on_cpu() -> bool:
     return bool(current_platform.is_cpu())
 
 
-def _sampling_params(values: Mapping[str, Any], structure: Structure | None) -> SamplingParams:
+def must_render_tokens(tokenizer: Any) -> bool:
+    """Whether a chat's text cannot stand for its tokens, as with Mistral's own tokenizers."""
+    return bool(is_mistral_tokenizer(tokenizer))
+
+
+def invalid_request(message: str) -> Exception:
+    error: Exception = VLLMValidationError(message)
+    return error
+
+
+def chat_params(template_arguments: Mapping[str, Any]) -> Any:
+    return ChatParams(chat_template_kwargs=dict(template_arguments))
+
+
+def _sampling_params(
+    values: Mapping[str, Any], constraint: VllmConstraint | None
+) -> SamplingParams:
     values = {**values, "output_kind": RequestOutputKind.DELTA}
-    if structure is not None:
-        values["structured_outputs"] = StructuredOutputsParams(**structure.fields)
-        values["extra_args"] = {**(values.get("extra_args") or {}), **structure.extra_args}
+    if constraint is not None:
+        values["structured_outputs"] = StructuredOutputsParams(**constraint.fields)
+        values["extra_args"] = {**(values.get("extra_args") or {}), **constraint.extra_args}
     try:
         params = SamplingParams(**values)
+        check_sendable(params)
         # vLLM does not check types, and a wrong one would break the core as it reads the request.
         msgspec.msgpack.decode(msgspec.msgpack.encode(params), type=SamplingParams)
     except Exception as error:
@@ -90,9 +112,51 @@ def _lora_request(number: int, folder: Path) -> LoRARequest:
     return LoRARequest(f"adapter-{number}", number, str(folder))
 
 
-def suits_drafts(arguments: Mapping[str, Any]) -> bool:
-    """A recurrent state cannot take back a wrong draft, and vLLM refuses `min_p` beside drafts."""
-    model = AsyncEngineArgs(**arguments).create_model_config()
+def _engine_args(arguments: Mapping[str, Any]) -> AsyncEngineArgs:
+    arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
+    if isinstance(structured := arguments.get("structured_outputs_config"), dict):
+        arguments["structured_outputs_config"] = StructuredOutputsConfig(**structured)
+    return AsyncEngineArgs(**arguments)
+
+
+def _model_config(arguments: Mapping[str, Any]) -> Any:
+    if arguments["max_model_len"] == -1:  # Not every model takes it: see `unsuited_defaults`.
+        arguments = {**arguments, "max_model_len": None}
+    return _engine_args(arguments).create_model_config()
+
+
+def unsuited_defaults(arguments: Mapping[str, Any], *, drafts_optional: bool) -> dict[str, None]:
+    """Return `None` for each of our defaults that this model cannot start with."""
+    fits_context = arguments["max_model_len"] == -1
+    if not (drafts_optional or fits_context):
+        return {}
+    model = _model_config(arguments)
+    stated_context, _ = model.model_arch_config.derived_max_model_len_and_key
+    unsuited = {
+        "speculative_config": drafts_optional and not _suits_drafts(model),
+        # vLLM fits a context to memory only by shortening the one that the model states.
+        "max_model_len": fits_context and math.isinf(stated_context),
+    }
+    return {name: None for name, is_unsuited in unsuited.items() if is_unsuited}
+
+
+def llguidance_reads_tokenizer(arguments: Mapping[str, Any]) -> bool:
+    """Whether vLLM's own llguidance backend can work with the model's tokenizer."""
+    tokenizer = cached_tokenizer_from_config(_model_config(arguments))
+    if is_mistral_tokenizer(tokenizer):
+        return bool(tokenizer.is_tekken)
+    try:
+        llguidance.hf.from_tokenizer(tokenizer)
+    except ValueError:  # A slow tokenizer, or one whose decoder it does not know.
+        return False
+    return True
+
+
+def _suits_drafts(model: Any) -> bool:
+    """Whether the model can use drafts.
+
+    A recurrent state cannot undo a wrong draft, and vLLM refuses a default `min_p` with drafts.
+    """
     unusual = model.is_hybrid or model.is_attention_free or model.is_encoder_decoder
     return not (unusual or model.is_diffusion or model.get_diff_sampling_param().get("min_p"))
 
@@ -101,22 +165,21 @@ class Vllm:
     """A running `AsyncLLM`. Building one blocks; all else runs on the engine's loop."""
 
     def __init__(self, arguments: Mapping[str, Any], *, drafts_optional: bool) -> None:
-        known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-        reject_unknown(arguments, known, "vLLM argument in `extra`:")
-        arguments = {"logging_config": LoggingConfig(configure_logging=False), **arguments}
-        if isinstance(structured := arguments.get("structured_outputs_config"), dict):
-            arguments["structured_outputs_config"] = StructuredOutputsConfig(**structured)
-        if drafts_optional and not suits_drafts(arguments):
-            arguments["speculative_config"] = None
-        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
+        arguments = {**arguments, **unsuited_defaults(arguments, drafts_optional=drafts_optional)}
+        # The usage context decides a step's default size. A GPU gets that of `vllm.LLM`, up to
+        # eight times the plain default. A CPU keeps the small steps that were measured.
+        usage = UsageContext.ENGINE_CONTEXT if on_cpu() else UsageContext.LLM_CLASS
+        self._llm = AsyncLLM.from_engine_args(_engine_args(arguments), usage_context=usage)
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len
         self._checks_adapters = "asyncsdk" in (config.parallel_config.worker_extension_cls or "")
         self.speculates = config.speculative_config is not None
+        self.watermarks = config.watermark_config is not None
+        self._limits = SamplerLimits(self._llm)
+        self.scores_labels = not self._limits.mixes_up_requests
         self.sampling_defaults: dict[str, Any] = config.model_config.get_diff_sampling_param()
-        self._tokenizer = self._llm.renderer.get_tokenizer()
-        # Tokenizers that are not Hugging Face's have their template built in.
-        self.has_chat_template = bool(getattr(self._tokenizer, "chat_template", True))
+        self.renderer = self._llm.renderer
+        self._tokenizer = self.renderer.get_tokenizer()
         name = config.structured_outputs_config.reasoning_parser
         self._parser_class = ReasoningParserManager.get_reasoning_parser(name) if name else None
         self.reasoning_parser({})  # Fails now if the tokenizer lacks the parser's markers.
@@ -130,28 +193,22 @@ class Vllm:
             return None
         return self._parser_class(self._tokenizer, chat_template_kwargs=dict(template_arguments))
 
-    async def render_text(self, text: str) -> Any:
-        return (await self._llm.renderer.render_cmpl_async([{"prompt": text}]))[0]
-
-    async def render_chat(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
-        params = ChatParams(chat_template_kwargs={"add_generation_prompt": True, **arguments})
-        _, prompts = await self._llm.renderer.render_chat_async([list(messages)], params)
-        return prompts[0]
-
     async def generate(
         self,
         request_id: str,
         prompt: Any,
         sampling: Mapping[str, Any],
-        structure: Structure | None,
+        constraint: VllmConstraint | None,
         *,
         priority: int,
         adapter: tuple[int, Path] | None,
     ) -> AsyncGenerator[RequestOutput, None]:
-        thinking = structure.after_thinking if structure else None
+        thinking = constraint.after_thinking if constraint else None
+        params = _sampling_params(sampling, constraint)
+        self._limits.check(params)
         outputs = self._llm.generate(
             prompt,
-            _sampling_params(sampling, structure),
+            params,
             request_id,
             priority=priority,
             lora_request=adapter and _lora_request(*adapter),
@@ -166,9 +223,13 @@ class Vllm:
             raise self._translate(error) from error
 
     async def ask_hook(self, question: str, *arguments: str) -> str:
-        """Call the hook by way of the core's utility calls, which are looked up by name."""
-        call = self._llm.engine_core.call_utility_async(wire.UTILITY, question, *arguments)
-        return str(await self._unless_dead(call))
+        """Ask a question that the hook of every replica answers alike."""
+        return (await self.ask_each_hook(question, *arguments))[0]
+
+    async def ask_each_hook(self, question: str, *arguments: str) -> list[str]:
+        """Ask the hook in each data-parallel replica, through the method it adds to the core."""
+        call = self._llm.engine_core.call_utility_all_async(hook.UTILITY, question, *arguments)
+        return list(await self._unless_dead(call))
 
     async def count_requests(self) -> int:
         await self._unless_dead(self._llm.is_sleeping())  # Only a working core can answer this.
@@ -189,7 +250,7 @@ class Vllm:
 
     async def aclose(self) -> None:
         cores = []
-        with suppress(AttributeError):  # These are private, and Ray's cores are no processes.
+        with suppress(AttributeError):  # These are private, and under Ray they do not exist.
             cores = self._llm.engine_core.resources.engine_manager.processes
         self._llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         for core in cores:
@@ -197,7 +258,7 @@ class Vllm:
         # This cache would hold each engine's copies of the tokenizer: 50 MB for a small one.
         with suppress(KeyError, AttributeError):
             sys.modules["vllm.utils.func_utils"]._supports_kw.cache_clear()
-        await asyncio.sleep(0)  # It leaves its sockets for the loop to close.
+        await asyncio.sleep(0)  # Let the loop close vLLM's sockets.
 
     async def _load_unchecked(self, request: LoRARequest) -> str | None:
         try:
@@ -209,7 +270,7 @@ class Vllm:
         return None
 
     async def _unless_dead(self, call: Awaitable[T]) -> T:
-        """vLLM leaves a utility call waiting for ever if the core dies before it answers."""
+        """Await a call to the core, but raise if the core dies. vLLM would wait for ever."""
         answer = asyncio.ensure_future(call)
         try:
             while not answer.done():

@@ -1,4 +1,9 @@
-"""A vLLM server at the other end of a connection. Nothing here imports vLLM."""
+"""The remote engine: a client of `asyncsdk serve`, or of a stock vLLM server. It needs no vLLM.
+
+`engine.py` runs each request: `bodies.py` writes it, `connection.py` sends it and `chunks.py` reads
+the answer. `failures.py` turns the server's errors into the SDK's, and `retries.py` decides which
+are worth another attempt.
+"""
 
 from asyncsdk.engines.remote.engine import RemoteEngine
 

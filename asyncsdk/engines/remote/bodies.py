@@ -1,26 +1,21 @@
-"""Writes a request in the server's terms, and refuses what that server would ignore."""
+"""Writes a request as an HTTP body, and refuses options that the server would ignore.
 
-import asyncio
-from collections.abc import Mapping
-from functools import lru_cache
+Throughout, `features` is `None` for a stock vLLM server.
+"""
+
 from typing import Any
 
-from asyncsdk._checks import reject_unknown
-from asyncsdk.decoding import wire
-from asyncsdk.engines.base import Request
-from asyncsdk.engines.embedded.settings import refused_by_speculation
-from asyncsdk.engines.remote.protocol import Abilities, Wishes
-from asyncsdk.errors import ConfigError, SchemaError
-from asyncsdk.options import DEFAULT_MAX_TOKENS, Options
-from asyncsdk.schemas.spec import Spec
+from asyncsdk.engines import prompt_rules, rules
+from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA, check_extra
+from asyncsdk.engines.remote.stock_constraints import for_stock_server
+from asyncsdk.engines.remote.templates import renderer_arguments
+from asyncsdk.errors import ConfigError
+from asyncsdk.protocol import hook
+from asyncsdk.protocol.server import GuidanceOptions, ServerFeatures
+from asyncsdk.types import Options, Request, ToolUse
 
 Body = dict[str, Any]
 
-SAMPLING_OPTIONS = (
-    *("max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "priority"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
-)
-AT_ODDS_WITH_A_SCHEMA = ("ignore_eos", "min_tokens", "allowed_token_ids")
 # The server drops a field that it does not know, so only these may go in `extra`.
 EXTRA_FIELDS = (
     *AT_ODDS_WITH_A_SCHEMA,
@@ -30,67 +25,111 @@ EXTRA_FIELDS = (
 )
 _FIELD_OF_KIND = {"json": "json", "regex": "regex", "lark": "grammar", "gbnf": "grammar"}
 _MOST_LOGPROBS = 20  # vLLM's default limit.
+_THINKING_NEEDS = "a chat prompt, and a server with `--reasoning-parser`"
 
 
 def needs_our_server(what: str) -> ConfigError:
     return ConfigError(f"{what} needs `asyncsdk serve`: a stock vLLM server cannot honour it.")
 
 
-async def common_fields(request: Request, abilities: Abilities | None) -> Body:
-    """The part of the body that chat and plain completions share. `None` is a stock server."""
-    options: Mapping[str, Any] = request.options
-    _check_options(request.options, abilities)
+def cannot_think() -> ConfigError:
+    return ConfigError(f"thinking=True and `thinking_budget` need {_THINKING_NEEDS}.")
+
+
+async def common_fields(request: Request, features: ServerFeatures | None) -> Body:
+    """Check a request, and return the fields that chat and plain completions share."""
+    options = request.options
+    if features is None:
+        _check_for_stock_server(options)
+    else:
+        rules.check_features(options, _missing_features(features))
+    _check_release(request, features)
+    check_extra(request, (*EXTRA_FIELDS, "extra_args"))
+
     body: Body = {
         "stream": True,
         "stream_options": {"include_usage": True},
         "return_token_ids": True,
         "request_id": request.id,
-        "max_tokens": DEFAULT_MAX_TOKENS,
-        **{name: options[name] for name in SAMPLING_OPTIONS if name in options},
-        **_extra_fields(request),
+        **rules.vllm_parameters(options),
     }
-    if body.get("seed", 0) < 0:  # To vLLM, -1 means no seed.
-        body["seed"] %= 2**63
-    if "thinking" in options:
-        switches = dict.fromkeys(("thinking", "enable_thinking"), options["thinking"])
-        body["chat_template_kwargs"] = {**(body.get("chat_template_kwargs") or {}), **switches}
+    if request.prompt.messages and (arguments := renderer_arguments(request, features)):
+        body["chat_template_kwargs"] = {**(body.get("chat_template_kwargs") or {}), **arguments}
+    if "priority" in options:
+        body.setdefault("priority", options["priority"])
+    if "extra_args" in body:
+        body["vllm_xargs"] = body.pop("extra_args")
+    if features is not None and (request.spec or request.tools):
+        guidance = _guidance_options(request).model_dump_json(exclude_defaults=True)
+        body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), hook.KEY: guidance}
     if (spec := request.spec) is not None:
-        if abilities is None:
-            text = await asyncio.to_thread(_rewritten, spec)
-        else:
-            text = spec.source
-            wishes = _wishes(spec, request.options).model_dump_json(exclude_defaults=True)
-            body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), wire.KEY: wishes}
+        text = spec.source if features else await for_stock_server(spec)
         body["structured_outputs"] = {_FIELD_OF_KIND[spec.kind]: text}
-    return body
+    return body | (_tool_fields(request.tools) if request.tools else {})
 
 
-def logprob_fields(options: Options, *, chat: bool) -> Body:
+def _tool_fields(tools: ToolUse) -> Body:
+    choice: object = "required" if tools.required else "auto" if tools.definitions else "none"
+    if tools.only is not None:
+        choice = {"type": "function", "function": {"name": tools.only}}
+    return {"tools": tools.definitions, "tool_choice": choice, "parallel_tool_calls": tools.several}
+
+
+def route_and_fields(
+    request: Request, *, chat: bool, system_support: prompt_rules.SystemSupport
+) -> tuple[str, Body]:
+    """Return the route for a chat or a plain completion, and the fields that differ by route."""
+    body = _logprob_fields(request.options, chat=chat)
+    if chat:
+        messages = request.prompt.messages or ()
+        body["messages"] = prompt_rules.fold_system_messages(messages, system_support)
+        return "chat/completions", body
+    body["prompt"] = prompt_rules.plain_text(request)
+    if request.options.get("thinking") or "thinking_budget" in request.options:
+        raise cannot_think()
+    return "completions", body
+
+
+def _logprob_fields(options: Options, *, chat: bool) -> Body:
     if (top := options.get("logprobs")) is None:
         return {}
-    # The server names a token by its text or by its id, and only an id leads to the other.
+    # The server gives each token's text or its id, not both. The text can be looked up by id.
     body: Body = {"return_tokens_as_token_ids": True}
     if not chat:
         return body | {"logprobs": top}
-    # Chat counts the chosen token among the likeliest, whatever its rank.
+    # The chat route counts the chosen token among the likeliest, whatever its rank.
     return body | {"logprobs": True, "top_logprobs": top + (0 < top < _MOST_LOGPROBS)}
 
 
-def _check_options(options: Options, abilities: Abilities | None) -> None:
-    if abilities is not None:
-        if options.get("priority") and not abilities.priority:
-            raise ConfigError("`priority` needs a server with `--scheduling-policy priority`.")
-        if options.get("thinking") and not abilities.thinking:
-            raise cannot_think()
-        if abilities.speculates and (refused := refused_by_speculation(options)):
-            raise ConfigError(f"`{refused}` needs a server with `--no-drafts` and no speculation.")
-        return
-    if options.get("backend", "auto") != "auto":
-        raise needs_our_server("`backend`")
-    if "while_compiling" in options:
-        raise needs_our_server("`while_compiling`")
-    if options.get("on_limit") == "close":
-        raise needs_our_server('on_limit="close"')
+def _missing_features(features: ServerFeatures) -> dict[rules.Feature, str]:
+    missing: dict[rules.Feature, str] = {}
+    if not features.priority:
+        missing["priority"] = "a server with `--scheduling-policy priority`"
+    if not features.thinking:
+        missing["thinking"] = _THINKING_NEEDS
+    if features.speculates and features.speculation_limits_sampling:
+        missing["no_speculation"] = "a server with `--no-drafts` and no speculation"
+    return missing
+
+
+def _check_release(request: Request, features: ServerFeatures | None) -> None:
+    uses = [
+        ("A Quote", request.source, "quotes_and_labels"),
+        ("Scoring labels", request.labels, "quotes_and_labels"),
+        ("`tools`", request.tools, "tools_and_budgets"),
+        ("`thinking_budget`", "thinking_budget" in request.options, "tools_and_budgets"),
+    ]
+    for what, is_used, feature in uses:
+        if is_used and not getattr(features, feature, False):
+            raise ConfigError(
+                f"{what} needs a current `asyncsdk serve`: an older one or a stock server cannot "
+                "do it."
+            )
+
+
+def _check_for_stock_server(options: Options) -> None:
+    if option := rules.option_needing_hook(options):
+        raise needs_our_server(option)
     if options.get("priority"):
         raise ConfigError(
             "A stock vLLM server does not say whether it heeds `priority`. If yours has "
@@ -98,41 +137,14 @@ def _check_options(options: Options, abilities: Abilities | None) -> None:
         )
 
 
-def cannot_think() -> ConfigError:
-    return ConfigError("thinking=True needs a chat prompt, and a server with `--reasoning-parser`.")
-
-
-def _extra_fields(request: Request) -> Body:
-    extra = dict(request.options.get("extra") or {})
-    for name, value in extra.items():
-        if name in Options.__annotations__ and name not in EXTRA_FIELDS:
-            raise ConfigError(f"{name!r} is an option of its own: move it out of `extra`.")
-        if name in AT_ODDS_WITH_A_SCHEMA and request.spec and value:
-            raise ConfigError(f"{name!r} cannot go with a schema, which decides what follows.")
-    reject_unknown(extra, (*EXTRA_FIELDS, "extra_args"), "server parameter in `extra`:")
-    if "extra_args" in extra:
-        extra["vllm_xargs"] = extra.pop("extra_args")
-    return extra
-
-
-def _wishes(spec: Spec, options: Options) -> Wishes:
-    return Wishes(
+def _guidance_options(request: Request) -> GuidanceOptions:
+    spec, options = request.spec, request.options
+    return GuidanceOptions(
         backend=options.get("backend"),
         while_compiling=options.get("while_compiling"),
         close=options.get("on_limit") == "close",
-        syntax=spec.kind if spec.kind in ("lark", "gbnf") else None,
+        syntax=spec.kind if spec and spec.kind in ("lark", "gbnf") else None,
         report=True,
+        source=request.source,
+        thinking_budget=options.get("thinking_budget"),
     )
-
-
-@lru_cache(maxsize=256)
-def _rewritten(spec: Spec) -> str:
-    """A stock server tries xgrammar first and llguidance next, so we write for them in turn."""
-    from asyncsdk.schemas.programs import program_for  # Slow to import.
-
-    try:
-        return program_for(spec, "xgrammar").text
-    except SchemaError as refusal:
-        if refusal.backend is None:
-            raise
-    return program_for(spec, "llguidance").text

@@ -1,7 +1,8 @@
-"""HTTP to one server: its address and key, the kept connections, and event streams."""
+"""HTTP to one server: its URL and key, pooled connections, and event streams."""
 
 import asyncio
 import json
+import os
 import re
 import socket
 import sys
@@ -12,19 +13,19 @@ from typing import Any, cast
 import httpx2
 from pydantic import SecretStr
 
-from asyncsdk.engines.remote.failures import failure
+from asyncsdk.engines.remote.failures import error_from_response
 from asyncsdk.errors import AsyncSDKError, ConfigError, EngineDeadError, EngineError, RequestError
 
 _CONNECT_SECONDS = 5.0
 _LOOKUP_SECONDS = 30.0
-_IDLE_SECONDS = 4.0  # vLLM hangs up on an idle connection after 5.
+_IDLE_SECONDS = 4.0  # vLLM closes an idle connection after 5 seconds.
 _MOST_STREAMS = 4096
 # A stream may be silent for as long as it queues, so only TCP can tell that its host is gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 def checked_url(base_url: object) -> str:
-    """No error repeats the URL, which may hold a secret."""
+    """Validate a URL, and add `/v1` if it has no path. Errors omit it, as it may hold a secret."""
     try:
         url = httpx2.URL(cast(str, base_url))
     except (httpx2.InvalidURL, TypeError):
@@ -43,66 +44,66 @@ def checked_key(api_key: object) -> SecretStr:
 
 
 class Connection:
-    """Its methods make one attempt, and raise the SDK's errors."""
+    """An HTTP client for one server. Each method makes one attempt, and raises the SDK's errors."""
 
     def __init__(self, url: str, key: SecretStr) -> None:
         self._url = url
         self._key = key
         self._streams = asyncio.Semaphore(_stream_limit())
-        self._http = httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(
-                max_connections=None, max_keepalive_connections=256, keepalive_expiry=_IDLE_SECONDS
-            ),
-        )
+        self._http = _http_client(key)
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
     async def get(self, route: str) -> Any:
         timeout = httpx2.Timeout(_LOOKUP_SECONDS, connect=_CONNECT_SECONDS)
-        with self._translated():
-            return self._answer(await self._http.get(f"{self._url}/{route}", timeout=timeout))
+        with self._translating_errors():
+            return self._json_or_raise(
+                await self._http.get(f"{self._url}/{route}", timeout=timeout)
+            )
 
     async def post(self, route: str, body: object) -> Any:
-        with self._translated():
-            return self._answer(await self._http.post(f"{self._url}/{route}", **_as_json(body)))
+        with self._translating_errors():
+            return self._json_or_raise(
+                await self._http.post(f"{self._url}/{route}", **_as_json(body))
+            )
 
     async def events(self, route: str, body: object) -> AsyncGenerator[Any, None]:
-        """Yield a stream's events. Closing this hangs up, which aborts the request."""
+        """Yield a stream's events. Closing the generator disconnects, which aborts the request."""
         ended = False
-        with self._translated():
+        with self._translating_errors():
             request = self._http.stream("POST", f"{self._url}/{route}", **_as_json(body))
             async with self._streams, request as response:
                 if not response.is_success:
                     await response.aread()
-                    raise self._refusal(response)
-                _keep_alive(response)
+                    raise self._error(response)
+                _enable_tcp_keepalive(response)
                 source = aiter(httpx2.EventSource(response, max_event_size=None))
                 async with aclosing(cast(AsyncGenerator[Any, None], source)) as events:
-                    # Reading on past the end mark leaves the connection fit for reuse.
+                    # Read on past `[DONE]`, so that the connection can be reused.
                     async for event in events:
                         if event.data == "[DONE]":
                             ended = True
                         elif event.data:
-                            yield self._payload(event.data)
+                            yield self._event_or_raise(event.data)
         if not ended:
             raise EngineDeadError(f"The stream from {self._url} stopped without its end mark.")
 
-    def _answer(self, response: httpx2.Response) -> Any:
+    def _json_or_raise(self, response: httpx2.Response) -> Any:
         if not response.is_success:
-            raise self._refusal(response)
-        return _parsed(response.text)
+            raise self._error(response)
+        return _json_or_text(response.text)
 
-    def _payload(self, data: str) -> Any:
-        payload = _parsed(data)
+    def _event_or_raise(self, data: str) -> Any:
+        payload = _json_or_text(data)
         if isinstance(payload, dict) and payload.get("error"):
-            raise failure(200, payload, self._redact)
+            raise error_from_response(200, payload, self._redact)
         return payload
 
-    def _refusal(self, response: httpx2.Response) -> AsyncSDKError:
-        error = failure(response.status_code, _parsed(response.text), self._redact)
+    def _error(self, response: httpx2.Response) -> AsyncSDKError:
+        error = error_from_response(
+            response.status_code, _json_or_text(response.text), self._redact
+        )
         if (seconds := response.headers.get("Retry-After", "")).isdecimal():
             error.__cause__ = RetryAfter(float(seconds))
         return error
@@ -111,8 +112,8 @@ class Connection:
         return text.replace(self._key.get_secret_value(), "***") if self._key else text
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
-        """The cause is left off, since a protocol error quotes what the other end sent."""
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn HTTP errors into the SDK's. The cause is dropped, as it may quote the API key."""
         try:
             yield
         except httpx2.HTTPError as error:
@@ -123,11 +124,50 @@ class Connection:
 
 
 class RetryAfter(Exception):
-    """The cause of a refusal, when the server says how long to wait."""
+    """A `Retry-After` header. It is attached to the response's error as its `__cause__`."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(f"The server asks for a pause of {seconds:g} s.")
         self.seconds = seconds
+
+
+def _http_client(key: SecretStr) -> httpx2.AsyncClient:
+    try:
+        return httpx2.AsyncClient(
+            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(
+                max_connections=None, max_keepalive_connections=256, keepalive_expiry=_IDLE_SECONDS
+            ),
+        )
+    except OSError as error:
+        raise ConfigError(_tls_problem(error)) from None
+    except (ImportError, ValueError, httpx2.InvalidURL):
+        raise ConfigError(_proxy_problem()) from None
+
+
+def _tls_problem(error: OSError) -> str:
+    """Name the variable whose file could not be opened."""
+    if error.filename is not None and error.filename == os.environ.get("SSLKEYLOGFILE"):
+        name, wanted = "SSLKEYLOGFILE", "a file that can be written"
+    elif os.environ.get("SSL_CERT_FILE"):
+        name, wanted = "SSL_CERT_FILE", "a file of PEM certificates"
+    else:
+        return f"The system's certificates cannot be loaded ({error}). Set SSL_CERT_FILE."
+    return f"{name}={os.environ[name]} cannot be used ({error}). Set it to {wanted}, or unset it."
+
+
+def _proxy_problem() -> str:
+    """Name the variable whose proxy cannot be used. Its value is omitted: it may hold a secret."""
+    for name, url in os.environ.items():
+        if url and name.lower() in ("all_proxy", "http_proxy", "https_proxy"):
+            try:
+                httpx2.AsyncHTTPTransport(proxy=url if "://" in url else f"http://{url}")
+            except ImportError:
+                return f"{name} is a SOCKS proxy. Run `pip install 'httpx2[socks]'`, or unset it."
+            except (ValueError, httpx2.InvalidURL):
+                return f"{name} is not an http, https or socks5 URL. Correct it, or unset it."
+    return "The system's proxy settings cannot be used. Correct them, or set NO_PROXY=*."
 
 
 def _as_json(body: object) -> dict[str, Any]:
@@ -138,25 +178,25 @@ def _as_json(body: object) -> dict[str, Any]:
     return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
-def _parsed(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
         return text
 
 
-def _keep_alive(response: httpx2.Response) -> None:
+def _enable_tcp_keepalive(response: httpx2.Response) -> None:
     # A transport could set these options, but passing one turns off the environment's proxies.
     stream = response.extensions.get("network_stream")
     with suppress(OSError, AttributeError):
-        line = cast(Any, stream).get_extra_info("socket")
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        tcp_socket = cast(Any, stream).get_extra_info("socket")
+        tcp_socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
-            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            tcp_socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _stream_limit() -> int:
-    """Each stream takes a file descriptor. Half of them are left to the host."""
+    """Limit open streams to half of the process's file descriptors, as each takes one."""
     if sys.platform == "win32":
         return 256  # Its selector holds 512 sockets.
     import resource

@@ -1,158 +1,195 @@
-"""The remote engine: finds out what the server is, and takes requests to it."""
+"""The remote engine: discovers the server's model and features, and sends requests to it."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from pydantic import ValidationError
 
-from asyncsdk.decoding import wire
-from asyncsdk.engines.base import Engine, Request, Summary
-from asyncsdk.engines.remote import bodies, protocol
-from asyncsdk.engines.remote.backoff import Backoff, retrying
+from asyncsdk.engines import prompt_rules
+from asyncsdk.engines.base import Engine
+from asyncsdk.engines.remote import bodies, templates
 from asyncsdk.engines.remote.bodies import Body
+from asyncsdk.engines.remote.chunks import ChunkReader, TokenTexts, parsing
 from asyncsdk.engines.remote.connection import Connection, checked_key, checked_url
-from asyncsdk.engines.remote.reading import Reader, TokenTexts, understood
+from asyncsdk.engines.remote.retries import new_backoff, pause_or_raise, retrying
+from asyncsdk.engines.remote.tokens import ServerTokens
 from asyncsdk.errors import ConfigError, EngineError, EngineStartError, RequestError
-from asyncsdk.options import LoRA
-from asyncsdk.prompts import without_system_role
-from asyncsdk.result import Delta, Stats
-from asyncsdk.schemas.spec import Backend, Plan, Spec
+from asyncsdk.protocol import hook, server
+from asyncsdk.types import Backend, Event, LoRA, Plan, Rendering, Request, Spec, Stats
 
-_NO_CHAT_TEMPLATE = "must provide a chat template"
+_PROBE_SECONDS = 30.0
 
 
 class RemoteEngine(Engine):
-    """`asyncsdk serve`, or a stock vLLM server. Without a `model`, it takes the server's own."""
+    """A client of `asyncsdk serve` or of a stock vLLM server. `model` defaults to the server's."""
 
     def __init__(self, base_url: str, model: str | None = None, api_key: str | None = None) -> None:
         if model is not None and not (isinstance(model, str) and model):
             raise ConfigError("`model` must be the name of a served model, or None.")
         self._url = checked_url(base_url)
         self._key = checked_key(api_key)
-        self._wanted = model
+        self._requested_model = model
         self.model = model or self._url
-        self._abilities: protocol.Abilities | None = None
+        self._features: server.ServerFeatures | None = None  # A stock server reports none.
         self._adapter_names: dict[str, str] = {}
-        self._context: int | None = None
         self._has_chat_template = True
+        self._is_vllm = False
+        self._system_support: prompt_rules.SystemSupport = "anywhere"
 
     async def start(self) -> None:
         self._connection = Connection(self._url, self._key)
-        self._texts = TokenTexts(self._connection)
+        self._token_texts = TokenTexts(self._connection)
+        self._tokens = ServerTokens(self._connection)
         self._has_chat_template = True
         try:
             await retrying(self._find_model)
-            self._abilities = await retrying(self._find_abilities)
+            self._features = await retrying(self._find_features)
         except RequestError as error:
             raise EngineStartError(f"{self._url} lists no models. Is it /v1? {error}") from None
         except EngineError as error:
             raise EngineStartError(str(error)) from None
-        self.default_temperature = self._abilities.default_temperature if self._abilities else 1.0
+        self.default_temperature = self._features.default_temperature if self._features else 1.0
+        self._system_support = await self._find_system_support()
 
     async def aclose(self) -> None:
         if hasattr(self, "_connection"):
             await self._connection.aclose()
 
-    async def generate(self, request: Request) -> AsyncGenerator[Delta | Summary, None]:
-        common = await bodies.common_fields(request, self._abilities)
-        common["model"] = self._served_name(request.options.get("lora"))
-        if self._context:  # The server cuts it to the room that is left, but refuses more than all.
-            common["max_tokens"] = min(common["max_tokens"], self._context)
-        backoff = Backoff()
-        begun = fold = False
+    async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
+        common = await self._common_fields(request)
+        if request.labels:
+            prompt = await self._tokenize(request, common)
+            for event in await self._tokens.score(request, common, prompt, self.context_length):
+                yield event
+            return
+        # The server lowers `max_tokens` to fit, but refuses a value above the context length.
+        if self.context_length:
+            common["max_tokens"] = min(common["max_tokens"], self.context_length)
+        backoff = new_backoff()
+        has_output, support = False, self._system_support
         while True:
             chat = request.prompt.messages is not None and self._has_chat_template
-            route, body = _addressed(request, chat=chat, fold=fold)
-            reader = Reader(self._texts, request.options.get("logprobs") or 0)
+            route, body = bodies.route_and_fields(request, chat=chat, system_support=support)
+            reader = ChunkReader(self._token_texts, request.options.get("logprobs") or 0)
             try:
                 async with aclosing(self._connection.events(route, common | body)) as chunks:
                     async for chunk in chunks:
                         if delta := await reader.delta(chunk):
-                            begun = True
+                            has_output = True
                             yield delta
                 summary = reader.summary()
                 break
             except EngineError as error:
-                if begun:
+                if has_output:
                     raise
-                await backoff.pause_or_raise(error)
+                await pause_or_raise(error, backoff)
             except RequestError as error:
-                said = str(error).lower()
-                if begun or not chat:
+                if has_output or not chat:
                     raise
-                if _NO_CHAT_TEMPLATE in said:
-                    self._has_chat_template = False
-                elif not fold and ("system" in said or "roles" in said):
-                    fold = True
-                else:
-                    raise
+                support = self._adapt_or_raise(error, support)
 
-        # These two show only in the answer.
-        if request.options.get("thinking") and not (self._abilities or reader.parses_reasoning):
+        # These two problems can be detected only from the answer.
+        if request.options.get("thinking") and not (self._features or reader.parses_reasoning):
             raise bodies.cannot_think()
-        if request.spec and self._abilities and summary.backend is None:
+        has_report = summary.backend or request.options.get("stop")  # A stop string replaces it.
+        if request.spec and self._features and not has_report:
             raise EngineError("The server is no longer `asyncsdk serve`: start a new client.")
         yield summary
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        if self._abilities is None:
+        if self._features is None:
             raise bodies.needs_our_server("`prepare`")
-        body = protocol.Preparation(spec=spec, backend=backend).model_dump()
+        body = server.Preparation(spec=spec, backend=backend).model_dump()
         return await retrying(lambda: self._plan(body))
 
+    async def render(self, request: Request) -> Rendering:
+        tokens = await self._tokenize(request, await self._common_fields(request))
+        return Rendering(await self._tokens.decode(tokens), len(tokens))
+
     async def stats(self) -> Stats:
-        if self._abilities is None:  # A stock server has no figures to give, only a sign of life.
+        if self._features is None:  # A stock server has no figures, so only check that it answers.
             await self._connection.get("models")
             return Stats()
-        with understood("answer"):
-            return wire.decode_stats(await self._connection.get(protocol.STATS_ROUTE))
+        with parsing("answer"):
+            return hook.decode_stats(await self._connection.get(server.STATS_ROUTE))
+
+    async def _common_fields(self, request: Request) -> Body:
+        common = await bodies.common_fields(request, self._features)
+        return common | {"model": self._served_name(request.options.get("lora"))}
+
+    async def _tokenize(self, request: Request, common: Body) -> list[int]:
+        support = self._system_support
+        while True:
+            chat = request.prompt.messages is not None and self._has_chat_template
+            _, body = bodies.route_and_fields(request, chat=chat, system_support=support)
+            try:
+                return await self._tokens.of_prompt(common | body)
+            except RequestError as error:
+                if not chat:
+                    raise
+                support = self._adapt_or_raise(error, support)
+
+    def _adapt_or_raise(
+        self, error: RequestError, support: prompt_rules.SystemSupport
+    ) -> prompt_rules.SystemSupport:
+        """Learn from a chat template's refusal, and return the support to try next."""
+        if prompt_rules.lacks_chat_template(error):
+            self._has_chat_template = False
+            return support
+        if support != "nowhere" and prompt_rules.refuses_system_role(error):
+            return "nowhere"
+        raise error
 
     async def _plan(self, body: Body) -> Plan:
-        with understood("answer"):
-            answer = await self._connection.post(protocol.PREPARE_ROUTE, body)
-            return wire.Report.decode(answer).plan()
+        with parsing("answer"):
+            answer = await self._connection.post(server.PREPARE_ROUTE, body)
+            return hook.Report.decode(answer).plan()
 
     async def _find_model(self) -> None:
-        with understood("list of models"):
+        with parsing("list of models"):
             cards = (await self._connection.get("models"))["data"]
             names = [card["id"] for card in cards]
-            self._adapter_names = {it.get("root"): it["id"] for it in cards if it.get("parent")}
-            own = [card for card in cards if not card.get("parent")]
-            several = len({card.get("root") or card["id"] for card in own}) > 1
-            self.model = self._wanted or own[0]["id"]
-            base = next((it.get("parent") for it in cards if it["id"] == self.model), None)
+            self._adapter_names = {
+                card.get("root"): card["id"] for card in cards if card.get("parent")
+            }
+            models = [card for card in cards if not card.get("parent")]
+            several = len({card.get("root") or card["id"] for card in models}) > 1
+            self.model = self._requested_model or models[0]["id"]
+            base = next((card.get("parent") for card in cards if card["id"] == self.model), None)
             contexts = {card["id"]: card.get("max_model_len") for card in cards}
-            self._context = contexts.get(base or self.model)
+            self.context_length = contexts.get(base or self.model)
+            self._is_vllm = any(card.get("owned_by") == "vllm" for card in cards)
         if self.model not in names:
-            raise ConfigError(f"The server has no model {self.model!r}. It has {names}.")
-        if several and self._wanted is None:
-            raise ConfigError(f"The server has several models, so pass `model`: one of {names}.")
+            message = f"The server has no model {self.model!r}. It has {names}."
+            raise ConfigError(message, _for_operator=True)
+        if several and self._requested_model is None:
+            message = f"The server has several models, so pass `model`: one of {names}."
+            raise ConfigError(message, _for_operator=True)
 
-    async def _find_abilities(self) -> protocol.Abilities | None:
+    async def _find_features(self) -> server.ServerFeatures | None:
         # A gateway in front of a stock server may forbid the route, or answer with a page.
         with suppress(RequestError, ConfigError, ValidationError):
-            answer = await self._connection.get(protocol.ABILITIES_ROUTE)
-            return protocol.Abilities.model_validate(answer)
+            answer = await self._connection.get(server.FEATURES_ROUTE)
+            return server.ServerFeatures.model_validate(answer)
         return None
+
+    async def _find_system_support(self) -> prompt_rules.SystemSupport:
+        keeps_system_messages = self._features is not None and self._features.extends_renderer
+        if self._is_vllm and not keeps_system_messages:  # A gateway has no `/tokenize`.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    return await templates.find_system_support(self._connection, self.model)
+        return "anywhere"
 
     def _served_name(self, adapter: LoRA | None) -> str:
         if adapter is None:
             return self.model
+        if adapter.revision is not None:
+            raise ConfigError(
+                "A remote client cannot choose an adapter's `revision`: the server has loaded its "
+                "own. Serve that revision under a name, and pass LoRA(name)."
+            )
         path = os.fspath(adapter.path)
         return adapter.name or self._adapter_names.get(path, path)
-
-
-def _addressed(request: Request, *, chat: bool, fold: bool) -> tuple[str, Body]:
-    """The route for this prompt, and the fields that depend on it."""
-    prompt, options = request.prompt, request.options
-    body = bodies.logprob_fields(options, chat=chat)
-    if chat:
-        messages = prompt.messages or ()
-        body["messages"] = without_system_role(messages) if fold else messages
-        return "chat/completions", body
-    if prompt.text is None:
-        raise RequestError("This model has no chat template, so its prompt must be a string.")
-    if options.get("thinking"):
-        raise bodies.cannot_think()
-    return "completions", body | {"prompt": prompt.text}

@@ -1,10 +1,10 @@
-"""Turns what a server says when it fails into the SDK's errors."""
+"""Turns a server's error responses into the SDK's errors."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from asyncsdk.decoding.wire import Report
+from asyncsdk.engines.prompt_rules import TOO_LONG
 from asyncsdk.errors import (
     AsyncSDKError,
     ConfigError,
@@ -14,6 +14,7 @@ from asyncsdk.errors import (
     RequestError,
     SchemaError,
 )
+from asyncsdk.protocol.hook import Report
 
 _LONGEST_MESSAGE = 2000
 # A stock server names no parameter when it refuses a constraint.
@@ -21,29 +22,30 @@ _ABOUT_A_CONSTRAINT = re.compile(r"grammar|json.schema|regex|structured.output",
 _ENGINE_DIED = "EngineCore encountered an issue"
 
 
-def failure(status: int, body: Any, redact: Callable[[str], str]) -> AsyncSDKError:
-    """`body` is that of an error response or an error event: JSON where it could be parsed."""
+def error_from_response(status: int, body: Any, redact: Callable[[str], str]) -> AsyncSDKError:
+    """Choose the error for a failed response or an error event. `body` is parsed JSON, or text."""
     details = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(details, dict):
         details = {"message": details}
-    if status == 200:  # An event, which has a status of its own.
+    if status == 200:  # An error event in a stream carries its own status.
         status = code if isinstance(code := details.get("code"), int) else 500
-    said = str(details.get("message") or details.get("detail") or "no reason given")
-    said = redact(said)[:_LONGEST_MESSAGE]
+    message = str(details.get("message") or details.get("detail") or "no reason given")
+    message = redact(message)[:_LONGEST_MESSAGE]
 
     if (error := Report.from_stop_reason(details.get("param")).error) is not None:
         return SchemaError(error["message"], **error["details"])
     if status in (401, 403):
-        return ConfigError(f"The server refuses access (HTTP {status}). Check `api_key`.")
+        message = f"The server refuses access (HTTP {status}). Check `api_key`."
+        return ConfigError(message, _for_operator=True)
     if status in (429, 503):
-        return OverloadedError(f"The server has no room (HTTP {status}): {said}")
-    if status in (502, 504) or _ENGINE_DIED in said:
-        return EngineDeadError(f"The server's engine is down (HTTP {status}): {said}")
+        return OverloadedError(f"The server has no room (HTTP {status}): {message}")
+    if status in (502, 504) or _ENGINE_DIED in message:
+        return EngineDeadError(f"The server's engine is down (HTTP {status}): {message}")
     if not 400 <= status < 500:
-        return EngineError(f"The server failed (HTTP {status}): {said}")
-    if "maximum context length" in said:
-        return RequestError(f"The prompt is too long: {said}")
-    # A complaint about the body's shape quotes the prompt, which may use any word.
-    if status == 400 and _ABOUT_A_CONSTRAINT.search(said) and "validation error" not in said:
-        return SchemaError(f"The server refuses the constraint: {said}")
-    return RequestError(f"The server refuses the request (HTTP {status}): {said}")
+        return EngineError(f"The server failed (HTTP {status}): {message}")
+    if "maximum context length" in message:
+        return RequestError(TOO_LONG + message.removeprefix(TOO_LONG))
+    # A validation error quotes the prompt, which may itself contain a word such as "grammar".
+    if status == 400 and _ABOUT_A_CONSTRAINT.search(message) and "validation error" not in message:
+        return SchemaError(f"The server refuses the constraint: {message}")
+    return RequestError(f"The server refuses the request (HTTP {status}): {message}")

@@ -1,4 +1,4 @@
-"""Starlette and FastAPI: a lifespan, a health route, and responses that own their request."""
+"""Starlette and FastAPI: a lifespan, a health route, and responses that abort on disconnect."""
 
 try:
     import sse_starlette  # noqa: F401

@@ -1,4 +1,4 @@
-"""Ties a client to an app's life, and reports on its health."""
+"""Starts and closes a client with an app, and reports the client's health."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -13,11 +13,21 @@ from asyncsdk import Client, ConfigError
 
 _PROBE_EVERY_SECONDS = 1.0
 # An idle engine answers within this. A busy one answers between steps, which can take seconds.
-_PATIENCE_SECONDS = 0.01
+_PROBE_WAIT_SECONDS = 0.01
 
 
 def lifespan(client: Client) -> Callable[[Any], AbstractAsyncContextManager[dict[str, Any]]]:
-    """Start `client` before the app serves, and close it after. It is `request.state.client`."""
+    """Make a lifespan that starts `client` before the app serves, and closes it afterwards.
+
+    Args:
+        client: The client to manage. Routes find it as `request.state.client`.
+
+    Raises:
+        AsyncSDKError: As for `Client.start`. It is raised as the app starts, not by this call.
+
+    Example:
+        app = FastAPI(lifespan=lifespan(client))
+    """
 
     @asynccontextmanager
     async def run(_app: object) -> AsyncIterator[dict[str, Any]]:
@@ -32,7 +42,19 @@ def lifespan(client: Client) -> Callable[[Any], AbstractAsyncContextManager[dict
 
 
 async def health(request: Request) -> JSONResponse:
-    """A route that gives the engine's latest sign of life and `Stats`, without waiting on it."""
+    """A route that answers 200 or 503, with `healthy` and the fields of `Stats` as JSON.
+
+    It reports the latest probe of the engine, so a busy engine does not delay it.
+
+    Args:
+        request: The HTTP request, which the framework passes.
+
+    Raises:
+        ConfigError: The app does not use `lifespan(client)`.
+
+    Example:
+        app.add_route("/health", health)
+    """
     monitor: _Monitor | None = getattr(request.state, "asyncsdk_monitor", None)
     if monitor is None:
         raise ConfigError("The health route needs an app that runs `lifespan(client)`.")
@@ -41,32 +63,33 @@ async def health(request: Request) -> JSONResponse:
 
 
 class _Monitor:
-    """Keeps one question to the engine open at most, however many ask for the answer."""
+    """Probes the engine regularly and on demand, with at most one probe in flight."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._latest: dict[str, Any] = {}
-        self._asked = anyio.Event()
-        self._answered = anyio.Event()
+        self._probe_started = anyio.Event()
+        self._probe_finished = anyio.Event()
 
     async def watch(self) -> None:
         while True:
             with anyio.move_on_after(_PROBE_EVERY_SECONDS):
-                await self._asked.wait()
-            self._asked.set()
+                await self._probe_started.wait()
+            self._probe_started.set()
             await self.probe()
-            self._answered.set()
-            self._asked, self._answered = anyio.Event(), anyio.Event()
+            self._probe_finished.set()
+            self._probe_started, self._probe_finished = anyio.Event(), anyio.Event()
 
     async def probe(self) -> None:
         healthy = await self._client.healthy()
-        if not healthy:  # Say so now: the figures may take as long again.
+        if not healthy:  # Report it now, since `stats` may be just as slow to answer.
             self._latest = self._latest | {"healthy": False}
         self._latest = {"healthy": healthy, **asdict(await self._client.stats())}
 
     async def report(self) -> dict[str, Any]:
-        if not self._asked.is_set():
-            self._asked.set()
-            with anyio.move_on_after(_PATIENCE_SECONDS):
-                await self._answered.wait()
+        """Return the latest probe. If none is running, start one and wait briefly for it."""
+        if not self._probe_started.is_set():
+            self._probe_started.set()
+            with anyio.move_on_after(_PROBE_WAIT_SECONDS):
+                await self._probe_finished.wait()
         return self._latest

@@ -1,4 +1,4 @@
-"""Responses that own their request, so that a visitor who leaves aborts it."""
+"""Responses that run their model request, and abort it if the HTTP client disconnects."""
 
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
@@ -14,9 +14,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from asyncsdk import AsyncSDKError, ClosedError, ConfigError, Delta, Result, Stream
 from asyncsdk.integrations.web.bodies import to_json
-from asyncsdk.integrations.web.statuses import describe, response_for
+from asyncsdk.integrations.web.statuses import error_body, response_for
 
-View = Literal["deltas", "partials", "items"]
+ViewName = Literal["deltas", "partials", "items"]
 
 
 class SSEResponse(EventSourceResponse):
@@ -25,17 +25,29 @@ class SSEResponse(EventSourceResponse):
     The headers wait for the first event or ping, so an error before those gets its status code.
 
     Args:
+        stream: What `client.stream(...)` returned. A disconnect aborts its request.
         view: Which of the stream's views to send.
         field: The list that `view="items"` follows, where it is not the whole value.
         ping: Seconds between comments that keep a quiet connection open.
         send_timeout: Seconds after which a reader that takes nothing is dropped.
+        headers: Extra HTTP headers. An error response leaves them out.
+        background: A task to run afterwards, also after an error or a disconnect.
+
+    Raises:
+        ConfigError: `stream` is not a `Stream`, `view` is unknown, or `field` is given without
+            `view="items"`. The request's own errors are sent, not raised.
+
+    Example:
+        @app.post("/invoice/live")
+        async def live_invoice(text: str):
+            return SSEResponse(client.stream(text, schema=Invoice), view="partials")
     """
 
     def __init__(
         self,
         stream: Stream[Any],
         *,
-        view: View = "deltas",
+        view: ViewName = "deltas",
         field: str | None = None,
         ping: float = 15,
         send_timeout: float | None = 30,
@@ -44,15 +56,15 @@ class SSEResponse(EventSourceResponse):
     ) -> None:
         if not isinstance(stream, Stream):
             raise ConfigError(f"SSEResponse takes `client.stream(...)`, not {stream!r:.60}.")
-        if view not in get_args(View):
-            raise ConfigError(f"`view` is one of {get_args(View)}, not {view!r:.60}.")
+        if view not in get_args(ViewName):
+            raise ConfigError(f"`view` is one of {get_args(ViewName)}, not {view!r:.60}.")
         if field is not None and view != "items":
             raise ConfigError('`field` needs view="items".')
         self._stream = stream
-        self._held_start: Message | None = None
-        self._begun = False
-        self._concluded = False
-        self._in_order = anyio.Lock(fast_acquire=True)
+        self._held_headers: Message | None = None
+        self._headers_sent = False
+        self._ended_normally = False
+        self._headers_lock = anyio.Lock(fast_acquire=True)
         super().__init__(
             self._events(view, field),
             headers=headers,
@@ -62,15 +74,18 @@ class SSEResponse(EventSourceResponse):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._concluded = scope.get("method") == "HEAD"
-        # The base class would skip it after an error.
+        # A response to HEAD has no body, so it needs no last event.
+        self._ended_normally = scope.get("method") == "HEAD"
+        # The base class would skip the task after an error, so it is run here.
         background, self.background = self.background, None
         try:
             with suppress(SendTimeoutError):
-                await super().__call__(scope, receive, partial(self._send_late, send))
+                await super().__call__(scope, receive, partial(self._send_with_held_headers, send))
         except (AsyncSDKError, TimeoutError) as error:
-            if self._begun:  # A ping slipped in while the error was on its way here.
-                await send({"type": "http.response.body", "body": _event("error", describe(error))})
+            if self._headers_sent:  # A ping sent the headers after the error was raised.
+                await send(
+                    {"type": "http.response.body", "body": _event("error", error_body(error))}
+                )
             else:
                 await response_for(error)(scope, receive, send)
         finally:
@@ -78,10 +93,10 @@ class SSEResponse(EventSourceResponse):
         if background is not None:
             await background()
 
-    async def _events(self, view: View, field: str | None) -> AsyncIterator[bytes]:
+    async def _events(self, view: ViewName, field: str | None) -> AsyncIterator[bytes]:
         stream = self._stream
         try:
-            # Each view is bare, and so aborts the request when this generator is closed.
+            # With no `async with stream`, closing this generator aborts the request.
             if view == "deltas":
                 async for delta in stream:
                     yield _event("delta", _delta_data(delta))
@@ -93,28 +108,43 @@ class SSEResponse(EventSourceResponse):
                     yield _event("item", item)
             last = _event("result", await stream.result())
         except Exception as error:
-            if not self._begun:
+            if not self._headers_sent:
                 raise
-            last = _event("error", describe(error))
-        self._concluded = True
+            last = _event("error", error_body(error))
+        self._ended_normally = True
         yield last
 
-    async def _send_late(self, send: Send, message: Message) -> None:
+    async def _send_with_held_headers(self, send: Send, message: Message) -> None:
+        """Hold the headers until the first body. If the body ends early, end it with an error."""
         if message["type"].endswith(".start"):
-            self._held_start = message
+            self._held_headers = message
             return
-        if not message.get("more_body") and not self._concluded:
+        if not message.get("more_body") and not self._ended_normally:
             shutdown = ClosedError("The server is shutting down.")
-            message = {**message, "body": _event("error", describe(shutdown))}
-        async with self._in_order:  # Pings come from another task.
-            if self._held_start is not None and not self._begun:
-                self._begun = True
-                await send(self._held_start)
+            message = {**message, "body": _event("error", error_body(shutdown))}
+        async with self._headers_lock:  # Pings come from another task.
+            if self._held_headers is not None and not self._headers_sent:
+                self._headers_sent = True
+                await send(self._held_headers)
             await send(message)
 
 
 class ResultResponse(Response):
-    """Awaits `client.generate(...)`, and sends its result, or its error, as JSON."""
+    """Awaits `client.generate(...)`, and sends its result, or its error, as JSON.
+
+    Args:
+        call: What `client.generate(...)` returned, not yet awaited. A disconnect aborts it.
+        headers: Extra HTTP headers. An error response leaves them out.
+        background: A task to run afterwards, also after an error response or a disconnect.
+
+    Raises:
+        ConfigError: `call` is not awaitable. The request's own errors are sent, not raised.
+
+    Example:
+        @app.post("/invoice")
+        async def invoice(text: str):
+            return ResultResponse(client.generate(text, schema=Invoice))
+    """
 
     media_type = "application/json"
 
@@ -131,23 +161,25 @@ class ResultResponse(Response):
         self._call = call
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        outcome: Result[Any] | Exception | None = None
+        result_or_error: Result[Any] | Exception | None = None
         async with anyio.create_task_group() as group:
             group.start_soon(_cancel_on_disconnect, receive, group.cancel_scope)
             try:
-                outcome = await self._call
+                result_or_error = await self._call
             except Exception as error:
-                outcome = error
+                result_or_error = error
             group.cancel_scope.cancel()
 
-        if isinstance(outcome, AsyncSDKError | TimeoutError):
-            await response_for(outcome, self.background)(scope, receive, send)
-        elif isinstance(outcome, Exception):
-            raise outcome
-        elif outcome is None:  # Nobody will read this, but middleware expects a response.
+        if isinstance(result_or_error, AsyncSDKError | TimeoutError):
+            await response_for(result_or_error, self.background)(scope, receive, send)
+        elif isinstance(result_or_error, Exception):
+            raise result_or_error
+        elif (
+            result_or_error is None
+        ):  # The client has disconnected, but middleware expects a response.
             await Response(status_code=499, background=self.background)(scope, receive, send)
         else:
-            self.body = to_json(outcome).encode()
+            self.body = to_json(result_or_error).encode()
             self.headers["Content-Length"] = str(len(self.body))
             await super().__call__(scope, receive, send)
 

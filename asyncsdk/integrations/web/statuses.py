@@ -1,4 +1,4 @@
-"""What an error looks like over HTTP."""
+"""Turns an error into an HTTP status and a JSON body."""
 
 import logging
 from typing import Any
@@ -41,26 +41,46 @@ _STATUSES: dict[type, int] = {
 
 
 async def error_response(_request: object, error: Exception) -> Response:
-    """An exception handler for `AsyncSDKError` and `TimeoutError`."""
+    """An exception handler that sends an error as JSON, with the status code for its kind.
+
+    Args:
+        _request: The HTTP request, which the framework passes. It is not used.
+        error: An `AsyncSDKError` or a `TimeoutError`. Any other gets status 500, as does a
+            `ConfigError` for a key or a model that the remote server refuses.
+
+    Raises:
+        Nothing. An engine failure's message, which may name paths and hosts, is logged to
+        `asyncsdk.web` and not sent.
+
+    Example:
+        handlers = {AsyncSDKError: error_response, TimeoutError: error_response}
+        app = FastAPI(exception_handlers=handlers)
+    """
     return response_for(error)
 
 
 def response_for(error: Exception, background: BackgroundTask | None = None) -> Response:
-    described = describe(error)
-    status = described["status"]
+    body = error_body(error)
+    status = body["status"]
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if status == 503 else None
-    return Response(to_json({"error": described}), status, headers, "application/json", background)
+    return Response(to_json({"error": body}), status, headers, "application/json", background)
 
 
-def describe(error: Exception) -> dict[str, Any]:
-    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
-    described: dict[str, Any] = {"type": type(error).__name__, "status": status}
+def error_body(error: Exception) -> dict[str, Any]:
+    status = _status_of(error)
+    body: dict[str, Any] = {"type": type(error).__name__, "status": status}
     if status == 500 or (isinstance(error, EngineError) and not isinstance(error, OverloadedError)):
-        # Such a message may name paths and hosts, which are not for the visitor.
+        # Such a message may name paths and hosts, which the HTTP client must not see.
         logger.error("A request failed.", exc_info=error)
-        return described | {"message": "The request failed. The server's log has the cause."}
-    described["message"] = str(error)
+        return body | {"message": "The request failed. The server's log has the cause."}
+    body["message"] = str(error)
     if isinstance(error, InvalidOutputError):
         keys = ("loc", "msg", "type")
-        described["errors"] = [{key: it.get(key) for key in keys} for it in error.errors]
-    return described
+        body["errors"] = [{key: problem.get(key) for key in keys} for problem in error.errors]
+    return body
+
+
+def _status_of(error: Exception) -> int:
+    if isinstance(error, ConfigError) and error._for_operator:
+        return 500
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)

@@ -1,0 +1,364 @@
+"""`Call`: one answer, from the caller's prompt to a validated result."""
+
+import time
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from asyncsdk.calls.evidence import evidence_for
+from asyncsdk.calls.images import has_images
+from asyncsdk.calls.model_input import ModelInput, build_input, source_for
+from asyncsdk.calls.prompt import with_feedback
+from asyncsdk.calls.tools import Toolbox, WrittenCalls, calls_as_text, calls_in
+from asyncsdk.calls.tracing import RequestSpan, start_span
+from asyncsdk.engines.host import EngineHost, Mailbox
+from asyncsdk.errors import (
+    ClosedError,
+    InvalidOutputError,
+    OutputError,
+    RequestError,
+    TruncatedOutputError,
+)
+from asyncsdk.schemas.constraint import Constraint, resolve
+from asyncsdk.support.threads import offload
+from asyncsdk.types import (
+    Deadline,
+    Evidence,
+    Options,
+    Prompt,
+    Rendering,
+    Request,
+    Result,
+    Spec,
+    Summary,
+    Usage,
+)
+
+T = TypeVar("T")
+Value = TypeVar("Value")
+
+_ANY_TEXT = Spec("regex", r"[\s\S]*")
+
+
+class Call(Generic[T]):
+    """Owns the prompt, the deadline, the retries, the validation and the trace of one answer.
+
+    A call has four stages: `resolve`, `compose`, `send` and `result`. Each runs the earlier ones
+    if they have not run, and may be awaited again. After a failure, each raises that error.
+    """
+
+    def __init__(
+        self,
+        host: EngineHost,
+        prompt: Prompt,
+        schema: object,
+        options: Options,
+        tools: Toolbox | None = None,
+    ) -> None:
+        self._host = host
+        self._prompt = prompt
+        self._schema = schema
+        self._options = options
+        self._tools = tools
+
+        self._started_at: float | None = None
+        self._deadline = Deadline()
+        self._last_validated_at = 0.0
+        self._constraint: Constraint | None = None
+        self._input: ModelInput | None = None
+        self._outcome: Result[T] | Exception | None = None
+
+        # A retry is a new attempt, with a request, a mailbox and a span of its own.
+        self._attempt = 1
+        self._last_failure: InvalidOutputError | None = None
+        self._earlier_usage = Usage()
+        self._request_id = ""
+        self._mailbox: Mailbox | None = None
+        self._span: RequestSpan | None = None
+
+    async def drain(self) -> Result[T]:
+        """Run the call to its end, with retries. Any exit, even a cancellation, aborts the rest."""
+        try:
+            return await self.result(retries=self._options.get("retries", 0))
+        finally:
+            self.abort()
+
+    async def resolve(self) -> Constraint | None:
+        """Start the clock, and turn the schema into a constraint."""
+        self._raise_if_failed()
+        if self._started_at is None:
+            self._started_at = time.monotonic()
+            self._deadline = Deadline.after(self._options.get("timeout"))
+            self._span = start_span(self._host.model, self._prompt, self._options)
+        if self._schema is not None and self._constraint is None:
+            with self._failing_on_error():
+                self._constraint = await self._before_deadline(resolve(self._schema))
+            self._raise_if_failed()  # Another task may have aborted the call meanwhile.
+        return self._constraint
+
+    async def compose(self) -> ModelInput:
+        """Add the system text, the shown schema and the examples to the prompt."""
+        constraint = await self.resolve()
+        if self._input is None:
+            with self._failing_on_error():
+                self._input = await self._build_input(constraint)
+            self._raise_if_failed()
+        return self._input
+
+    async def send(self) -> Mailbox:
+        """Submit the request. Its output arrives in the mailbox."""
+        model_input = await self.compose()
+        if self._mailbox is None:
+            with self._failing_on_error():
+                self._mailbox = self._submit(model_input)
+        return self._mailbox
+
+    async def result(self, retries: int = 0) -> Result[T]:
+        """Wait for the output and validate it. An invalid one is asked for `retries` more times."""
+        while self._outcome is None:
+            try:
+                result = await self._validated_result(await self.send())
+                self._end_span(result)
+                self._finish(replace(result, usage=self._earlier_usage + result.usage))
+            except OutputError as error:
+                self._retry_or_fail(error, retries)
+            except RequestError as error:
+                if self._last_failure is None:
+                    self._finish(error)
+                else:  # The feedback did not fit the context, so report the invalid output.
+                    self._end_span(error)
+                    self._last_failure.__cause__ = error
+                    self._finish(self._last_failure)
+            except Exception as error:
+                self._finish(error)
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    async def render(self) -> Rendering:
+        """Return what the model would be given. Nothing is generated, so nothing is traced."""
+        model_input = await self._compose_untraced()
+        request = Request.new(model_input.prompt, None, self._options)
+        return await self._before_deadline(self._host.render(request))
+
+    @property
+    def has_images(self) -> bool:
+        return has_images(self._prompt)
+
+    async def examples_shown(self) -> object:
+        """Return what the examples add to the input, as plain data for a checkpoint's digest."""
+        if not self._options.get("examples"):
+            return None
+        shown = await self._compose_untraced()
+        pairs = [(example.prompt.messages, example.answer) for example in shown.examples]
+        # Rounded, since the last digits of an embedding vary from one machine to the next.
+        return pairs, {label: round(prior, 2) for label, prior in (shown.labels or {}).items()}
+
+    async def restore(self, stored: Result[Any]) -> Result[T]:
+        """Validate a checkpoint's result again, and give it back what was not stored."""
+        if self._schema is None:
+            return stored
+        constraint = await resolve(self._schema)
+        source = source_for(self._prompt, [constraint])
+        return replace(
+            stored,
+            value=await constraint.validate(stored.text, source),
+            probabilities=_by_label(constraint, stored.probabilities),
+            source=source if stored.evidence else None,
+        )
+
+    def abort(self, reason: Exception | None = None) -> None:
+        """End the call and its request. Safe in a finaliser; a finished call is unaffected."""
+        self._finish(reason)
+        if self._mailbox is not None:
+            self._mailbox.abort()
+
+    async def validate_in_time(self, validation: Awaitable[Value]) -> Value:
+        """Await the validation of some output, in the time that the call has left.
+
+        Time that a finished output has spent waiting for a slow reader is added back first.
+        """
+        mailbox = self._mailbox
+        assert mailbox is not None
+        if mailbox.error is not None:  # The reader may finish its backlog before it gets the error.
+            return await validation
+        if mailbox.ended_at is not None:
+            waiting_since = max(mailbox.ended_at, self._last_validated_at)
+            self._deadline = self._deadline.postponed(time.monotonic() - waiting_since)
+        try:
+            return await self._before_deadline(validation)
+        finally:
+            self._last_validated_at = time.monotonic()
+
+    def usage_so_far(self) -> Usage:
+        return self._mailbox.usage_so_far() if self._mailbox else Usage()
+
+    async def _before_deadline(self, work: Awaitable[Value]) -> Value:
+        with anyio.move_on_after(self._deadline.seconds_left()):
+            value = await work
+            # Work that blocks this loop cannot be interrupted, so check again afterwards.
+            if not self._deadline.has_passed():
+                return value
+        raise self._deadline.error()
+
+    async def _wait_for_end(self, mailbox: Mailbox) -> Summary:
+        try:
+            return await self._before_deadline(mailbox.summary())
+        except TimeoutError:
+            if mailbox.ended_at is None:
+                raise
+        return await mailbox.summary()  # It may have ended in time, while this loop was busy.
+
+    async def _compose_untraced(self) -> ModelInput:
+        """Compose within `timeout`. If the call then runs, its clock starts again."""
+        self._deadline = Deadline.after(self._options.get("timeout"))
+        constraint = None
+        if self._schema is not None:
+            constraint = await self._before_deadline(resolve(self._schema))
+        self._input = await self._build_input(constraint)
+        return self._input
+
+    @property
+    def _must_call(self) -> bool:
+        return self._tools is not None and self._tools.use.required
+
+    async def _build_input(self, constraint: Constraint | None) -> ModelInput:
+        building = build_input(self._host, self._prompt, constraint, self._options, self._tools)
+        return await self._before_deadline(building)
+
+    def _submit(self, model_input: ModelInput) -> Mailbox:
+        if self._deadline.has_passed():
+            raise self._deadline.error()
+        prompt, options = model_input.prompt, self._options
+        if self._last_failure is not None:
+            prompt = with_feedback(prompt, self._last_failure)
+        if options.get("evidence") and not model_input.labels:
+            options = {"logprobs": 0, **options}
+        spec = self._constraint.spec if self._constraint and not self._must_call else None
+        if "thinking_budget" in options and not (spec or self._tools):
+            spec = _ANY_TEXT  # The mask is what ends the thinking.
+        request = replace(
+            Request.new(prompt, spec, options, self._deadline),
+            source=model_input.source,
+            labels=model_input.labels,
+            tools=self._tools.use if self._tools else None,
+        )
+        self._request_id = request.id
+        if self._span:
+            self._span.describe(request)
+        return self._host.submit(request)
+
+    async def _validated_result(self, mailbox: Mailbox) -> Result[T]:
+        assert self._started_at is not None
+        summary = await self._wait_for_end(mailbox)
+        text = "".join(delta.text for delta in mailbox.deltas)
+        logprobs = tuple(entry for delta in mailbox.deltas for entry in delta.logprobs or ())
+        reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None
+        calls = calls_in(mailbox.deltas) if self._tools else []
+        try:
+            is_unanswered = self._must_call or (reasoning and not text.strip())
+            if summary.finish_reason == "length" and (self._constraint or calls or is_unanswered):
+                raise _truncated(summary, self._options, has_thought=bool(reasoning))
+            value = await self.validate_in_time(self._validate(text, calls))
+        except OutputError as error:
+            error.text, error.reasoning = text + calls_as_text(calls), reasoning
+            error.usage = summary.usage
+            if calls and self._tools:  # A retry must correct the call, and not answer instead.
+                self._tools = replace(self._tools, use=replace(self._tools.use, required=True))
+            raise
+        evidence: dict[str, Any] = {}
+        if self._options.get("evidence") and not calls:
+            evidence = await self.validate_in_time(self._evidence(text, mailbox, summary))
+        return Result(
+            value=value,
+            text=text,
+            reasoning=reasoning,
+            finish_reason=summary.finish_reason,
+            usage=summary.usage,
+            backend=summary.backend if self._constraint else None,
+            attempts=self._attempt,
+            closed_early=summary.closed_early,
+            logprobs=logprobs if "logprobs" in self._options else None,
+            request_id=self._request_id,
+            first_token_seconds=mailbox.first_token_at - self._started_at,
+            total_seconds=time.monotonic() - self._started_at,
+            **evidence,
+        )
+
+    async def _evidence(self, text: str, mailbox: Mailbox, summary: Summary) -> dict[str, Any]:
+        """Return the fields of a result that the `evidence` option fills."""
+        assert self._input is not None
+        constraint, source = self._constraint, self._input.source
+        if constraint and (labels := self._input.labels):
+            # A scripted engine writes its label, and gives no shares.
+            shares = summary.shares or {label: float(label == text) for label in labels}
+            evidence = {"": Evidence(shares[text])}
+            return {"evidence": evidence, "probabilities": _by_label(constraint, shares)}
+        shape = constraint.shape if constraint else None
+        evidence = await offload(partial(evidence_for, shape, text, mailbox.deltas, source))
+        return {"evidence": evidence, "source": source}
+
+    async def _validate(self, text: str, calls: WrittenCalls) -> Any:
+        assert self._input is not None
+        source = self._input.source
+        if self._tools and calls:
+            return await self._tools.validate(calls, text, source)
+        if self._must_call:
+            raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
+        return await self._constraint.validate(text, source) if self._constraint else text
+
+    def _retry_or_fail(self, error: OutputError, retries: int) -> None:
+        self._end_span(error)
+        self._earlier_usage = error.usage = self._earlier_usage + error.usage
+        if isinstance(error, InvalidOutputError) and self._attempt <= retries:
+            self._attempt += 1
+            self._last_failure, self._mailbox = error, None
+            self._span = start_span(self._host.model, self._prompt, self._options)
+        else:
+            self._finish(error)
+
+    def _finish(self, outcome: Result[T] | Exception | None) -> None:
+        """Only the first call takes effect. `None` means that the caller gave up."""
+        if self._outcome is None:
+            self._outcome = outcome or ClosedError("The stream was aborted before its end.")
+            self._end_span(outcome)
+
+    def _end_span(self, outcome: Result[T] | Exception | None) -> None:
+        span, self._span = self._span, None
+        if outcome is None and self._mailbox and isinstance(self._mailbox.error, TimeoutError):
+            outcome = self._mailbox.error  # The request timed out before its caller gave up.
+        if span is not None:
+            span.end(outcome, self._mailbox)
+
+    def _raise_if_failed(self) -> None:
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+
+    @contextmanager
+    def _failing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._finish(error)
+            raise
+
+
+def _truncated(summary: Summary, options: Options, *, has_thought: bool) -> TruncatedOutputError:
+    closing = options.get("on_limit") == "close"
+    advice = "no valid ending fits" if closing else 'or pass on_limit="close"'
+    remedy = f"Raise max_tokens or shorten the prompt ({advice})."
+    if has_thought and "thinking_budget" not in options:
+        remedy = "The thinking counts too: raise max_tokens, or limit it with `thinking_budget`."
+    elif has_thought:
+        remedy = "Raise max_tokens, or lower `thinking_budget`, which counts towards it."
+    tokens = summary.usage.completion_tokens
+    return TruncatedOutputError(f"The output was cut off after {tokens} tokens. {remedy}")
+
+
+def _by_label(constraint: Constraint, shares: Mapping[str, float]) -> dict[object, float]:
+    """Key the shares by the labels as the caller gave them, which may be members of an `Enum`."""
+    return {label: shares[text] for text, label in constraint.labels if text in shares}

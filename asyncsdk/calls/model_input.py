@@ -1,0 +1,113 @@
+"""Puts together all that an engine is given for a call, apart from its options."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
+from asyncsdk.calls.images import has_images, with_images_loaded
+from asyncsdk.calls.prompt import Example, compose_prompt
+from asyncsdk.calls.tools import Toolbox
+from asyncsdk.engines.host import EngineHost
+from asyncsdk.engines.prompt_rules import TOO_LONG
+from asyncsdk.errors import RequestError, SchemaError
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.types import DEFAULT_MAX_TOKENS, ExamplePool, Options, Prompt, Request, ToolUse
+
+_TOOLS_FIRST = "First call the tools that you need. Once you have their results:"
+_TEMPLATE_TOKENS = 512  # More than a chat template adds to a short conversation.
+_ANSWER_SHARE = 4  # Examples leave the answer its `max_tokens`, up to a quarter of the context.
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    prompt: Prompt
+    """With the system text, the shown schema and the examples in place."""
+    examples: list[Example]
+    source: str | None
+    """The text to quote from, if the schema has a quote."""
+    labels: Mapping[str, float] | None
+    """For classification, each label's log-weight before the model is asked."""
+
+
+async def build_input(
+    host: EngineHost,
+    prompt: Prompt,
+    constraint: Constraint | None,
+    options: Options,
+    tools: Toolbox | None,
+) -> ModelInput:
+    """Compose the prompt. A pool's examples are dropped, the farthest first, until it fits."""
+    source = source_for(prompt, [constraint, *(tools.constraints.values() if tools else ())])
+    labels = labels_to_score(constraint, options)
+    chosen = Chosen([])
+    if given := options.get("examples"):
+        chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
+    schema_prompt = constraint.schema_prompt if constraint else None
+    if schema_prompt and tools and tools.use.definitions:  # Or a model makes up its answer at once.
+        schema_prompt = f"{_TOOLS_FIRST}\n{schema_prompt}"
+    prompt = await with_images_loaded(prompt)
+    shown = [
+        Example(await with_images_loaded(each.prompt), each.answer) for each in chosen.examples
+    ]
+    composed = compose_prompt(prompt, options, schema_prompt, shown)
+    use = tools.use if tools else None
+    while (
+        isinstance(given, ExamplePool) and shown and not await _fits(host, composed, options, use)
+    ):
+        shown = shown[1:]
+        composed = compose_prompt(prompt, options, schema_prompt, shown)
+    examples = chosen.examples[len(chosen.examples) - len(shown) :]
+    priors = chosen.priors or dict.fromkeys(labels, 0.0)
+    return ModelInput(composed, examples, source, priors or None)
+
+
+def source_for(prompt: Prompt, constraints: Iterable[Constraint | None]) -> str | None:
+    if not any(constraint and constraint.has_quotes for constraint in constraints):
+        return None
+    if not (source := prompt.user_text()) or source.isspace():
+        raise RequestError("A Quote is copied from the last user message, and it has no text.")
+    return source
+
+
+def labels_to_score(constraint: Constraint | None, options: Options) -> list[str]:
+    """Return the labels of a `Choice` under `evidence`, which are scored and not written."""
+    if constraint is None or not constraint.labels or not options.get("evidence"):
+        return []
+    labels = [text for text, _ in constraint.labels]
+    limits.check("list of labels", len(labels), limits.LABELS, "labels")
+    seen: set[str] = set()
+    for label in labels:
+        if label in seen or not label.strip():
+            raise SchemaError(
+                f"The label {label!r:.80} is {'repeated' if label in seen else 'blank'}."
+            )
+        seen.add(label)
+    return labels
+
+
+async def _fits(host: EngineHost, prompt: Prompt, options: Options, tools: ToolUse | None) -> bool:
+    if (context := host.context_length) is None:
+        return True
+    room = context - min(options.get("max_tokens") or DEFAULT_MAX_TOKENS, context // _ANSWER_SHARE)
+    # A token holds at least one byte, so a short text needs no counting.
+    if (
+        prompt.text
+        and not has_images(prompt)
+        and len(prompt.text.encode()) + _TEMPLATE_TOKENS <= room
+    ):
+        return True
+    try:
+        request = replace(Request.new(prompt, None, options), tools=tools)
+        return (await host.render(request)).tokens <= room
+    except RequestError as error:
+        if TOO_LONG not in str(error):
+            raise
+        return False
+
+
+async def check_task(constraint: Constraint | None, options: Options) -> None:
+    """Raise what would fail a call whatever its prompt: bad labels, or a bad example."""
+    labels_to_score(constraint, options)
+    if examples := options.get("examples"):
+        await check_examples(examples, constraint)

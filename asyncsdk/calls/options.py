@@ -1,0 +1,110 @@
+"""Checks a call's options, and merges them with the client's defaults."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from asyncsdk.calls.examples import checked_pairs
+from asyncsdk.engines.extra import without_effect
+from asyncsdk.errors import ConfigError
+from asyncsdk.schemas.forms import Choice
+from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.types import ExamplePool, Options
+
+# Options that only act on a schema, each with its default value.
+_SCHEMA_ONLY = {"backend": "auto", "while_compiling": None, "retries": 0, "on_limit": "raise"}
+# Options that act on how a text is written. Labels are scored, so they cannot change the result.
+_WRITING_ONLY = (
+    *("top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("logprobs", "backend", "while_compiling"),
+)
+
+
+@cache
+def _adapter() -> TypeAdapter[Options]:
+    return TypeAdapter(Options)
+
+
+def check_options(options: Mapping[str, Any]) -> Options:
+    """Check names, types and ranges, and return a copy."""
+    if "tools" in options:
+        raise ConfigError("`tools` is no option of this call. Use `step` or `run`.")
+    reject_unknown(options, Options.__annotations__, "option")
+    try:
+        checked = _adapter().validate_python(dict(options))
+    except ValidationError as error:
+        raise config_error(error, "option") from None
+    if not isinstance(examples := options.get("examples"), ExamplePool | None):
+        checked["examples"] = checked_pairs(examples, "examples")
+    return checked
+
+
+def merge_options(
+    defaults: Options, given: Mapping[str, Any], schema: object, *, has_tools: bool = False
+) -> Options:
+    """A call's options override the defaults. A default that cannot apply to it is dropped."""
+    own: Mapping[str, Any] = check_options(given)
+    merged: dict[str, Any] = {**defaults, **own}
+    if defaults.get("extra") and own.get("extra"):
+        merged["extra"] = {**(defaults["extra"] or {}), **own["extra"]}
+    for name, reason in without_effect(merged).items():
+        warnings.warn(f"`{name}` in `extra` has no effect: {reason}.", stacklevel=4)
+
+    if has_tools:
+        if own.get("raw"):
+            raise ConfigError("raw=True cannot go with tools, which need the chat template.")
+        if isinstance(schema, Choice) and merged.get("evidence"):
+            raise ConfigError("A Choice with `evidence` is scored, so it cannot go with tools.")
+        merged.pop("raw", None)
+    if schema is not None or has_tools:
+        if own.get("stop"):
+            what = "tools" if has_tools else "a schema"
+            raise ConfigError(f"`stop` cannot go with {what}: it would cut the value short.")
+        merged.pop("stop", None)
+    else:
+        for name, neutral in _SCHEMA_ONLY.items():
+            if own.get(name, neutral) != neutral:
+                warnings.warn(f"`{name}` has no effect without a schema.", stacklevel=4)
+            merged.pop(name, None)
+
+    if isinstance(schema, Choice) and merged.get("evidence"):
+        _adapt_to_scoring(merged, own)
+    elif isinstance(schema, Choice) and isinstance(merged.get("examples"), ExamplePool):
+        # A list of the labels draws a small model away from those of the nearest examples.
+        merged.setdefault("show_schema", False)
+    if merged.get("thinking") is False:
+        merged.pop("thinking_budget", None)
+        if own.get("thinking_budget") is not None:
+            warnings.warn("`thinking_budget` has no effect with thinking off.", stacklevel=4)
+    if merged.get("raw"):
+        for name in ("system", "examples"):
+            if own.get(name) is not None:
+                raise ConfigError(f"`{name}` cannot go with raw=True: write it into the prompt.")
+            merged.pop(name, None)
+        merged.pop("special_tokens", None)
+        if "thinking_budget" not in own:
+            merged.pop("thinking_budget", None)
+        merged["show_schema"] = False
+    return cast(Options, {name: value for name, value in merged.items() if value is not None})
+
+
+def _adapt_to_scoring(merged: dict[str, Any], own: Mapping[str, Any]) -> None:
+    if own.get("thinking"):
+        raise ConfigError(
+            "thinking=True cannot go with labels that are scored, as none is written."
+        )
+    merged["thinking"] = False
+    # Scoring needs no list of the labels, and a small model favours those that a list starts with.
+    merged.setdefault("show_schema", False)
+    extra = dict(merged.pop("extra", None) or {})
+    if arguments := extra.pop("chat_template_kwargs", None):
+        merged["extra"] = {"chat_template_kwargs": arguments}
+    given = {**(own.get("extra") or {}), **own}
+    for name in (*_WRITING_ONLY, *extra):
+        if given.get(name) not in (None, "auto"):
+            warnings.warn(f"`{name}` has no effect on labels that are scored.", stacklevel=5)
+    for name in _WRITING_ONLY:
+        merged.pop(name, None)

@@ -1,0 +1,184 @@
+"""`Stream`: a view of a call, for reading its output while it is written."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+from asyncsdk.calls.call import Call
+from asyncsdk.calls.views import ItemReader, JsonReader, View
+from asyncsdk.errors import ConfigError, OutputError
+from asyncsdk.support.threads import offload
+from asyncsdk.types import Delta, Partial, Result
+
+if TYPE_CHECKING:
+    from asyncsdk.schemas.partial import JsonStructure
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Stream(Generic[T]):
+    """An answer that is being written. `Client.stream` makes one; do not construct it yourself.
+
+    Iterate it for each `Delta`, or use `partials`, `items` or `result`. These views share one
+    cursor, and each raises the errors of `Client.generate`. The request is sent when the stream is
+    entered or first read.
+
+    Leaving a bare `async for` aborts the request. Inside `async with`, it runs until the block
+    ends, so you can leave one view and go on with another.
+
+    Example:
+        async with client.stream("Why is the sea salty?") as stream:
+            async for delta in stream:
+                print(delta.text, end="")
+            result = await stream.result()
+    """
+
+    def __init__(self, call: Call[T]) -> None:
+        self._call = call
+        self._in_block = False
+        self._partial_reader: JsonReader | None = None
+        self._item_readers: dict[str | None, ItemReader] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._call.send()
+        except BaseException:  # No `__aexit__` will follow.
+            self._call.abort()
+            raise
+        self._in_block = True
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self.aclose()
+
+    def __aiter__(self) -> AsyncIterator[Delta]:
+        return View(self._next_delta, self._release)
+
+    def partials(self, *, skip_stale: bool = False) -> AsyncIterator[Partial]:
+        """Yield a snapshot of the JSON each time it grows. Snapshots are not validated.
+
+        Args:
+            skip_stale: Give a reader that has fallen behind only the newest snapshot.
+
+        Raises:
+            ConfigError: The schema is not a type or a JSON Schema.
+            OutputError: The finished output is cut off or not valid.
+
+        Example:
+            async for partial in client.stream(text, schema=Invoice).partials():
+                print(partial.data)
+        """
+        return View(partial(self._next_partial, skip_stale), self._release)
+
+    @overload
+    def items(self: "Stream[list[Item]]", field: None = None) -> AsyncIterator[Item]: ...
+    @overload
+    def items(self, field: str | None = None) -> AsyncIterator[Any]: ...
+    def items(self, field: str | None = None) -> AsyncIterator[Any]:
+        """Yield each element of a list, validated, as soon as it is finished.
+
+        Args:
+            field: The field that holds the list, named as in Python or as in the JSON. Leave it
+                out if the whole value is the list.
+
+        Raises:
+            ConfigError: The schema has no such list.
+            OutputError: An element or the finished output is not valid. This aborts the request.
+
+        Example:
+            async for stop in client.stream("Plan a tour.", schema=Tour).items("stops"):
+                print(stop.city)
+        """
+        if not isinstance(field, str | None):
+            raise ConfigError(f"items() takes the name of a field, not {field!r:.60}.")
+        return View(partial(self._next_item, field), self._release)
+
+    async def result(self) -> Result[T]:
+        """Wait for the end of the output, and return it validated. It may be awaited again.
+
+        Raises:
+            ClosedError: The stream was aborted before its end.
+            AsyncSDKError, TimeoutError: As for `Client.generate`.
+
+        Example:
+            invoice = (await client.stream(text, schema=Invoice).result()).value
+        """
+        try:
+            return await self._call.result()
+        finally:
+            self._release()
+
+    async def aclose(self) -> None:
+        """Abort the request. A result that has been read stays available. It raises nothing.
+
+        Example:
+            await stream.aclose()
+        """
+        self._call.abort()
+
+    def _release(self) -> None:
+        """A view has ended. Outside `async with`, nothing else keeps the request alive."""
+        if not self._in_block:
+            self._call.abort()
+
+    async def _next_delta(self) -> Delta:
+        mailbox = await self._call.send()
+        delta = await mailbox.receive()
+        if delta is None:
+            await self.result()  # Raises if the request failed, or its output is not valid.
+            raise StopAsyncIteration
+        return delta
+
+    async def _next_partial(self, skip_stale: bool) -> Partial:
+        if self._partial_reader is None:
+            structure = await self._json_structure("partials")
+            self._partial_reader = self._partial_reader or JsonReader(structure)
+        await self._read_until_ready(self._partial_reader, skip_stale)
+        return self._partial_reader.parser.snapshot()
+
+    async def _next_item(self, field: str | None) -> Any:
+        if field not in self._item_readers:
+            structure = await self._json_structure("items")
+            elements = await offload(partial(structure.elements, field))
+            self._item_readers.setdefault(field, ItemReader(structure, elements))
+        reader = self._item_readers[field]
+        await self._read_until_ready(reader, skip_stale=False)
+        constraint = await self._call.resolve()
+        assert constraint is not None
+        source = (await self._call.compose()).source
+        try:
+            return await self._call.validate_in_time(reader.take(constraint, source))
+        except (OutputError, TimeoutError) as error:
+            if isinstance(error, OutputError):
+                error.text, error.usage = reader.text, self._call.usage_so_far()
+            self._call.abort(error)
+            raise
+
+    async def _json_structure(self, view: str) -> "JsonStructure":
+        constraint = await self._call.resolve()
+        if constraint is None or constraint.structure is None:
+            raise ConfigError(
+                f"{view}() needs a type or a JSON Schema as `schema`. For text, iterate the stream."
+            )
+        return constraint.structure
+
+    async def _read_until_ready(self, reader: JsonReader, skip_stale: bool) -> None:
+        mailbox = await self._call.send()
+        reader.catch_up(mailbox)
+        while not reader.ready:
+            if await mailbox.receive() is None:
+                await self.result()  # Raises first, so that a cut-off number is never shown.
+                reader.catch_up(mailbox)
+                reader.parser.finish()
+                if not reader.ready:
+                    raise StopAsyncIteration
+            if skip_stale:
+                mailbox.skip_backlog()
+            reader.catch_up(mailbox)

@@ -1,0 +1,62 @@
+"""A call's tools: what the engine is told of them, and the validation of the model's calls."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asyncsdk.errors import InvalidOutputError
+from asyncsdk.protocol.tool_calls import joined_calls
+from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.types import CallDelta, Delta, Message, ToolCall, ToolUse
+from asyncsdk.types.tools import new_call_id
+
+WrittenCalls = list[tuple[str, str]]
+"""The name of each call, and its arguments as the model wrote them."""
+
+
+@dataclass(frozen=True)
+class CalledTools:
+    """The value of a turn that holds calls in place of an answer."""
+
+    calls: tuple[ToolCall, ...]
+    message: Message
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    use: ToolUse
+    constraints: Mapping[str, Constraint]
+    """Those of each tool's arguments, by its name."""
+
+    async def validate(self, written: WrittenCalls, text: str, source: str | None) -> CalledTools:
+        """Check a turn's calls. `text` is what the model said before them."""
+        calls, as_sent = [], []
+        for name, arguments in written:
+            call = ToolCall(new_call_id(), name, await self._arguments(name, arguments, source))
+            function = {"name": name, "arguments": arguments}
+            calls.append(call)
+            as_sent.append({"id": call.id, "type": "function", "function": function})
+        message = {"role": "assistant", "content": text.strip() or None, "tool_calls": as_sent}
+        return CalledTools(tuple(calls), message)
+
+    async def _arguments(self, name: str, text: str, source: str | None) -> Any:
+        if name not in self.use.callable_schemas():  # The mask rules it out, but not a script.
+            raise InvalidOutputError(f"The model called {name!r}, which it may not call here.")
+        try:
+            return await self.constraints[name].validate(text, source)
+        except InvalidOutputError as error:
+            message = f"The call of {name!r} does not fit its signature. {error}"
+            raise InvalidOutputError(message, errors=error.errors) from error
+
+
+def calls_in(deltas: Iterable[Delta]) -> WrittenCalls:
+    pieces = (piece for delta in deltas if isinstance(delta, CallDelta) for piece in delta.pieces)
+    return joined_calls(pieces)
+
+
+def calls_as_text(written: WrittenCalls) -> str:
+    """Spell calls for an error's `text`, whatever format the model wrote them in."""
+    return "\n".join(
+        f'{{"name": {json.dumps(name)}, "arguments": {text}}}' for name, text in written
+    )

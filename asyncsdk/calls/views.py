@@ -1,0 +1,104 @@
+"""The iterators that a stream returns, and the readers that parse its JSON for them."""
+
+import io
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+
+from asyncsdk.engines.host import Mailbox
+from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.support.threads import offload
+
+if TYPE_CHECKING:
+    from asyncsdk.schemas.partial import Elements, JsonStructure
+
+Item = TypeVar("Item")
+
+
+class View(AsyncIterator[Item]):
+    """An iterator that calls `release` as soon as the loop over it ends or is left.
+
+    An async generator would only be finalised some time after `break`.
+    """
+
+    def __init__(self, advance: Callable[[], Awaitable[Item]], release: Callable[[], None]) -> None:
+        self._advance = advance
+        self._release = release
+
+    async def __anext__(self) -> Item:
+        try:
+            return await self._advance()
+        except BaseException:
+            self._release()
+            raise
+
+    async def aclose(self) -> None:
+        self._release()
+
+    def __del__(self) -> None:
+        self._release()
+
+
+class JsonReader:
+    """Feeds a parser every delta up to the stream's cursor, whichever view has read them."""
+
+    def __init__(self, structure: "JsonStructure", watch: tuple[str, ...] | None = None) -> None:
+        self.parser = structure.new_parser(watch)
+        self._deltas_read = 0
+
+    @property
+    def ready(self) -> bool:
+        return self.parser.changed
+
+    def catch_up(self, mailbox: Mailbox) -> None:
+        while self._deltas_read < mailbox.cursor:
+            self._feed(mailbox.deltas[self._deltas_read].text)
+            self._deltas_read += 1
+
+    def _feed(self, text: str) -> None:
+        self.parser.feed(text)
+
+
+class ItemReader(JsonReader):
+    """Returns each element of one list once, validated from the exact text that was written."""
+
+    def __init__(self, structure: "JsonStructure", elements: "Elements") -> None:
+        super().__init__(structure, elements.path)
+        self._elements = elements
+        self._text = io.StringIO(newline="")
+        self._taken = 0
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.parser.spans)
+
+    @property
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    async def take(self, constraint: Constraint, source: str | None) -> Any:
+        start, end = self.parser.spans.popleft()
+        self._text.seek(start)
+        index, text = self._taken, self._text.read(end - start)
+        self._text.seek(0, io.SEEK_END)
+        self._taken += 1
+
+        def parse() -> Any:
+            value = self._elements.parse(index, text)
+            if constraint.shape and source is not None:
+                self._elements.check_quotes(constraint.shape, index, text, source)
+            return value
+
+        if not constraint.slow and source is None:
+            return parse()
+        try:
+            return await offload(parse)
+        except anyio.get_cancelled_exc_class():  # The element is kept for the next read.
+            self.parser.spans.appendleft((start, end))
+            self._taken -= 1
+            raise
+
+    def _feed(self, text: str) -> None:
+        self._text.write(text)
+        super()._feed(text)

@@ -1,0 +1,99 @@
+"""`asyncsdk eval`: reports how right the answers are on labelled rows."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from typer import Argument, Option
+
+from asyncsdk import Client, Report
+from asyncsdk.batch import DEFAULT_CONCURRENCY, check_checkpoint
+from asyncsdk.cli.arguments import client_from, options_from
+from asyncsdk.cli.flags import (
+    ConcurrencyFlag,
+    InputFlags,
+    ModelFlags,
+    ProgressFlag,
+    PromptFlags,
+    RequestFlags,
+    SchemaFlags,
+    expand_flag_groups,
+    flag,
+)
+from asyncsdk.cli.labelled import LabelFlags, read_pairs, with_examples
+from asyncsdk.cli.previews import check_examples_and_labels
+from asyncsdk.cli.reporting import warnings_as_notices
+from asyncsdk.cli.schemas import schema_from
+from asyncsdk.cli.templates import RowPrompt, templates_from
+from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.tasks.evaluate import checked_labels
+from asyncsdk.tasks.report import PRECISIONS_SHOWN
+
+_SCORES = ("precision", "recall", "f1", "accuracy")
+
+
+@expand_flag_groups
+def evaluate(
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="Labelled rows: CSV, TSV or JSON Lines, or -.")
+    ],
+    *,
+    prompt_flags: PromptFlags,
+    label_flags: LabelFlags,
+    model_flags: ModelFlags,
+    schema_flags: SchemaFlags,
+    request_flags: RequestFlags,
+    checkpoint: Annotated[Path | None, flag("Keep finished rows here, to resume.", "FILE")] = None,
+    concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
+    progress: ProgressFlag = None,
+    input_flags: InputFlags,
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Answer labelled rows, and print the scores, review thresholds and worst mistakes.
+
+    \b
+    Examples:
+      export ASYNCSDK_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
+      asyncsdk eval held_out.csv --prompt '{{ text }}' --schema billing:Invoice \\
+          --system 'Read the invoice.' --examples labelled.csv --temperature 0
+    """
+    templates = templates_from(prompt_flags)
+    schema = schema_from(schema_flags)
+    options = with_examples(options_from(request_flags, schema), label_flags, templates, schema)
+    pairs = read_pairs(source, input_flags, templates, schema, label_flags.label)
+    client = client_from(model_flags, options)
+    # The model is slow to load, so all that can be checked without it comes first.
+    checked_labels(pairs, None if schema is None else constraint_for(schema))
+    check_examples_and_labels(schema, {"evidence": True, **options})
+    if checkpoint:
+        anyio.run(check_checkpoint, checkpoint, schema)
+    settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
+    with warnings_as_notices():
+        report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})
+    print(json.dumps(_as_data(report, options.get("evidence", True))) if as_json else report)
+
+
+async def _run(
+    client: Client, pairs: list[tuple[RowPrompt, Any]], options: dict[str, Any]
+) -> Report:
+    async with client:
+        return await client.evaluate(pairs, **options)
+
+
+def _as_data(report: Report, has_evidence: bool | None) -> dict[str, Any]:
+    thresholds = {goal: report.threshold(goal) for goal in PRECISIONS_SHOWN if has_evidence}
+    return {
+        **{name: getattr(report, name) for name in _SCORES},
+        "fields": {field: vars(scores) for field, scores in report.fields.items()},
+        "thresholds": {goal: None if at == math.inf else at for goal, at in thresholds.items()},
+        "mistakes": [
+            {
+                **{name: getattr(each, name) for name in ("index", "field", "expected", "actual")},
+                "probability": each.probability,
+                "error": each.error and f"{type(each.error).__name__}: {each.error}",
+            }
+            for each in report.mistakes
+        ],
+    }

@@ -1,0 +1,246 @@
+"""Extends vLLM's renderer, for the embedded engine and the server alike.
+
+With it, no system message or tool call is lost, a message cannot forge a turn, and a prompt that is
+far too long is refused before it holds up others: vLLM renders all prompts in one thread.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from typing import Any, TypeVar
+
+from asyncsdk.engines import prompt_rules
+from asyncsdk.engines.embedded import vllm_api
+from asyncsdk.engines.embedded.chat_templates import (
+    Render,
+    Template,
+    Turns,
+    find_default_system_text,
+    probe_template,
+)
+from asyncsdk.engines.embedded.tool_templates import describe_tools
+from asyncsdk.engines.embedded.turn_markers import unescape
+from asyncsdk.errors import RequestError
+from asyncsdk.protocol.server import ADDED_SYSTEM, PLAIN_MESSAGES, SHOWN_TOOLS, ShownTools
+from asyncsdk.protocol.tool_calls import CallFormat
+from asyncsdk.types import Message
+from asyncsdk.types.messages import texts_of
+
+T = TypeVar("T")
+
+_ESCAPED = "asyncsdk_escaped"  # Carries the escaped text in vLLM's prompt, from step to step.
+_MOST_FINDINGS = 64  # A request may bring its own template, and its own arguments.
+_MOST_PARTS_ON_THE_LOOP = 2000
+_USUAL_BYTES_PER_TOKEN = 6  # Prose has about four, so a prompt that fits is seldom counted twice.
+_PIECE_CHARACTERS = 16_384
+_TOKENS_PER_CUT = 32  # Far more than cutting a text adds to its tokens.
+_SHORT_CHARACTERS = 2000
+_LONG_CHARACTERS = 100_000
+
+
+def extend_renderer(renderer: Any) -> "RenderSteps | None":
+    """Replace the two steps that every prompt takes through vLLM's renderer."""
+    if renderer.tokenizer is None:  # A server may be started to take only token ids.
+        return None
+    steps = RenderSteps(renderer)
+    renderer.render_messages_async = steps.render_messages
+    renderer.tokenize_prompt_async = steps.tokenize
+    return steps
+
+
+class RenderSteps:
+    def __init__(self, renderer: Any) -> None:
+        self._tokenizer = renderer.get_tokenizer()
+        self._context_length = renderer.model_config.max_model_len
+        self._counting = replace(
+            renderer.default_chat_tok_params, max_total_tokens=None, add_special_tokens=False
+        )
+        self._render = renderer.render_messages_async
+        self._render_blocking = renderer.render_messages
+        self._tokenize = renderer.tokenize_prompt_async
+        self._tokenize_blocking = renderer.tokenize_prompt
+        # Other templates are asked for text, so that its size is known before it is tokenized.
+        self._renders_tokens = vllm_api.must_render_tokens(self._tokenizer)
+        self._findings: dict[str, Any] = {}
+        self._probing = asyncio.Lock()
+        self._long_work = asyncio.Lock()
+
+    async def call_format(self, params: Any) -> CallFormat:
+        """Return the format in which a model with this chat template writes tool calls."""
+        return (await self._template(params)).tools.format
+
+    async def render_messages(self, messages: Sequence[Message], params: Any) -> tuple[Any, Any]:
+        """Apply the chat template. Returns vLLM's conversation, and its prompt."""
+        arguments = {**params.chat_template_kwargs, "tokenize": self._renders_tokens}
+        plain, shown = arguments.pop(PLAIN_MESSAGES, []), arguments.pop(SHOWN_TOOLS, None)
+        is_system_added = arguments.pop(ADDED_SYSTEM, False)
+        params = replace(params, chat_template_kwargs=arguments)
+        template = await self._template(params)
+        messages = [_with_lists(message) for message in messages]
+        with _as_vllm_error():
+            if self._renders_tokens:
+                texts = (text for message in messages for text in texts_of(message.get("content")))
+                await self._refuse_far_too_long("".join(texts))
+            plain = _checked_indices(plain, len(messages)) if template.markers.ids else set()
+
+        turns = Turns(template, messages, plain, ShownTools(*shown) if shown else None)
+        tools = list(turns.tools.definitions) if turns.tools else []
+        if tools and template.tools.own_format:
+            params = replace(params, chat_template_kwargs={**arguments, "tools": tools})
+        elif tools:
+            turns = turns.with_instruction(describe_tools(tools))
+            is_system_added |= len(turns.messages) > len(messages)
+        rendered = await self._after_default_system(turns, params) if is_system_added else None
+        conversation, prompt = rendered or await self._with_system_folded_if_refused(turns, params)
+        if plain and (text := prompt.get("prompt")) is not None:
+            prompt |= {"prompt": unescape(text), _ESCAPED: (template.markers, text)}
+        elif any(template.markers.escape(messages[at]) != messages[at] for at in plain):
+            # With such a part, vLLM tokenizes as it applies the template.
+            raise vllm_api.invalid_request(
+                'Beside `prompt_embeds`, a turn marker needs special_tokens="keep".'
+            )
+        return conversation, prompt
+
+    async def tokenize(self, prompt: Any, params: Any) -> Any:
+        """Tokenize a rendered or a raw prompt."""
+        markers, escaped_text = prompt.pop(_ESCAPED, (None, ""))
+        text = prompt.get("prompt")
+        if not isinstance(text, str) or "prompt_token_ids" in prompt:
+            return await self._tokenize(prompt, params)
+        with _as_vllm_error():
+            if params.truncate_prompt_tokens is None and params.max_total_tokens is not None:
+                await self._refuse_far_too_long(text)
+                # With a limit, vLLM would stop at it, and so not know the prompt's size.
+                prompt = await self._tokenize_text(prompt, replace(params, max_total_tokens=None))
+            else:
+                prompt = await self._tokenize_text(prompt, params)
+            if markers and markers.are_forged(escaped_text, prompt["prompt_token_ids"]):
+                prompt["prompt_token_ids"] = await asyncio.to_thread(markers.encode, escaped_text)
+                prompt.pop("prompt_token_offsets", None)
+        return await self._tokenize(prompt, params)  # Given tokens, it only applies the limit.
+
+    async def _tokenize_text(self, prompt: Any, params: Any) -> Any:
+        size = len(prompt["prompt"])
+        if size <= _SHORT_CHARACTERS:  # This takes about as long as handing it to a thread.
+            return self._tokenize_blocking(prompt, params)
+        if size <= _LONG_CHARACTERS:
+            return await self._tokenize(prompt, params)
+        return await self._in_own_thread(lambda: self._tokenize_blocking(prompt, params))
+
+    async def _refuse_far_too_long(self, text: str) -> None:
+        """Count a long text's tokens piece by piece, and stop as soon as they cannot fit.
+
+        Other prompts take their turns between the pieces, and the memory used is one piece's.
+        """
+        if len(text.encode()) <= _USUAL_BYTES_PER_TOKEN * self._context_length:
+            return
+        count = 0
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = {"prompt": text[start : start + _PIECE_CHARACTERS]}
+            count += len((await self._tokenize(piece, self._counting))["prompt_token_ids"])
+            count -= _TOKENS_PER_CUT
+            if count > self._context_length:
+                raise prompt_rules.too_long(len(text), "characters", self._context_length)
+
+    async def _after_default_system(self, turns: Turns, params: Any) -> tuple[Any, Any] | None:
+        """Put the first message after the template's default system text, if it has one.
+
+        The rendered text is edited, since a template may alter its own text in a system message.
+        """
+        added = turns.messages[0].get("content")
+        default = await self._default_system_text(params)
+        if not default or not isinstance(added, str):
+            return None
+        conversation, prompt = await self._apply(turns.without_first(), params)
+        if default not in prompt.get("prompt", ""):
+            return None
+        text = prompt["prompt"].replace(default, f"{default}\n\n{added}", 1)
+        return conversation, prompt | {"prompt": text}
+
+    async def _with_system_folded_if_refused(self, turns: Turns, params: Any) -> Any:
+        try:
+            return await self._apply(turns, params)
+        except Exception as error:
+            if not prompt_rules.refuses_system_role(error):
+                raise
+        template = turns.template._replace(system_support="nowhere")
+        return await self._apply(turns._replace(template=template), params)
+
+    async def _apply(self, turns: Turns, params: Any) -> Any:
+        contents = [message.get("content") for message in turns.messages]
+        parts = sum(len(content) if isinstance(content, list) else 1 for content in contents)
+        with _as_vllm_error():
+            if parts <= _MOST_PARTS_ON_THE_LOOP:  # vLLM parses them on the loop.
+                return await self._render(turns.adapted(), params)
+            return await self._in_own_thread(lambda: self._render_blocking(turns.adapted(), params))
+
+    async def _in_own_thread(self, work: Callable[[], Any]) -> Any:
+        """Run long work outside vLLM's thread, one at a time, which bounds its memory."""
+        async with self._long_work:
+            return await asyncio.to_thread(work)
+
+    async def _template(self, params: Any) -> Template:
+        arguments = {"chat_template": params.chat_template_kwargs.get("chat_template")}
+        return await self._probed(partial(probe_template, self._tokenizer), params, arguments)
+
+    async def _default_system_text(self, params: Any) -> str:
+        """It can depend on the template's arguments, such as thinking, and on the date."""
+        arguments = {**params.chat_template_kwargs, "tools": None, "continue_final_message": False}
+        return await self._probed(find_default_system_text, params, arguments, date.today())
+
+    async def _probed(
+        self,
+        probe: Callable[[Render], Awaitable[T]],
+        params: Any,
+        arguments: dict[str, Any],
+        day: date | None = None,
+    ) -> T:
+        """Run a probe once for each template and set of arguments."""
+
+        async def render(messages: list[Message], **more: Any) -> Any:
+            merged = {**arguments, "tokenize": self._renders_tokens, **more}
+            try:
+                _, prompt = await self._render(
+                    messages, replace(params, chat_template_kwargs=merged)
+                )
+            except TimeoutError:
+                raise  # It says nothing about the template, so nothing must be remembered.
+            except Exception:
+                return None
+            return prompt
+
+        key = repr((params.chat_template, arguments, day))
+        if key not in self._findings:
+            async with self._probing:
+                if key not in self._findings:
+                    if len(self._findings) >= _MOST_FINDINGS:
+                        self._findings.clear()
+                    self._findings[key] = await probe(render)
+        finding: T = self._findings[key]
+        return finding
+
+
+def _with_lists(message: Message) -> Message:
+    """The server's validation leaves lists as iterators, which can be read only once."""
+    return {
+        name: list(value) if isinstance(value, Iterator) else value
+        for name, value in message.items()
+    }
+
+
+def _checked_indices(indices: object, count: int) -> set[int]:
+    if not isinstance(indices, list) or not all(isinstance(index, int) for index in indices):
+        raise RequestError(f"`{PLAIN_MESSAGES}` must be a list of indices into `messages`.")
+    return set(indices).intersection(range(count))
+
+
+@contextmanager
+def _as_vllm_error() -> Iterator[None]:
+    """vLLM's server answers 500 to an error that is not its own."""
+    try:
+        yield
+    except RequestError as error:
+        raise vllm_api.invalid_request(str(error)) from error

@@ -1,0 +1,130 @@
+"""The rules about prompts that all engines share: size, system messages and special tokens."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Literal
+
+from asyncsdk.errors import RequestError
+from asyncsdk.protocol.server import ADDED_SYSTEM, PLAIN_MESSAGES, SHOWN_TOOLS, ShownTools
+from asyncsdk.types import Message, Request
+from asyncsdk.types.messages import SYSTEM_ROLES, join_contents
+
+TOO_LONG = "The prompt is too long: "
+
+SystemSupport = Literal["anywhere", "first", "nowhere"]
+"""Where in a conversation a chat template shows a system message."""
+
+_OUTSIDE_ROLES = ("user", "tool")
+
+
+def plain_text(request: Request) -> str:
+    """Return the text to send when no chat template applies."""
+    if request.tools is not None:
+        raise RequestError("This model has no chat template, so it cannot be given tools.")
+    if request.prompt.text is None:
+        raise RequestError("This model has no chat template, so its prompt must be a string.")
+    return request.prompt.text
+
+
+def lacks_chat_template(error: Exception) -> bool:
+    """Whether vLLM found no template: in the tokenizer, the processor or its own code."""
+    return "must provide a chat template" in str(error).lower()
+
+
+def too_long(size: int, unit: str, context_length: int) -> RequestError:
+    # OpenAI's clients know this error by the words "maximum context length".
+    return RequestError(
+        f"{TOO_LONG}it has {size:,} {unit}. This model's maximum context length is "
+        f"{context_length} tokens (max_model_len), for the prompt, any shown schema and the "
+        "answer together."
+    )
+
+
+def check_message_count(messages: Sequence[object], context_length: int) -> None:
+    """Refuse more messages than the context has tokens, without reading any of them."""
+    if len(messages) > context_length:
+        raise too_long(len(messages), "messages", context_length)
+
+
+def renderer_arguments(request: Request) -> dict[str, object]:
+    """Return the entries of `chat_template_kwargs` that the SDK's extended renderer reads."""
+    arguments: dict[str, object] = {PLAIN_MESSAGES: _plain_message_indices(request)}
+    if request.prompt.adds_to_default_system:
+        arguments[ADDED_SYSTEM] = True
+    if request.tools is not None:
+        arguments[SHOWN_TOOLS] = ShownTools(request.tools.definitions, request.spec is not None)
+    return arguments
+
+
+def _plain_message_indices(request: Request) -> list[int]:
+    """Return which messages may spell the template's turn markers only as plain text."""
+    if request.options.get("special_tokens") == "keep":
+        return []
+    messages = request.prompt.messages or ()
+    # An answer or a tool call may have copied a marker from the user's text.
+    indices = [
+        index
+        for index, message in enumerate(messages)
+        if message["role"] in _OUTSIDE_ROLES or message.get("tool_calls")
+    ]
+    indices += request.prompt.example_answers
+    return [*indices, len(messages) - 2] if request.prompt.has_feedback else indices
+
+
+def refuses_system_role(error: Exception) -> bool:
+    """Whether a chat template's error may be about a system message. Their wording varies."""
+    message = str(error).lower()
+    return "system" in message or "roles" in message
+
+
+async def find_system_support(
+    render: Callable[[list[Message]], Awaitable[object]],
+) -> SystemSupport:
+    """Find out which system messages a template skips in silence.
+
+    `render` returns a conversation's text or tokens, or `None` if the template refuses it.
+    """
+    user, assistant = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
+    skips = partial(_skips_system_message, render)
+    if await skips([], [user]):
+        return "nowhere"
+    return "first" if await skips([user, assistant], [user]) else "anywhere"
+
+
+async def _skips_system_message(
+    render: Callable[[list[Message]], Awaitable[object]],
+    before: list[Message],
+    after: list[Message],
+) -> bool:
+    one = await render([*before, {"role": "system", "content": "Be brief."}, *after])
+    return one is not None and one == await render(
+        [*before, {"role": "system", "content": "Explain each step."}, *after]
+    )
+
+
+def fold_system_messages(messages: Sequence[Message], support: SystemSupport) -> list[Message]:
+    """Move each system message that the template would lose into a user message.
+
+    It joins the user message that follows it, or else becomes one.
+    """
+    if support == "anywhere":
+        return list(messages)
+    folded: list[Message] = []
+    waiting: list[Message] = []
+
+    def merge_into(user: Message) -> Message:
+        contents = [message.get("content") for message in waiting]
+        waiting.clear()
+        return {**user, "content": join_contents(*contents)}
+
+    for index, message in enumerate(messages):
+        if message["role"] in SYSTEM_ROLES and (index > 0 or support == "nowhere"):
+            waiting.append(message)
+        elif not waiting:
+            folded.append(message)
+        elif message["role"] == "user":
+            waiting.append(message)
+            folded.append(merge_into(message))
+        else:
+            folded += [merge_into({"role": "user"}), message]
+    return [*folded, merge_into({"role": "user"})] if waiting else folded

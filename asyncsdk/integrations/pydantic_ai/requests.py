@@ -1,0 +1,126 @@
+"""Translates Pydantic AI's messages, settings and tools into the SDK's."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic_ai import (
+    BinaryContent,
+    CachePoint,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextContent,
+    ToolReturnPart,
+    UserError,
+    UserPromptPart,
+)
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ToolOrOutput
+
+from asyncsdk import Image
+
+Message = dict[str, Any]
+
+_SAME_SETTINGS = (
+    *("max_tokens", "temperature", "top_p", "top_k", "seed", "timeout"),
+    *("presence_penalty", "frequency_penalty"),
+)
+
+
+def as_messages(history: Sequence[ModelMessage], instructions: Iterable[str]) -> list[Message]:
+    """The instructions join the system prompts that open the history, as one message."""
+    messages: list[Message] = []
+    for message in history:
+        messages += _request(message) if isinstance(message, ModelRequest) else [_response(message)]
+    opening = []
+    while messages and messages[0]["role"] == "system":
+        opening.append(messages.pop(0)["content"])
+    system = "\n\n".join([*opening, *instructions])
+    return [{"role": "system", "content": system}, *messages] if system else messages
+
+
+def as_options(settings: Mapping[str, Any], parameters: ModelRequestParameters) -> dict[str, Any]:
+    options = {name: settings[name] for name in _SAME_SETTINGS if name in settings}
+    if stops := settings.get("stop_sequences"):
+        options["stop"] = stops
+    if biases := settings.get("logit_bias"):
+        options["extra"] = {"logit_bias": biases}
+    if parameters.thinking is not None:
+        options["thinking"] = bool(parameters.thinking)
+    return options
+
+
+def as_tools(choice: object, parameters: ModelRequestParameters) -> tuple[list[Message], str]:
+    """Return the definitions of the tools that `choice` leaves, and the SDK's `tool_choice`."""
+    outputs = {tool.name for tool in parameters.output_tools}
+    names, is_required = set(parameters.declared_tool_defs), not parameters.allow_text_output
+    match choice:
+        case "none" | []:
+            names = outputs
+        case "required":
+            is_required = True
+        case list():
+            names, is_required = set(choice), True
+        case ToolOrOutput():
+            names = {*choice.function_tools, *outputs}
+    if unknown := names - parameters.tool_defs.keys():
+        raise UserError(f"`tool_choice` names tools that the agent lacks: {sorted(unknown)}.")
+    definitions = [
+        {"name": name, "description": tool.description, "parameters": tool.parameters_json_schema}
+        for name, tool in parameters.declared_tool_defs.items()
+        if name in names
+    ]
+    return definitions, "required" if is_required else "auto"
+
+
+def _request(request: ModelRequest) -> Iterator[Message]:
+    files: list[object] = []
+    for part in request.parts:
+        match part:
+            case SystemPromptPart():
+                yield {"role": "system", "content": part.content}
+            case UserPromptPart():
+                yield _user(part.content)
+            case ToolReturnPart():
+                text, returned_files = part.model_response_str_and_user_content()
+                files += returned_files
+                yield {"role": "tool", "tool_call_id": part.tool_call_id, "content": text}
+            case _:
+                raise UserError(f"LocalModel cannot send a {type(part).__name__}.")
+    if files:  # Chat templates take images from the user only.
+        yield _user(files)
+
+
+def _user(content: str | Sequence[object]) -> Message:
+    if not isinstance(content, str):
+        content = [_part(item) for item in content if not isinstance(item, CachePoint)]
+    return {"role": "user", "content": content}
+
+
+def _part(item: object) -> str | Image:
+    match item:
+        case str():
+            return item
+        case TextContent():
+            return item.content
+        case BinaryContent() if item.is_image:
+            return Image(item.data)
+    raise UserError(
+        f"LocalModel takes text, and images as BinaryContent. It fetches nothing, and cannot send "
+        f"this {type(item).__name__}."
+    )
+
+
+def _response(response: ModelResponse) -> Message:
+    """Earlier thinking is left out, as reasoning models' own templates leave it out."""
+    calls = [
+        {
+            "id": call.tool_call_id,
+            "type": "function",
+            "function": {"name": call.tool_name, "arguments": call.args_as_json_str()},
+        }
+        for call in response.tool_calls
+    ]
+    message = {"role": "assistant", "content": response.text or ""}
+    return {**message, "tool_calls": calls} if calls else message

@@ -1,0 +1,112 @@
+"""Fixes and speeds up how vLLM 0.32 samples tokens and verifies drafts on a CPU."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from vllm.v1.sample import rejection_sampler
+from vllm.v1.sample.logits_processor import MoveDirectionality
+from vllm.v1.sample.sampler import Sampler
+from vllm.v1.sample.thinking_budget_state import ThinkingBudgetStateHolder
+
+from asyncsdk.plugin.cpu.logprobs import listing_named_tokens, logprobs_of_accepted
+
+_stock_forward = Sampler.forward
+_stock_sync = ThinkingBudgetStateHolder.sync_batch
+_stock_verify = rejection_sampler.RejectionSampler.forward
+_stock_sample = rejection_sampler.sample_recovered_tokens
+
+
+def install() -> None:
+    Sampler.forward = _sample_one_each
+    ThinkingBudgetStateHolder.sync_batch = _sync_budgets
+    rejection_sampler.RejectionSampler.forward = _verify
+    rejection_sampler.expand_batch_to_tokens = _repeat_for_each_draft
+    rejection_sampler.sample_recovered_tokens = _sample_after_rejection
+
+
+def _sample_one_each(sampler: Any, logits: Any, sampling_metadata: Any, **keywords: Any) -> Any:
+    """Sample from logits that have one row for each request.
+
+    In `in_spec_mode`, the thinking budget finds a request's row by counting the drafts before it.
+    In a step with no drafts, it would force the end of thinking on the batch's first request. The
+    verifier begins each step with drafts by calling this for the bonus tokens.
+    """
+    if (budgets := sampling_metadata.thinking_budget_state_holder) is not None:
+        budgets.in_spec_mode = keywords.get("predict_bonus_token", False)
+    with listing_named_tokens(sampler, sampling_metadata, len(logits)) as sampling:
+        return _stock_forward(sampler, logits, sampling, **keywords)
+
+
+def _sync_budgets(budgets: Any, update: Any) -> None:
+    """Clear a row of the batch before another request moves into it.
+
+    vLLM fills a finished request's row with the batch's last request, and does not list the row
+    as removed. A request with no thinking budget would inherit that of the finished one.
+    """
+    if update is None:
+        return
+    _stock_sync(budgets, replace(update, moved=()))
+    for move in update.moved:
+        _, target, direction = move
+        overwritten = () if direction is MoveDirectionality.SWAP else (target,)
+        _stock_sync(budgets, replace(update, removed=overwritten, added=(), moved=(move,)))
+
+
+def _verify(verifier: Any, drafts: Any, draft_probs: Any, logits: Any, sampling: Any) -> Any:
+    """Use the plain sampler if no request has a draft.
+
+    vLLM's verifier is slower for such a step, and crashes on it if `top_k` is set.
+    """
+    if not any(drafts.num_draft_tokens):
+        return verifier.sampler(logits=logits, sampling_metadata=sampling)
+    alternatives = sampling.max_num_logprobs
+    is_raw = verifier.sampler.logprobs_mode == "raw_logprobs"
+    if alternatives is not None and is_raw and not sampling.logprob_token_ids:
+        without_logprobs = replace(sampling, max_num_logprobs=None)
+        output = _stock_verify(verifier, drafts, draft_probs, logits, without_logprobs)
+        output.logprobs_tensors = logprobs_of_accepted(
+            verifier.sampler, drafts, logits, output.sampled_token_ids, alternatives
+        )
+        return output
+    with listing_named_tokens(verifier.sampler, sampling, len(drafts.num_draft_tokens)) as sampling:
+        return _stock_verify(verifier, drafts, draft_probs, logits, sampling)
+
+
+def _repeat_for_each_draft(
+    values: Any, ends: Any, total: int, replace_from: int = 0, replace_to: int = 0
+) -> Any:
+    """Repeat each request's temperature, `top_k` or `top_p` for each of its drafted tokens.
+
+    vLLM's own kernel writes into a temporary copy, so drafts would be verified at a temperature
+    read from uninitialised memory.
+    """
+    counts = ends.diff(prepend=ends.new_zeros(1))
+    values = values.masked_fill(values == replace_from, replace_to)
+    return values.repeat_interleave(counts, output_size=total)
+
+
+def _sample_after_rejection(
+    max_drafts: int,
+    counts: list[int],
+    ends: Any,
+    drafts: Any,
+    draft_probs: Any,
+    probs: Any,
+    *others: Any,
+) -> Any:
+    """Sample a replacement for each drafted token, from the model's other tokens.
+
+    vLLM draws noise for every token of the vocabulary and every request in the batch, which
+    takes a fifth of a step. One uniform number for each draft gives the same distribution.
+    """
+    if draft_probs is not None:
+        return _stock_sample(max_drafts, counts, ends, drafts, draft_probs, probs, *others)
+    metadata, device, *_ = others
+    cumulative = probs.scatter(1, drafts.long().unsqueeze(1), 0.0).cumsum_(1)
+    totals = cumulative[:, -1]
+    generators = metadata.generators
+    uniform = rejection_sampler.generate_uniform_probs(len(drafts), counts, generators, device)
+    points = (uniform * totals).float().minimum(totals.nextafter(torch.zeros(())))
+    chosen = torch.searchsorted(cumulative, points.unsqueeze(1), right=True).squeeze(1)
+    return chosen.clamp_(max=probs.shape[1] - 1).to(drafts.dtype)

@@ -1,0 +1,62 @@
+"""Writes drafts for vLLM's requests. Nothing here depends on the runner."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
+from asyncsdk.decoding.drafts.drafter import Drafter, min_probability
+from asyncsdk.decoding.vocabulary import Vocabulary
+from asyncsdk.plugin.grammar import guide_of
+
+_logger = logging.getLogger(__name__)
+
+
+class DraftWriter:
+    """Keeps a `Drafter` for each request, and writes drafts of up to `max_tokens` tokens."""
+
+    def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
+        self.max_tokens = max_tokens
+        self._vocabulary = vocabulary
+        self._rates = AcceptanceRates()
+        self._drafters: WeakKeyDictionary[Any, Drafter] = WeakKeyDictionary()
+        self._failed: WeakSet[Any] = WeakSet()
+
+    def write(self, running: Sequence[Any]) -> Iterator[tuple[Any, list[int]]]:
+        """Yield each request that has finished its prompt, with its draft for the next step."""
+        threshold = min_probability(len(running))
+        for request in running:
+            if not request.is_prefill_chunk:
+                yield request, self._draft(request, threshold)
+
+    def _draft(self, request: Any, threshold: float) -> list[int]:
+        # A draft would not have been checked against a grammar of vLLM's own.
+        has_stock_grammar = request.use_structured_output and guide_of(request) is None
+        if has_stock_grammar or request in self._failed:
+            return []
+        try:
+            limit = min(self.max_tokens, request.max_tokens - request.num_output_tokens - 1)
+            drafter = self._drafters.get(request) or self._new_drafter(request)
+            return drafter.draft(request.output_token_ids, limit, threshold)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException:  # It would end the core. A Rust panic is no `Exception`.
+            _logger.exception("Drafting failed. Request %s goes on without.", request.request_id)
+            self._failed.add(request)
+            return []
+
+    def _new_drafter(self, request: Any) -> Drafter:
+        params = request.sampling_params
+        greedy = params.temperature == 0
+        self._drafters[request] = drafter = Drafter(
+            self._vocabulary,
+            self._rates,
+            request.prompt_token_ids or (),
+            guide_of(request),
+            greedy=greedy,
+            # Verifying a draft uses up random numbers, and guesses depend on other requests.
+            # A seeded request must not, so it gets only forced text.
+            guessing=greedy or params.seed is None,
+        )
+        return drafter

@@ -1,0 +1,66 @@
+"""Loads a LoRA adapter inside a vLLM worker, and checks that it fits the model.
+
+vLLM imports this module for `worker_extension_cls` before it builds the model, so the import also
+installs our LoRA arithmetic on a CPU.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from vllm.lora.request import LoRARequest
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.platforms import current_platform
+
+
+class AdapterLoader:
+    """vLLM mixes this class into its worker."""
+
+    model_runner: Any
+
+    def asyncsdk_load_adapter(self, name: str, number: int, folder: str) -> tuple[int, str]:
+        """Load an adapter. Return how many of this worker's layers it changes, and any fault.
+
+        vLLM does not check this: it pads weights that are too small, and skips those that match
+        no layer.
+        """
+        try:
+            self.model_runner.add_lora(LoRARequest(name, number, folder))
+        except Exception as error:
+            return 0, f"{type(error).__name__}: {error}"
+        manager = self.model_runner.lora_manager._adapter_manager
+        adapter = manager.get_adapter(number)
+        # vLLM 0.35 has such layers if it is started with `enable_lora_embedding_modules=False`.
+        skipped = getattr(manager, "disabled_embedding_modules", ())
+        for place in adapter.loras:
+            if place.rpartition(".")[2] in skipped:
+                return 0, f"its weights for {place} need enable_lora_embedding_modules=True"
+        changed = 0
+        for layer_name, layer in manager.modules.items():
+            if weights := manager._get_lora_layer_weights(adapter, layer_name):
+                changed += 1
+                for fault in _faults(weights, getattr(layer, "base_layer", None)):
+                    return changed, f"its weights for {layer_name} {fault}"
+        return changed, ""
+
+
+def _faults(weights: Any, base: Any) -> Iterator[str]:
+    """Describe what is wrong with an adapter's weights for the layer `base`."""
+    downs, ups = _tensors(weights.lora_a), _tensors(weights.lora_b)
+    if not all(tensor.isfinite().all() for tensor in (*downs, *ups)):
+        yield "are not all finite numbers"
+    for down in downs if isinstance(base, LinearBase) else ():
+        if down.shape[-1] != (width := base.input_size):
+            yield f"take {down.shape[-1]} inputs, not {width}: it was made for another model"
+
+
+def _tensors(weights: Any) -> list[torch.Tensor]:
+    """List a layer's tensors. A fused layer has one for each projection, or `None` if unchanged."""
+    tensors = weights if isinstance(weights, list) else [weights]
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+if current_platform.get_punica_wrapper().endswith(".PunicaWrapperCPU"):
+    from asyncsdk.plugin.cpu import lora as cpu_lora
+
+    cpu_lora.install()

@@ -1,0 +1,215 @@
+"""Installs the hook: our guided decoding, inside vLLM's core process.
+
+vLLM calls `build_scheduler` as if it were a scheduler class. The arguments include the core's
+structured output manager, which gives us the chance to patch it.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import torch
+import xgrammar  # noqa: F401  # vLLM would import it in the middle of the first masked step.
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core import EngineCore
+
+from asyncsdk.decoding.backends.base import Compiled
+from asyncsdk.decoding.bans import Bans
+from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.router import Router
+from asyncsdk.decoding.thinking import PromptEnds, Thinking
+from asyncsdk.decoding.tokenizers import read_tokenizer
+from asyncsdk.decoding.vocabulary import Vocabulary
+from asyncsdk.errors import RequestError
+from asyncsdk.plugin.drafts import install_drafts
+from asyncsdk.plugin.grammar import GuidedGrammar
+from asyncsdk.protocol import hook
+from asyncsdk.types import Stats
+
+T = TypeVar("T")
+
+# A model step releases the GIL at each of its thousand or so operations. With Python's default
+# interval, a compile in another thread would then keep the GIL for 5 ms each time.
+_SWITCH_SECONDS = 0.0001
+
+
+@hook.marking_failures()
+def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **others: Any) -> Any:
+    """Build vLLM's usual scheduler, with the hook installed."""
+    scheduler_class = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
+    scheduler = scheduler_class(
+        vllm_config=vllm_config, structured_output_manager=structured_output_manager, **others
+    )
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    _Hook(scheduler, structured_output_manager, vllm_config)
+    return scheduler
+
+
+class _Hook:
+    """Patches the scheduler, the manager and the core. The patches keep this object alive."""
+
+    def __init__(self, scheduler: Any, manager: Any, config: Any) -> None:
+        self._scheduler = scheduler
+        self._manager = manager
+        self._max_model_len: int = config.model_config.max_model_len
+        vocabulary = read_tokenizer(manager.tokenizer, config.model_config.get_vocab_size())
+        self._router = Router(vocabulary)
+        self._prompt_ends = PromptEnds(manager.tokenizer)
+        self._compiling: dict[Any, Future[Compiled]] = {}
+        """The compile that each waiting request needs."""
+        self._preparing: dict[str, Future[Compiled]] = {}
+        """The compile that each unanswered "prepare" needs, by its ticket."""
+
+        # The manager gets this buffer from its own backend, which our requests never create.
+        rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
+        manager._grammar_bitmask = torch.empty((rows, vocabulary.mask_length), dtype=torch.int32)
+        self._stock_grammar_init = manager.grammar_init
+        manager.grammar_init = self._grammar_init
+        self._stock_update_from_output = scheduler.update_from_output
+        scheduler.update_from_output = self._update_from_output
+        self._stock_finish_requests = scheduler.finish_requests
+        scheduler.finish_requests = self._finish_requests
+        setattr(EngineCore, hook.UTILITY, staticmethod(self._answer))
+        install_drafts(scheduler, config, vocabulary)
+
+    def _grammar_init(self, request: Any) -> None:
+        """Start compiling a request's constraint. A request with no `Guidance` is left to vLLM."""
+        encoded = (request.sampling_params.extra_args or {}).get(hook.KEY)
+        if encoded is None:
+            self._stock_grammar_init(request)
+            return
+        guidance = hook.Guidance.decode(encoded)
+        # A start-up trial gets its own router, to stay out of the cache's statistics.
+        is_trial = guidance.spec in (hook.TRIAL, hook.DRAFT_TRIAL)
+        router = Router(self._router.vocabulary) if is_trial else self._router
+        request.structured_output_request.grammar = _then(
+            _track(self._compiling, request, router.route(guidance)),
+            lambda compiled: GuidedGrammar(self._new_guide(request, guidance, compiled)),
+        )
+
+    def _new_guide(self, request: Any, guidance: hook.Guidance, compiled: Compiled) -> Guide:
+        params = request.sampling_params
+        budget = min(params.max_tokens, self._max_model_len - request.num_prompt_tokens)
+        thinking = None
+        if guidance.thinking is not None:
+            tokenizer = self._manager.tokenizer
+            parser = self._manager.reasoner_cls(tokenizer, chat_template_kwargs=guidance.thinking)
+            marker = tokenizer.encode(parser.reasoning_end_str or "", add_special_tokens=False)
+            thinking = Thinking(
+                self._prompt_ends.of(request.prompt_token_ids),
+                lambda tokens: bool(parser.is_reasoning_end_streaming(tokens, tokens[-1:])),
+                marker,
+                _answer_openers(parser),
+                guidance.thinking_budget,
+            )
+            if guidance.thinking_budget is not None and not marker:
+                raise RequestError("`thinking_budget` needs a reasoning parser with an end marker.")
+        return Guide(
+            compiled,
+            self._router.vocabulary,
+            params.all_stop_token_ids,
+            budget=budget if guidance.close else None,
+            thinking=thinking,
+            bans=_bans(params, self._router.vocabulary),
+        )
+
+    @hook.marking_failures()
+    def _update_from_output(self, scheduled: Any, sampled: Any) -> Any:
+        """Run vLLM's update, then attach our report to each finished request's last output."""
+        requests = self._scheduler.requests.copy()  # The finished ones are about to be dropped.
+        outputs = self._stock_update_from_output(scheduled, sampled)
+        for batch in outputs.values():
+            for output in batch.outputs:
+                if output.finished and (report := _final_report(requests.get(output.request_id))):
+                    output.stop_reason = report.encode()
+                    if hasattr(output, "error"):
+                        output.error = None  # vLLM 0.35 would raise this and drop the report.
+        return outputs
+
+    def _finish_requests(self, *arguments: Any, **others: Any) -> Any:
+        """Let vLLM abort requests, then give up the compiles that they were waiting for."""
+        finished = self._stock_finish_requests(*arguments, **others)
+        # Newest first, so that a thread that comes free does not start one that is about to go.
+        for request, compiled in reversed(self._compiling.copy().items()):
+            if request.is_finished():
+                compiled.cancel()
+        return finished
+
+    def _answer(self, question: str, argument: str = "", ticket: str = "") -> Future[str] | str:
+        """Answer one of the questions that `hook.UTILITY` lists."""
+        if question == "prepare":
+            answer: Future[str] = Future()
+            guidance = hook.Guidance.decode(argument)
+            compiled = _track(self._preparing, ticket, self._router.route(guidance))
+            compiled.add_done_callback(lambda done: answer.set_result(_plan_report(done).encode()))
+            return answer
+        if question == "cancel":
+            if unwanted := self._preparing.get(argument):
+                unwanted.cancel()
+            return ""
+        running, queued = self._scheduler.get_request_counts()
+        queued += len(self._preparing)  # vLLM has counted the requests that wait for a compile.
+        cache = self._router.cache
+        stats = Stats(
+            in_flight=running + queued + cache.count_abandoned(),
+            queued=queued,
+            cache_hits=cache.hits,
+            cache_misses=cache.misses,
+            cache_size=len(cache),
+        )
+        return hook.encode_stats(stats)
+
+
+def _answer_openers(parser: Any) -> list[int]:
+    """Return the tokens that end the thinking as part of the answer. Only some parsers have any."""
+    ends = getattr(parser, "reasoning_end_token_ids", ())
+    return [token for token in ends if parser.find_reasoning_end([token]).implicit]
+
+
+def _bans(params: Any, vocabulary: Vocabulary) -> Bans | None:
+    words = params.bad_words_token_ids or []
+    tokens = [token for token, bias in (params.logit_bias or {}).items() if bias == -math.inf]
+    return Bans(vocabulary, words, tokens) if words or tokens else None
+
+
+def _final_report(request: Any) -> hook.Report | None:
+    """Report on a finished request. If its compile failed, vLLM keeps the error as its grammar."""
+    structured = request and request.structured_output_request
+    grammar = structured and structured.grammar
+    if isinstance(grammar, Exception):
+        return hook.Report.of_failure(grammar)
+    return grammar.guide.report() if isinstance(grammar, GuidedGrammar) else None
+
+
+def _plan_report(compiled: Future[Compiled]) -> hook.Report:
+    if compiled.cancelled():
+        return hook.Report()  # Nobody reads it, but vLLM's client keeps a call until its answer.
+    if (error := compiled.exception()) is not None:
+        return hook.Report.of_failure(error)
+    return hook.Report(compiled.result().backend, compiled.result().program.unenforced)
+
+
+def _track(
+    unfinished: dict[T, Future[Compiled]], key: T, future: Future[Compiled]
+) -> Future[Compiled]:
+    """Keep a future in `unfinished` until it is done, and return it."""
+    unfinished[key] = future
+    future.add_done_callback(lambda _: unfinished.pop(key, None))
+    return future
+
+
+def _then(source: Future[Compiled], function: Callable[[Compiled], T]) -> Future[T]:
+    """Return a future of `function(source.result())`. It fails only with an `Exception`."""
+    target: Future[T] = Future()
+
+    def finish(done: Future[Compiled]) -> None:
+        try:
+            target.set_result(function(done.result()))
+        except BaseException as error:
+            target.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
+
+    source.add_done_callback(finish)
+    return target

@@ -1,0 +1,74 @@
+"""The routes and request fields that `asyncsdk serve` adds to vLLM's HTTP API."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from asyncsdk.protocol.tool_calls import CallRules
+from asyncsdk.types import Backend, BackendName, Spec
+
+# These are relative to `/v1`, because vLLM checks the API key only there.
+FEATURES_ROUTE = "asyncsdk"
+STATS_ROUTE = "asyncsdk/stats"
+PREPARE_ROUTE = "asyncsdk/prepare"
+
+PLAIN_MESSAGES = "asyncsdk_plain_messages"
+"""An entry of `chat_template_kwargs`: the indices of messages that cannot open or close a turn."""
+ADDED_SYSTEM = "asyncsdk_added_system"
+"""Another: whether the first message adds to the template's default system text."""
+SHOWN_TOOLS = "asyncsdk_tools"
+"""Another: the `ShownTools` of a request whose tool calls the hook enforces."""
+
+
+class ShownTools(NamedTuple):
+    definitions: Sequence[Mapping[str, Any]]
+    has_schema: bool
+    """Whether the answer has a constraint."""
+
+
+class ServerFeatures(BaseModel):
+    """The answer of `FEATURES_ROUTE`. Only a server that has the hook gives one."""
+
+    priority: bool
+    thinking: bool
+    speculates: bool
+    default_temperature: float
+    extends_renderer: bool = False
+    """Whether it reads `PLAIN_MESSAGES` and keeps system messages. The first release does not."""
+    speculation_limits_sampling: bool = True
+    """Whether its vLLM refuses `min_p` and `logit_bias` beside speculation."""
+    quotes_and_labels: bool = False
+    """Whether it reads `GuidanceOptions.source`, and can safely be asked to score labels."""
+    tools_and_budgets: bool = False
+    """Whether it holds tool calls to their schemas, and reads `GuidanceOptions.thinking_budget`."""
+
+
+class GuidanceOptions(BaseModel):
+    """How to enforce a request's constraint. It travels in `vllm_xargs`, as JSON.
+
+    The constraint itself stays in vLLM's own field, so that no server can overlook it.
+    """
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    backend: Backend | None = None
+    while_compiling: BackendName | None = None
+    close: bool = False
+    """Whether to complete the output when it nears `max_tokens`: `on_limit="close"`."""
+    syntax: Literal["lark", "gbnf"] | None = None
+    """The language of the constraint, if it is a grammar."""
+    report: bool = False
+    """Whether to send the hook's report back, as the stop reason or as an error's `param`."""
+    source: str | None = Field(default=None, max_length=4_000_000, pattern=r"\S")
+    """The text that strings of the format `quote` are copied from."""
+    thinking_budget: int | None = Field(default=None, ge=0)
+    calls: CallRules | None = None
+    """The server fills this in, from a request's `tools`."""
+
+
+class Preparation(BaseModel):
+    """The body of `PREPARE_ROUTE`: a constraint to compile ahead of use."""
+
+    spec: Spec
+    backend: Backend | None = None

@@ -1,0 +1,35 @@
+"""JSON Schema: from a schema of any draft, or a Pydantic type, to one that a backend enforces.
+
+A checked `Document` goes through `rewrite` to become shapes, and those go through `lower`.
+"""
+
+from asyncsdk.schemas.json.as_grammar import as_lark, has_negative_multiples, has_quotes
+from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document, Node
+from asyncsdk.schemas.json.fitting import Fitting, branches_of, child_of
+from asyncsdk.schemas.json.keywords import UNENFORCED
+from asyncsdk.schemas.json.lowering import lower
+from asyncsdk.schemas.json.probing import Probe
+from asyncsdk.schemas.json.pydantic_types import json_schema_of
+from asyncsdk.schemas.json.rewriting import rewrite
+from asyncsdk.schemas.json.shapes import JsonSchema, Shape, dumps, reachable
+
+__all__ = [
+    "BROKEN_SCHEMA_ERRORS",
+    "UNENFORCED",
+    "Document",
+    "Fitting",
+    "JsonSchema",
+    "Node",
+    "Probe",
+    "Shape",
+    "as_lark",
+    "branches_of",
+    "child_of",
+    "dumps",
+    "has_negative_multiples",
+    "has_quotes",
+    "json_schema_of",
+    "lower",
+    "reachable",
+    "rewrite",
+]

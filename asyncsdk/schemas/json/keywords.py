@@ -1,0 +1,108 @@
+"""Reads keywords from subschemas, allowing for the differences between drafts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncsdk.schemas.json import formats
+from asyncsdk.schemas.json.document import Document, Node
+from asyncsdk.schemas.quote import QUOTE_FORMAT
+
+ABSENT = "$absent"
+"""An internal keyword. Its value is a key that the object must not have."""
+NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_TYPE_KEYWORDS = {
+    "object": (
+        *("properties", "required", "additionalProperties", "patternProperties"),
+        *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", ABSENT),
+    ),
+    "array": (
+        *("items", "prefixItems", "unevaluatedItems"),
+        *("minItems", "maxItems", "uniqueItems", "contains"),
+    ),
+    "string": ("pattern", "minLength", "maxLength"),
+    "number": (*NUMBER_BOUNDS, "multipleOf", "divisibleBy"),
+}
+TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+UNENFORCED = "$unenforced"
+"""An internal keyword. It names the rules of a Python type that only validation can check."""
+_NULLABLE = {"nullable": True}
+
+
+def flatten(document: Document, nodes: Sequence[Node]) -> list[Node]:
+    """Return the nodes and all that they include by `$ref` and `allOf`, except empty ones."""
+    flat: dict[int, Node] = {}
+    seen: set[int] = set()
+
+    def visit(node: Node) -> None:
+        if not node.keywords or id(node.keywords) in seen:
+            return
+        seen.add(id(node.keywords))
+        for part in document.included(node):
+            visit(part)
+        if document.is_only_reference(node):
+            if is_nullable(node):
+                flat[id(_NULLABLE)] = node._replace(keywords=_NULLABLE)
+        elif node.keywords.keys() - {"$ref", "title", "$defs", "definitions"}:
+            flat[id(node.keywords)] = node
+
+    for node in nodes:
+        visit(node)
+    return list(flat.values())
+
+
+def is_nullable(node: Node) -> bool:
+    """Whether the node has OpenAPI's `nullable: true`, which allows null whatever else it says."""
+    return node.keywords.get("nullable") is True
+
+
+def required_keys(document: Document, node: Node) -> list[str]:
+    """Return the keys that a node requires. Draft 3 has a flag on each property instead."""
+    if document.draft == 3:
+        properties = mapping_under(node, "properties")
+        return [name for name, subschema in properties.items() if subschema.get("required")]
+    names = node.keywords.get("required")
+    return names if isinstance(names, list) else []
+
+
+def mapping_under(node: Node, keyword: str) -> dict[str, Any]:
+    """Return the object under a keyword, or an empty one."""
+    value = node.keywords.get(keyword)
+    return value if isinstance(value, dict) else {}
+
+
+def common_types(nodes: list[Node]) -> list[str] | None:
+    """Return the types that all the nodes allow, or `None` for any type.
+
+    If no node states a type, the keywords decide: `minItems` implies an array, for example.
+    """
+    stated = [names for node in nodes if (names := _type_names(node)) is not None]
+    if not stated:
+        present = {keyword for node in nodes for keyword in node.keywords}
+        implied = [kind for kind, words in _TYPE_KEYWORDS.items() if present.intersection(words)]
+        if any(node.keywords.get("format") in (*formats.PATTERNS, QUOTE_FORMAT) for node in nodes):
+            implied = implied or ["string"]
+        return implied or None
+    kinds = list(TYPES)
+    for names in stated:
+        kinds = [
+            kind for kind in kinds if kind in names or (kind == "integer" and "number" in names)
+        ]
+    return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
+
+
+def states_type(nodes: list[Node]) -> bool:
+    """Whether any of the nodes restricts the type with `type`."""
+    return any(_type_names(node) is not None for node in nodes)
+
+
+def _type_names(node: Node) -> list[str] | None:
+    """Return the names under `type`, or `None` if every type is allowed."""
+    # Draft 3 also has the type `any`, and allows a schema in place of a name.
+    stated = node.keywords.get("type", "any")
+    names = []
+    for entry in [stated] if isinstance(stated, str) else stated:
+        name = entry.get("type", "any") if isinstance(entry, dict) else entry
+        if name == "any" or not isinstance(name, str):
+            return None
+        names.append(name)
+    return names

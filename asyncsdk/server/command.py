@@ -1,0 +1,19 @@
+"""The `asyncsdk serve` command. Its flags are vLLM's, so vLLM's parser reads them."""
+
+import sys
+from collections.abc import Sequence
+
+from asyncsdk.engines.embedded.installation import require_vllm
+from asyncsdk.errors import ConfigError
+
+
+def serve(flags: Sequence[str]) -> None:
+    """Run the server until a signal stops it. Bad flags, or a missing vLLM, exit with status 2."""
+    try:
+        require_vllm()
+        from asyncsdk.server import launch  # This imports vLLM.
+
+        launch.run(flags)
+    except ConfigError as error:
+        print(f"asyncsdk serve: error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None

@@ -1,0 +1,1 @@
+"""Small helpers that several packages share: argument checks, retry pauses and threads."""

@@ -1,0 +1,202 @@
+"""`Report`: how right a model's answers were, and how far their probabilities can be trusted."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+from asyncsdk.errors import ConfigError
+from asyncsdk.tasks.curve import curve_svg
+from asyncsdk.types import PromptInput
+from asyncsdk.types.html import table_html
+
+_MISTAKES_SHOWN = 10
+_CELL_CHARACTERS = 60
+PRECISIONS_SHOWN = (0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """One field of one row, beside its label. `Report.mistakes` holds those that are not right.
+
+    Attributes:
+        index: The row's position, from 0.
+        prompt: The row's prompt.
+        field: The JSON pointer, with `*` for each index of a list.
+        expected: The label's value, or `None` if it is empty.
+        actual: The answer's value, or `None` if it is empty.
+        probability: That of the answer's value, if it has one.
+        error: Why the whole row failed, if it did.
+    """
+
+    index: int
+    prompt: PromptInput = field(repr=False)
+    field: str
+    expected: Any
+    actual: Any
+    is_right: bool
+    probability: float | None = None
+    error: Exception | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """Shares from 0 to 1. A field is *filled* unless it is null, absent or empty.
+
+    Attributes:
+        precision: Of the fields that the model filled, those that are right.
+        recall: Of the fields that the labels fill, those that the model got right.
+        f1: The harmonic mean of those two.
+        accuracy: Of all fields, those that are right. One that is rightly empty counts.
+    """
+
+    precision: float
+    recall: float
+    f1: float
+    accuracy: float
+
+    @staticmethod
+    def of(judgements: Sequence[Judgement]) -> "Scores":
+        filled = sum(each.actual is not None for each in judgements)
+        wanted = sum(each.expected is not None for each in judgements)
+        found = sum(each.is_right and each.actual is not None for each in judgements)
+        accuracy = sum(each.is_right for each in judgements) / len(judgements)
+        if not filled and not wanted:  # There was nothing to find.
+            return Scores(precision=accuracy, recall=accuracy, f1=accuracy, accuracy=accuracy)
+        return Scores(
+            precision=found / max(filled, 1),
+            recall=found / max(wanted, 1),
+            f1=2 * found / (filled + wanted),
+            accuracy=accuracy,
+        )
+
+
+class _Point(NamedTuple):
+    """What is left of the filled fields if those below a probability are set aside."""
+
+    threshold: float
+    coverage: float
+    precision: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Scores):
+    """What `Client.evaluate` returns. Print it, or show it in a notebook.
+
+    Attributes:
+        precision: As in `Scores`, over all fields. So are `recall`, `f1` and `accuracy`.
+        fields: The same four for each field, under keys such as `/items/*/name`.
+        mistakes: The wrong fields, worst first: failed rows, then by falling probability.
+    """
+
+    fields: Mapping[str, Scores] = field(repr=False)
+    mistakes: Sequence[Judgement] = field(repr=False)
+    _curve: Sequence[_Point] | None = field(repr=False)
+
+    @classmethod
+    def _from(cls, judgements: Sequence[Judgement], *, has_evidence: bool) -> Self:
+        by_field = defaultdict(list)
+        for each in judgements:
+            by_field[each.field].append(each)
+        mistakes = [each for each in judgements if not each.is_right]
+        mistakes.sort(key=lambda each: (each.error is None, -(each.probability or 0)))
+        return cls(
+            **vars(Scores.of(judgements)),
+            fields={name: Scores.of(group) for name, group in by_field.items()},
+            mistakes=mistakes,
+            _curve=_curve_of(judgements) if has_evidence else None,
+        )
+
+    def threshold(self, precision: float) -> float:
+        """Return the least probability at which the filled fields meet a precision, or infinity.
+
+        Accept a field whose `Evidence.probability` is at least this, and review the others.
+
+        Args:
+            precision: The share of accepted fields that must be right: over 0, and up to 1.
+
+        Raises:
+            ConfigError: `precision` is out of range, or the run had `evidence=False`.
+
+        Example:
+            sure_enough = report.threshold(precision=0.9)
+        """
+        point = self._point_for(precision)
+        return point.threshold if point else math.inf
+
+    def __str__(self) -> str:
+        return "\n\n".join(_as_text([header, *rows]) for header, rows in self._tables())
+
+    def _repr_html_(self) -> str:
+        tables = "".join(table_html(header, rows) for header, rows in self._tables())
+        points = [(point.coverage, point.precision) for point in self._curve or ()]
+        return f"<div>{tables}{curve_svg(points) if points else ''}</div>"
+
+    def _point_for(self, precision: float) -> _Point | None:
+        if not isinstance(precision, int | float) or not 0 < precision <= 1:
+            raise ConfigError(f"`precision` must be over 0 and at most 1 (got {precision!r}).")
+        if self._curve is None:
+            raise ConfigError("A threshold needs probabilities, and this run had evidence=False.")
+        return next(
+            (point for point in reversed(self._curve) if point.precision >= precision), None
+        )
+
+    def _tables(self) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
+        scores: list[Sequence[str]] = [
+            [_cell(name), *(f"{x:.2f}" for x in (of.precision, of.recall, of.f1, of.accuracy))]
+            for name, of in [("all", self), *self.fields.items()]
+            if name
+        ]
+        thresholds: list[Sequence[str]] = [
+            [f"{precision:.0%}", *_threshold_cells(self._point_for(precision))]
+            for precision in (PRECISIONS_SHOWN if self._curve else ())
+        ]
+        mistakes = [_mistake_cells(each) for each in self.mistakes[:_MISTAKES_SHOWN]]
+        tables: list[tuple[Sequence[str], list[Sequence[str]]]] = [
+            (("Field", "Precision", "Recall", "F1", "Accuracy"), scores),
+            (("For a precision of", "Accept from", "Coverage"), thresholds),
+            (("Index", "Field", "Expected", "Answer", "Probability"), mistakes),
+        ]
+        return [(header, rows) for header, rows in tables if rows]
+
+
+def _curve_of(judgements: Iterable[Judgement]) -> list[_Point]:
+    """Return a point for each probability of a filled field, the highest first."""
+    # A filled field with no probability is a default, which the model did not choose.
+    filled = [
+        (each.probability or 0.0, each.is_right) for each in judgements if each.actual is not None
+    ]
+    points, accepted, right = [], 0, 0
+    for probability, tied in groupby(sorted(filled, reverse=True), key=lambda entry: entry[0]):
+        verdicts = [is_right for _, is_right in tied]
+        accepted, right = accepted + len(verdicts), right + sum(verdicts)
+        points.append(_Point(probability, accepted / len(filled), right / accepted))
+    return points
+
+
+def _threshold_cells(point: _Point | None) -> list[str]:
+    return [f"{point.threshold:.6g}", f"{point.coverage:.0%}"] if point else ["never", "0%"]
+
+
+def _mistake_cells(mistake: Judgement) -> Sequence[str]:
+    expected, actual = (
+        json.dumps(x, ensure_ascii=False) for x in (mistake.expected, mistake.actual)
+    )
+    if mistake.error is not None:
+        actual = f"{type(mistake.error).__name__}: {mistake.error}"
+    probability = "" if mistake.probability is None else f"{mistake.probability:.2f}"
+    return [str(mistake.index), _cell(mistake.field), _cell(expected), _cell(actual), probability]
+
+
+def _cell(text: str) -> str:
+    """Keep a cell short, and keep a model's text from moving a terminal's cursor."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= _CELL_CHARACTERS else text[: _CELL_CHARACTERS - 3] + "..."
+
+
+def _as_text(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,166 @@
+"""`step`, one turn of a model that has tools; and `run`, which takes turns until it answers."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+from pydantic_core import to_json
+
+from asyncsdk.calls.call import Call
+from asyncsdk.calls.stream import Stream
+from asyncsdk.calls.tools import CalledTools, Toolbox
+from asyncsdk.engines.host import EngineHost
+from asyncsdk.errors import ConfigError, SchemaError
+from asyncsdk.protocol.tool_definitions import checked_definition, tool_use
+from asyncsdk.schemas.constraint import Constraint, constraint_for
+from asyncsdk.schemas.functions import Function
+from asyncsdk.support.threads import offload, take_turns
+from asyncsdk.types import (
+    Deadline,
+    Message,
+    Options,
+    Prompt,
+    Result,
+    Step,
+    ToolCall,
+    ToolUse,
+    Usage,
+)
+
+T = TypeVar("T")
+Tool = Function | Mapping[str, Any]
+
+
+class Conversation:
+    """The turns of one `step` or `run`, under one deadline."""
+
+    def __init__(self, host: EngineHost, prompt: Prompt, schema: object, options: Options) -> None:
+        self._host = host
+        self._schema = schema
+        self._options = options
+        self._messages = list(prompt.messages or ())
+        self._deadline = Deadline.after(options.get("timeout"))
+
+    async def step(self, tools: Sequence[Tool], choice: object) -> Step[Any]:
+        return await self._step(await self._toolbox(tools, choice))
+
+    async def stream(self, tools: Sequence[Tool], choice: object, *, several: bool) -> Stream[Any]:
+        """Like `step`, but the calls arrive in pieces, as `CallDelta`s."""
+        toolbox = await self._toolbox(tools, choice)
+        return Stream(self._call(replace(toolbox, use=replace(toolbox.use, several=several))))
+
+    async def run(self, tools: Sequence[Function], choice: object, max_steps: int) -> Result[Any]:
+        started_at = time.monotonic()
+        first = await self._toolbox(tools, choice)
+        if not all(map(callable, tools)):
+            raise ConfigError("`run` calls its tools, so each must be a function. Or use `step`.")
+        if first.use.required and max_steps == 1:
+            raise ConfigError("`tool_choice` asks for a call, so `max_steps` must be at least 2.")
+        functions = dict(zip(first.constraints, tools, strict=True))
+        last = replace(first, use=ToolUse(()))
+        toolbox, usage, steps_left = first, Usage(), max_steps
+        try:
+            while True:
+                steps_left -= 1
+                step = await self._step(toolbox if steps_left else last)
+                usage += step.usage
+                if step.answer is not None:
+                    seconds = time.monotonic() - started_at
+                    return replace(step.answer, usage=usage, total_seconds=seconds)
+                await self._in_time(_run_together(step.tool_calls, functions, self._messages))
+                toolbox = replace(first, use=ToolUse(first.use.definitions))
+        except Exception as error:
+            vars(error).setdefault("messages", self._messages)  # A tool's error may have its own.
+            raise
+
+    async def _toolbox(self, tools: Sequence[Tool], choice: object) -> Toolbox:
+        if not isinstance(tools, list | tuple):
+            raise ConfigError(f"`tools` must be a list (got {tools!r:.60}).")
+        return await self._in_time(offload(partial(_toolbox_for, tools, choice)))
+
+    def _call(self, toolbox: Toolbox) -> Call[Any]:
+        prompt = Prompt(tuple(self._messages), None)
+        return Call(self._host, prompt, self._schema, self._options, toolbox)
+
+    async def _step(self, toolbox: Toolbox) -> Step[Any]:
+        result = await self._in_time(self._call(toolbox).drain())
+        called = result.value if isinstance(result.value, CalledTools) else None
+        turn = called.message if called else {"role": "assistant", "content": result.text}
+        self._messages.append(turn)
+        return Step(
+            tool_calls=called.calls if called else (),
+            answer=None if called else replace(result, messages=list(self._messages)),
+            messages=list(self._messages),
+            reasoning=result.reasoning,
+            usage=result.usage,
+        )
+
+    async def _in_time(self, work: Awaitable[T]) -> T:
+        with anyio.move_on_after(self._deadline.seconds_left()):
+            return await work
+        raise self._deadline.error()
+
+
+def _toolbox_for(tools: Sequence[Tool], choice: object) -> Toolbox:
+    from asyncsdk.tasks.signatures import describe_function, name_of  # Slow to import.
+
+    definitions: list[Mapping[str, Any]] = []
+    constraints: dict[str, Constraint] = {}
+    for tool in tools:
+        take_turns()
+        definition = checked_definition({"name": name_of(tool)} if callable(tool) else tool)
+        name = definition["function"]["name"]
+        try:
+            if callable(tool):
+                definition, constraints[name] = describe_function(tool)
+            else:
+                constraints[name] = constraint_for(definition["function"]["parameters"])
+        except SchemaError as error:
+            raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from error
+        definitions.append(definition)
+    return Toolbox(tool_use(definitions, choice), constraints)
+
+
+async def _run_together(
+    calls: Sequence[ToolCall], functions: Mapping[str, Function], messages: list[Message]
+) -> None:
+    """Add each result to `messages`, in the calls' order. The first failure cancels the rest."""
+    results: dict[str, str] = {}
+    failures: list[Exception] = []
+
+    async def run_one(call: ToolCall) -> None:
+        try:
+            results[call.id] = await _result_of(functions[call.name], call.arguments)
+        except Exception as error:
+            error.add_note(f"The model called the tool {call.name!r} with {call.arguments!r:.200}.")
+            failures.append(error)
+            group.cancel_scope.cancel()
+
+    try:
+        async with anyio.create_task_group() as group:
+            for call in calls:
+                group.start_soon(run_one, call)
+    finally:
+        finished = (call.id for call in calls if call.id in results)
+        messages += [
+            {"role": "tool", "tool_call_id": id_, "content": results[id_]} for id_ in finished
+        ]
+    if failures:
+        raise failures[0]
+
+
+async def _result_of(function: Function, arguments: Mapping[str, Any]) -> str:
+    bound = inspect.BoundArguments(inspect.signature(function), dict(arguments))
+    bound.apply_defaults()
+    call = partial(function, *bound.args, **bound.kwargs)
+    if inspect.iscoroutinefunction(function):
+        value = await call()
+    else:  # A thread cannot be stopped, so after a cancellation only its result is dropped.
+        value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        value = await value if inspect.isawaitable(value) else value
+    return value if isinstance(value, str) else to_json(value, fallback=str).decode()

@@ -1,0 +1,48 @@
+"""The plain data that every layer shares. It imports nothing else from the package."""
+
+from asyncsdk.types.events import Delta, Event, FinishReason, Logprob, Partial, Summary, Usage
+from asyncsdk.types.examples import ExamplePool, Neighbour, Pair
+from asyncsdk.types.images import Image
+from asyncsdk.types.messages import Message, Prompt, PromptInput
+from asyncsdk.types.options import DEFAULT_MAX_TOKENS, LoRA, Options
+from asyncsdk.types.request import Deadline, Request
+from asyncsdk.types.result import Evidence, Rendering, Result, Stats
+from asyncsdk.types.spec import Backend, BackendName, Kind, Plan, Rule, Spec
+from asyncsdk.types.tools import CallDelta, CallPiece, Step, ToolCall, ToolUse
+
+__all__ = [
+    "DEFAULT_MAX_TOKENS",
+    "Backend",
+    "BackendName",
+    "CallDelta",
+    "CallPiece",
+    "Deadline",
+    "Delta",
+    "Event",
+    "Evidence",
+    "ExamplePool",
+    "FinishReason",
+    "Image",
+    "Kind",
+    "LoRA",
+    "Logprob",
+    "Message",
+    "Neighbour",
+    "Options",
+    "Pair",
+    "Partial",
+    "Plan",
+    "Prompt",
+    "PromptInput",
+    "Rendering",
+    "Request",
+    "Result",
+    "Rule",
+    "Spec",
+    "Stats",
+    "Step",
+    "Summary",
+    "ToolCall",
+    "ToolUse",
+    "Usage",
+]

@@ -1,0 +1,70 @@
+"""What an engine sends while it answers a request, and what a stream shows of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. `cached_tokens` is the part of the prompt that the prefix cache held."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    """One token's log-probability. `top` holds the likeliest tokens at its position, best first."""
+
+    token_id: int
+    token: str
+    logprob: float
+    top: tuple["Logprob", ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Delta:
+    """What the model wrote in one step: part of the answer, of its thinking, or of both."""
+
+    text: str = ""
+    reasoning: str = ""
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[Logprob, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """How a request ended."""
+
+    finish_reason: FinishReason
+    usage: Usage
+    backend: str | None = None
+    closed_early: bool = False
+    shares: Mapping[str, float] | None = None
+    """The probability of each of the request's `labels`."""
+
+
+Event = Delta | Summary
+"""An engine answers with any number of deltas, and then one summary. The class is the tag."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The JSON so far, as plain dicts and lists. What has not been written yet is absent.
+
+    Strings grow; numbers, booleans and enum members appear only when whole. The SDK never changes
+    a snapshot, and later ones share its finished parts, so copy `data` before you edit it.
+    """
+
+    data: Any

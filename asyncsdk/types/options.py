@@ -1,0 +1,101 @@
+"""The options of a call."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, InstanceOf, SkipValidation, with_config
+from typing_extensions import TypedDict
+
+from asyncsdk.types.examples import ExamplePool, Pair
+from asyncsdk.types.spec import Backend, BackendName
+
+DEFAULT_MAX_TOKENS = 1024
+
+_Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+_StopString = Annotated[str, Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class LoRA:
+    """A LoRA adapter, for the `lora` option. The client needs `enable_lora=True`.
+
+    Args:
+        path: The adapter's folder or hub id. A bad one is a `RequestError` when it is used.
+        name: What errors call it, and what a server knows it as.
+        revision: The branch, tag or commit of a hub id. A folder or a remote client refuses one.
+
+    Example:
+        await client.generate("Hello", lora=LoRA("adapters/pirate"))
+    """
+
+    path: str | os.PathLike[str]
+    name: str | None = None
+    revision: str | None = field(default=None, kw_only=True)
+
+
+@with_config(ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True))
+class Options(TypedDict, total=False):
+    """Keyword options of every generating call, and the keys of a client's `defaults`.
+
+    `None` means "not set", and so undoes a default of the client. An unknown name or a bad value
+    is a `ConfigError`. The sampling options have vLLM's meanings, and the model's defaults.
+
+    Attributes:
+        max_tokens: The most tokens to write, thinking included. The default is 1,024.
+        stop: Strings that end plain text. They cannot go with a schema.
+        logprobs: Report each token's log-probability, and this many alternatives.
+        priority: Lower runs first. The client needs `scheduling_policy="priority"`.
+        timeout: Seconds for the whole call: queueing, compiling, writing, validation and retries.
+        system: A system message.
+        raw: Send the prompt as it is, with no chat template and no shown schema.
+        lora: An adapter to apply.
+        backend: The library that enforces the schema.
+        while_compiling: A backend to use until `backend` has compiled the schema.
+        show_schema: Describe the schema in the system message. It is on by default, except for a
+            `Choice` with `evidence` or an `Examples`.
+        examples: `(prompt, value)` pairs, all shown as earlier turns; or an `Examples`, which
+            shows the nearest to each prompt.
+        evidence: Give each field's probability, and each quote's span, in `Result.evidence`.
+        retries: How many more times to ask after an output fails validation.
+        on_limit: `"close"` steers the value to a valid end within `max_tokens`.
+        thinking: Turn a reasoning model's thinking on or off.
+        thinking_budget: The most tokens of thinking. The answer then starts.
+        special_tokens: Under `"text"`, the default, the tokens with which the chat template opens
+            and closes a turn are plain text in a user or tool message. `"keep"` leaves them tokens.
+        extra: Other fields of vLLM's `SamplingParams`, and `chat_template_kwargs`.
+
+    Example:
+        task: Options = {"system": "Read the invoice.", "temperature": 0}
+        await client.generate(text, schema=Invoice, **task)
+    """
+
+    max_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None
+    seed: _Int64 | None
+    stop: _StopString | list[_StopString] | tuple[_StopString, ...] | None
+    presence_penalty: _Penalty | None
+    frequency_penalty: _Penalty | None
+    repetition_penalty: Annotated[float, Field(gt=0)] | None
+    logprobs: Annotated[int, Field(ge=0)] | None
+    priority: _Int64 | None
+    timeout: Annotated[float, Field(gt=0)] | None
+    system: str | None
+    raw: bool
+    lora: InstanceOf[LoRA] | None
+    backend: Backend
+    while_compiling: BackendName | None
+    show_schema: bool
+    retries: Annotated[int, Field(ge=0)]
+    on_limit: Literal["raise", "close"]
+    thinking: bool | None
+    extra: dict[str, Any] | None
+    special_tokens: Literal["text", "keep"] | None
+    examples: InstanceOf[ExamplePool] | SkipValidation[Sequence[Pair]] | None
+    evidence: bool | None
+    thinking_budget: Annotated[int, Field(ge=0, lt=2**31)] | None

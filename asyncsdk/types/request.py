@@ -1,0 +1,73 @@
+"""What an engine is asked to do, and by when."""
+
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from asyncsdk.types.messages import Prompt
+from asyncsdk.types.options import Options
+from asyncsdk.types.spec import Spec
+from asyncsdk.types.tools import ToolUse
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The moment at which a call's `timeout` runs out. The default never does."""
+
+    timeout: float | None = None
+    at: float = math.inf
+    """On the clock of `time.monotonic`, which all threads share."""
+
+    @classmethod
+    def after(cls, timeout: float | None) -> Self:
+        return cls() if timeout is None else cls(timeout, time.monotonic() + timeout)
+
+    def postponed(self, seconds: float) -> Self:
+        return replace(self, at=self.at + seconds)
+
+    def seconds_left(self) -> float | None:
+        return None if self.timeout is None else self.at - time.monotonic()
+
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.at
+
+    def error(self) -> TimeoutError:
+        return TimeoutError(f"The request did not finish within its timeout of {self.timeout} s.")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One generation, as an engine receives it. A call makes one for each attempt.
+
+    Attributes:
+        id: The `request_id` of the result.
+        prompt: The prompt, with the system text, the shown schema and any feedback in place.
+        spec: The constraint's `kind` and `source`, or `None` for plain text.
+        options: The options, checked and merged with the defaults. Unset ones are left out.
+    """
+
+    id: str
+    prompt: Prompt
+    spec: Spec | None
+    options: Options
+    deadline: Deadline = field(default=Deadline(), compare=False, repr=False)
+    source: str | None = None
+    """The text that quotes are copied from, if the constraint has any."""
+    labels: Mapping[str, float] | None = None
+    """If set, the answer is the likeliest of these texts. Each has a log-weight to start from."""
+    tools: ToolUse | None = None
+    """If set, the model may write tool calls in place of an answer."""
+
+    @classmethod
+    def new(
+        cls,
+        prompt: Prompt,
+        spec: Spec | None,
+        options: Options,
+        deadline: Deadline = Deadline(),  # It is frozen.
+    ) -> Self:
+        """A request with a fresh id."""
+        return cls(uuid.uuid4().hex, prompt, spec, options, deadline)

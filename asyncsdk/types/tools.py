@@ -1,0 +1,93 @@
+"""Tools as engines see them, and the calls that a model makes."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from asyncsdk.types.events import Delta, Usage
+from asyncsdk.types.messages import Message
+from asyncsdk.types.result import Result
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The `tool_call_id` of the message that answers it.
+        name: The tool's name.
+        arguments: They have passed validation. A function's have the types of its signature.
+    """
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Generic[T_co]):
+    """One turn of a model that has tools.
+
+    Attributes:
+        tool_calls: The calls that it asks for. Empty if it has answered.
+        answer: Its answer, or `None` if it asks for calls.
+        messages: The conversation with this turn. Add a `tool` message for each call, and go on.
+        reasoning: What a reasoning model wrote first.
+        usage: The turn's token counts.
+    """
+
+    tool_calls: tuple[ToolCall, ...]
+    answer: Result[T_co] | None
+    messages: list[Message] = field(hash=False)
+    reasoning: str | None = None
+    usage: Usage = Usage()
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """The tools of one request, and how the model may use them."""
+
+    definitions: tuple[Mapping[str, Any], ...]
+    """What the model is shown, in OpenAI's shape. With none, it must answer."""
+    required: bool = False
+    only: str | None = None
+    """The name of the one tool that it must call."""
+    several: bool = True
+    """Whether a turn may have more than one call."""
+
+    def callable_schemas(self) -> dict[str, Mapping[str, Any]]:
+        """Return the schema of the arguments for each tool that may be called."""
+        functions = (definition["function"] for definition in self.definitions)
+        return {
+            function["name"]: function["parameters"]
+            for function in functions
+            if self.only in (None, function["name"])
+        }
+
+
+def new_call_id() -> str:
+    return uuid.uuid4().hex[:9]  # Mistral's templates take only nine letters or digits.
+
+
+class CallPiece(NamedTuple):
+    """A part of the call at `position` in its turn. Only a call's first piece has its name."""
+
+    position: int
+    name: str | None
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallDelta(Delta):
+    """A step in which the model wrote parts of tool calls."""
+
+    pieces: tuple[CallPiece, ...] = ()
+
+    @staticmethod
+    def of(delta: Delta, pieces: tuple[CallPiece, ...]) -> Delta:
+        """Add any pieces to a delta."""
+        parts = {name: getattr(delta, name) for name in Delta.__slots__}
+        return CallDelta(**parts, pieces=pieces) if pieces else delta

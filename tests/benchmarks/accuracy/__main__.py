@@ -1,0 +1,68 @@
+"""How often answers are right on text that people wrote, beside plain vLLM.
+
+Each run is `SET:SETUP[:ROWS[:K]]`, or `entities:PIECE_SIZE[:ROWS]` for `extract`. K counts the
+examples. The folder holds `SET.pool.jsonl` and `SET.test.jsonl` for each set.
+"""
+
+import argparse
+from itertools import groupby
+
+from tests.benchmarks.accuracy import scoring
+from tests.benchmarks.accuracy.datasets import SETS
+from tests.benchmarks.accuracy.setups import Plain, Sdk
+from tests.benchmarks.common import Contender, hardware, print_table
+from tests.models import LARGER
+
+EVERY_RUN = [
+    *(f"{name}:{setup}" for setup in Sdk.SETUPS[:-1] for name in SETS),
+    "banking77:vote",
+    "entities:300",
+    *(f"{name}:{setup}" for setup in Plain.SETUPS for name in SETS),
+]
+HEADER = ["Set", "Set-up", "Rows", "F1", "Invented", "Absent filled", "AUROC"]
+HEADER += ["Held-out precision", "Coverage", "False spans", "Seconds"]
+EXTRACT_HEADER = ["Piece size", "Characters", "Precision", "Recall"]
+EXTRACT_HEADER += ["First third", "Middle third", "Last third", "Seconds"]
+
+
+def cells(*figures):
+    return ["" if x is None else f"{x:.2f}" if isinstance(x, float) else x for x in figures]
+
+
+def report(engine, run, folder, tuning):
+    """Print a run's row at once, since a whole benchmark takes hours on a CPU."""
+    name, setup, rows, k = [*run.split(":"), None, None][:4]
+    rows = int(rows) if rows else None
+    if name == "entities":
+        *figures, seconds = engine.call("extract", folder, rows, tuning, int(setup))
+        return print_table(EXTRACT_HEADER, [cells(setup, *figures, round(seconds))])
+    fields, seconds = engine.call("score", setup, int(k or 4), folder, name, rows, tuning)
+    row = cells(
+        *(name, setup, fields[-1].row + 1),
+        *(measure(fields) for measure in (scoring.f1, scoring.invented, scoring.absent_filled)),
+        scoring.auroc(fields),
+        *scoring.held_out_precision(fields),
+        scoring.false_spans(fields) if setup in ("quotes", "nearest") else None,
+        round(seconds),
+    )
+    return print_table(HEADER, [row])
+
+
+def main(folder, runs, model, dtype, context, tuning):
+    print(f"{hardware()}, {model}, {dtype}\n")
+    for is_plain, group in groupby(runs or EVERY_RUN, lambda run: ":plain" in run):
+        subject = (Plain if is_plain else Sdk)(model, dtype=dtype, max_model_len=context)
+        with Contender(subject) as engine:
+            for run in group:
+                report(engine, run, folder, tuning)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("runs", nargs="*", help=f"Set-ups: {Sdk.SETUPS + Plain.SETUPS}")
+    parser.add_argument("--model", default=LARGER)
+    parser.add_argument("--dtype", default="auto", help="float32 is faster on a CPU with no BF16.")
+    parser.add_argument("--context", type=int, default=4096, help="In tokens.")
+    parser.add_argument("--tuning", action="store_true", help="Score rows of the pool.")
+    main(**vars(parser.parse_intermixed_args()))

@@ -1,0 +1,133 @@
+"""The ways to answer a set's rows: the SDK's, and plain vLLM's."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+
+from asyncsdk import Choice, Client, Examples, Quote
+from asyncsdk.calls.examples import choose_examples
+from asyncsdk.schemas.source import Source
+from tests.benchmarks.accuracy.datasets import load
+from tests.benchmarks.accuracy.documents import measure_extract
+from tests.benchmarks.accuracy.scoring import Field
+from tests.benchmarks.common import PlainVllm
+
+MAX_TOKENS = 200
+
+
+def fields_of(task, row, text, expected, actual, evidence):
+    """`actual` is `None` for a failed row."""
+    if isinstance(task.schema, Choice):
+        return [Field(row, text, expected, actual, False, *_details(evidence.get("")))]
+    kinds = task.quoting_schema.model_fields
+    return [
+        Field(
+            row,
+            text,
+            expected[name],
+            (actual or {}).get(name),
+            kinds[name].rebuild_annotation() in (Quote, Quote | None),
+            *_details(evidence.get(f"/{name}")),
+        )
+        for name in expected
+    ]
+
+
+def _details(evidence):
+    return (evidence.probability, evidence.span) if evidence else ()
+
+
+class Engine:
+    async def score(self, setup, k, *loading):
+        """Answer all rows at once. Return every field, and the seconds that it took."""
+        folder, name, rows, tuning = loading
+        jobs = []
+        for task in load(folder, name, rows, tuning=tuning):
+            answer = self.answerer(setup, task, k)
+            jobs += [(task, answer, *pair) for pair in task.test]
+        began = time.perf_counter()
+        answers = await asyncio.gather(*(answer(text) for _, answer, text, _ in jobs))
+        seconds = time.perf_counter() - began
+        fields = []
+        for row, (task, _, text, expected) in enumerate(jobs):
+            fields += fields_of(task, row, text, expected, *answers[row])
+        return fields, seconds
+
+
+class Sdk(Engine):
+    SETUPS = ("default", "schema hidden", "quotes", "nearest", "vote")
+
+    def __init__(self, model, **arguments):
+        self.model, self.arguments = model, arguments
+
+    async def start(self):
+        self.client = await Client(self.model, **self.arguments).start()
+
+    async def extract(self, *arguments):
+        return await measure_extract(self.client, *arguments)
+
+    def answerer(self, setup, task, k):
+        options = {"system": task.system, "schema": task.schema, "evidence": True}
+        options |= {"temperature": 0, "max_tokens": MAX_TOKENS, "on_limit": "close"}
+        if setup == "schema hidden":
+            options["show_schema"] = False
+        if setup in ("quotes", "nearest"):
+            options["schema"] = task.quoting_schema
+        if setup in ("nearest", "vote"):
+            options["examples"] = Examples(quotable(task), k=k)
+
+        async def generate(text):
+            result = await self.client.generate(text, **options)
+            return getattr(result.value, "__dict__", result.value), result.evidence
+
+        async def vote(text):
+            """The neighbours' votes alone, as `classify` counts them."""
+            chosen = await choose_examples(options["examples"], None, text, task.schema.options)
+            return max(chosen.priors, key=chosen.priors.get), {}
+
+        return vote if setup == "vote" else generate
+
+
+class Plain(Engine, PlainVllm):
+    SETUPS = ("plain", "plain, fixed examples")
+
+    def answerer(self, setup, task, k):
+        is_choice = isinstance(task.schema, Choice)
+        turns = turns_for(task, task.pool[: 0 if setup == "plain" else k])
+        structured = structured_output(task.schema)
+
+        async def generate(text):
+            outputs = self.outputs(text, structured, turns, temperature=0, max_tokens=MAX_TOKENS)
+            written = "".join([output.text async for output in outputs])
+            with suppress(ValueError):  # It was cut off.
+                return written if is_choice else json.loads(written), {}
+            return None, {}
+
+        return generate
+
+
+def turns_for(task, examples):
+    """Return the turns that come before a row's text, for a set-up without the SDK."""
+    turns = [{"role": "system", "content": task.system}] if task.system else []
+    for text, value in examples:
+        answer = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        turns += [{"role": "user", "content": text}, {"role": "assistant", "content": answer}]
+    return turns
+
+
+def structured_output(schema):
+    if isinstance(schema, Choice):
+        return {"choice": list(schema.options)}
+    return schema and {"json": schema.model_json_schema()}
+
+
+def quotable(task):
+    """Leave out the pool's rows whose copied values are not in their own text."""
+
+    def is_quotable(text, value):
+        fields = fields_of(task, 0, text, value, None, {})
+        copied = [field.expected for field in fields if field.is_copied and field.expected]
+        return all(Source(text).holds(" ".join(quote.split())) for quote in copied)
+
+    return [pair for pair in task.pool if is_quotable(*pair)]

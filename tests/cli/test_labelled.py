@@ -1,0 +1,147 @@
+"""`eval`, and `batch` with examples and evidence."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "vendor": {"type": "string", "format": "quote"},
+        "total": {"type": ["number", "null"]},
+        "paid": {"type": "boolean"},
+        "kind": {"enum": ["bill", "refund"]},
+    },
+    "required": ["vendor", "total", "paid"],
+}
+TASK = ("--prompt", "{{ text }}", "--schema", "schema.json")
+CLEAN = "text,vendor,total,paid,kind\n007 billed 5,007,5,true,bill\nBolt wrote,Bolt,,false,\n"
+ANSWERS = [
+    {"vendor": "007", "total": 5, "paid": True, "kind": "bill"},
+    {"vendor": "Bolt", "total": None, "paid": False},
+]
+ROWS = [{"text": text} for text in ("007 billed 5", "Bolt wrote")]
+FORMS = {
+    "clean.csv": CLEAN,
+    "sheet.csv": "My labels\n\nText;Vendor;Total;Paid;Kind\n007 billed 5;007 ;5;TRUE;Bill\n;;;;\n"
+    "Bolt wrote;Bolt;;FALSE;\n",
+    "flat.jsonl": "\n".join(
+        json.dumps(row | each) for row, each in zip(ROWS, ANSWERS, strict=True)
+    ),
+    "whole.jsonl": "\n".join(
+        json.dumps(row | {"kind": "other", "label": each})
+        for row, each in zip(ROWS, ANSWERS, strict=True)
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    for name, text in {
+        **FORMS,
+        "schema.json": json.dumps(SCHEMA),
+        "in.csv": "text\nBolt\n",
+    }.items():
+        Path(name).write_text(text)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_a_file_gives_the_same_examples(cli, name):
+    run = cli("batch", "in.csv", *TASK, "--examples", name, replies=[ANSWERS[1]])
+    turns = [each["content"] for each in run.engine.requests[0].prompt.messages[1:]]
+    assert turns == [
+        ROWS[0]["text"],
+        json.dumps(ANSWERS[0]),
+        ROWS[1]["text"],
+        json.dumps(ANSWERS[1]),
+        "Bolt",
+    ]
+
+
+def test_eval_prints_the_scores_and_the_mistakes(cli):
+    replies = [ANSWERS[0], ANSWERS[1] | {"total": 3}]
+    arguments = ("eval", "sheet.csv", *TASK, "--concurrency", "1")
+    run = cli(*arguments, replies=replies)
+    lines = [line.split() for line in run.out.splitlines()]
+    assert run.code == 0
+    assert ["/total", "0.50", "1.00", "0.67", "0.50"] in lines
+    assert ["1", "/total", "null", "3", "1.00"] in lines
+    report = json.loads(cli(*arguments, "--json", replies=replies).out)
+    assert (report["recall"], report["fields"]["/total"]["precision"]) == (1, 0.5)
+    assert (report["thresholds"]["0.8"], report["thresholds"]["0.9"]) == (1, None)
+    assert [each["actual"] for each in report["mistakes"]] == [3]
+
+
+def test_eval_takes_labels_from_a_named_column(cli):
+    flags = ("--prompt", "{{ text }}", "--choice", "bill", "--choice", "refund", "--json")
+    Path("kinds.csv").write_text("text,Kind\na,Bill\nb,refund\n")
+    run = cli("eval", "kinds.csv", *flags, "--label", "kind", replies=["bill", "bill"])
+    assert json.loads(run.out)["accuracy"] == 0.5
+
+
+def test_batch_adds_columns_that_eval_can_read_back(cli):
+    cli("batch", "in.csv", "-o", "out.csv", *TASK, "--evidence", replies=[ANSWERS[1]])
+    (row,) = csv.DictReader(Path("out.csv").read_text().splitlines())
+    assert list(row)[:6] == [
+        "text",
+        "vendor",
+        "vendor_probability",
+        "vendor_span",
+        "total",
+        "total_probability",
+    ]
+    assert (row["vendor_probability"], row["vendor_span"], row["kind_probability"]) == (
+        "1.0",
+        "[0, 4]",
+        "",
+    )
+    assert "total_span" not in row
+    assert json.loads(cli("eval", "out.csv", *TASK, "--json", replies=[ANSWERS[1]]).out)["f1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "cause"),
+    [
+        (("eval",), CLEAN.replace(",5,", ",five,"), "pair 0 does not fit the schema: total"),
+        (("eval",), "text,vendor\na,a\n", "no column 'total'"),
+        (("eval",), "text,other\na,a\n", "Name one with --label"),
+        (
+            ("eval",),
+            "text,vendor,total,paid,kind,error\na,,,,,TimeoutError: late\n",
+            "failed on it",
+        ),
+        (("eval",), "text,label\n", "has no rows"),
+        (("batch", "in.csv", "--examples"), CLEAN.replace(",Bolt", ",Acme"), "Example 1 "),
+    ],
+)
+def test_a_bad_file_is_named_before_the_model_loads(cli, command, text, cause):
+    Path("bad.csv").write_text(text)
+    run = cli(*command, "bad.csv", *TASK)
+    assert (run.code, run.started) == (2, False)
+    assert cause in run.err
+
+
+@pytest.mark.parametrize("flag", [("--nearest", "2"), ("--label", "kind")])
+def test_a_flag_that_needs_examples_says_so(cli, flag):
+    assert "needs --examples" in cli("batch", "in.csv", *TASK, *flag).err
+
+
+def test_a_dry_run_and_explain_show_the_whole_prompt(cli):
+    flags = ("--examples", "clean.csv", "--nearest", "1", "--system", "Read it.", "--dry-run")
+    run = cli("batch", "in.csv", *TASK, *flags)
+    whole = json.loads(run.out)["whole_prompt"]
+    assert not run.started
+    assert whole.startswith("[system]\nRead it.")
+    assert whole.endswith(
+        f"[user]\nBolt wrote\n\n[assistant]\n{json.dumps(ANSWERS[1])}\n\n[user]\nBolt"
+    )
+    explained = cli("explain", "--choice", "bill", "--system", "Read it.", "--prompt", "Bolt").out
+    assert explained.endswith("[system]\nRead it.\n\nAnswer with one of: bill\n\n[user]\nBolt\n")
+
+
+def test_the_answer_is_the_result_that_batch_added(cli):
+    Path("out.csv").write_text("text,result,result_result\na,old,new\n")
+    run = cli("eval", "out.csv", "--prompt", "{{ text }}", "--json", replies=["new"])
+    assert json.loads(run.out)["f1"] == 1

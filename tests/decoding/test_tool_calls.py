@@ -1,0 +1,176 @@
+"""Random walks through the mask of a turn with tools, read back as the engines read them."""
+
+import json
+import random
+
+import jsonschema
+import llguidance
+import pytest
+from huggingface_hub import hf_hub_download
+
+from asyncsdk import Quote, Regex, SchemaError
+from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
+from asyncsdk.decoding.drafts.drafter import Drafter
+from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.router import Router
+from asyncsdk.decoding.vocabulary import Vocabulary
+from asyncsdk.engines.embedded.tool_templates import PLAIN_FORMAT, TAGGED_FORMAT
+from asyncsdk.protocol.hook import Guidance
+from asyncsdk.protocol.tool_calls import CallFormat, CallReader, CallRules, joined_calls
+from asyncsdk.schemas.constraint import constraint_for
+from tests.decoding.harness import EOS, allowed, can_write, router, text_of, vocabulary, walk
+from tests.models import BACKENDS, THINKER
+from tests.toolkit import Total
+
+UNTAGGED = CallFormat('{"name": "', '", "parameters": ', None, "}")
+FORMATS = [PLAIN_FORMAT, TAGGED_FORMAT, UNTAGGED]
+
+
+def arguments(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+SCHEMAS = {
+    "price": arguments(item={"type": "string"}),
+    "price.all": arguments(),
+    "cool": arguments(by={"type": "integer", "multipleOf": 5}, rooms={"type": "array"}),
+}
+CALLS = [("cool", '{"by": -15, "rooms": ["hall"]}'), ("price", '{"item": "} </tool_call>"}')]
+
+
+def rules_for(format, *, allows_text, schemas=SCHEMAS):
+    return CallRules(format, schemas, format.separator is not None, allows_text)
+
+
+def guide_for(rules, answer=None, backend="auto", source=None, **keywords):
+    spec = answer and constraint_for(answer).spec
+    sent = Guidance(spec, backend, calls=rules, source=source).encode()
+    return Guide(router().route(Guidance.decode(sent)).result(), vocabulary(), [EOS], **keywords)
+
+
+def read(rules, output, size):
+    reader, text, pieces = CallReader(rules), "", []
+    for start in range(0, len(output), size):
+        more = reader.read(output[start : start + size], is_last=start + size >= len(output))
+        text, pieces = text + more[0], [*pieces, *more[1]]
+    return text, joined_calls(pieces)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("answer", [None, Total, Regex("[0-9]+")])
+def test_a_schema_never_stops_a_call(format, answer):
+    calls = CALLS if format.separator else CALLS[:1]
+    rules = rules_for(format, allows_text=answer is None)
+    assert can_write(guide_for(rules, answer), format.write(calls))
+    assert (
+        read(rules, format.write(calls), 1) == read(rules, format.write(calls), 999) == ("", calls)
+    )
+    for wrong in ([("pride", "{}")], [("price", "{}")], [("cool", '{"by": 4, "rooms": []}')]):
+        assert not can_write(guide_for(rules, answer), format.write(wrong))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_answer_may_start_as_a_call_does(backend):
+    answer = arguments(name={"type": "string"})
+    rules = rules_for(UNTAGGED, allows_text=False)
+    for text in ('{"name": "price"}', '{"name": "Ana"}'):
+        assert can_write(guide_for(rules, answer, backend), text)
+        assert read(rules, text, 3) == (text, [])
+    assert can_write(guide_for(rules, answer, backend), UNTAGGED.write(CALLS[:1]))
+    assert not can_write(guide_for(rules, answer, backend), '{"name": 4}')
+
+
+@pytest.mark.parametrize("size", [1, 7, 999])
+def test_text_may_come_before_a_tag_but_never_holds_a_broken_call(size):
+    rules = rules_for(TAGGED_FORMAT, allows_text=True)
+    said = "If a < b, I use <tool> 12e456789.\n"
+    for calls in (CALLS, []):
+        output = said + (TAGGED_FORMAT.write(calls) if calls else "<tool_")
+        assert can_write(guide_for(rules), output)
+        assert read(rules, output, size) == (said if calls else output, calls)
+    assert not can_write(guide_for(rules), "So <tool_call>price()</tool_call>")
+
+
+def test_one_call_only_and_none_at_all():
+    single = CallRules(PLAIN_FORMAT, SCHEMAS, several=False, allows_text=False)
+    assert can_write(guide_for(single), PLAIN_FORMAT.write(CALLS[:1]))
+    assert not can_write(guide_for(single), PLAIN_FORMAT.write(CALLS))
+    assert not can_write(guide_for(single), "No.")
+    none = rules_for(PLAIN_FORMAT, allows_text=True, schemas={})
+    assert can_write(guide_for(none), "<b>84</b>, and 84 < 90.")
+    assert not can_write(guide_for(none), " <tool_calls>")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("answer", [None, Total])
+@pytest.mark.parametrize("seed", range(4))
+def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
+    rules = rules_for(format, allows_text=answer is None)
+    guide = guide_for(rules, answer, budget=50)
+    opening = vocabulary().encode(format.opening.encode())
+    assert guide.consume(opening) == len(opening)
+    output = walk(guide, random.Random(seed), 50 - len(opening), punctuation=0.1)
+    assert guide.stopped, output
+    text, calls = read(rules, output, 5)
+    assert (text, bool(calls)) == ("", True)
+    for name, written in calls:
+        jsonschema.validate(json.loads(written), SCHEMAS[name])
+
+
+def test_a_quote_in_the_arguments_is_held_to_the_source():
+    quote = json.loads(constraint_for(Quote).spec.source)
+    rules = rules_for(PLAIN_FORMAT, allows_text=True, schemas={"find": arguments(who=quote)})
+    for name, is_writable in (("Ana Diaz", True), ("Bob", False)):
+        output = PLAIN_FORMAT.write([("find", f'{{"who": "{name}"}}')])
+        assert can_write(guide_for(rules, source="Find Ana Diaz now."), output) == is_writable
+
+
+@pytest.mark.parametrize("answer", [None, Total])
+def test_the_fixed_parts_of_a_call_are_drafted(answer):
+    guide = guide_for(rules_for(PLAIN_FORMAT, allows_text=answer is None), answer)
+    guide.consume(vocabulary().encode(b'<tool_call>[{"name": "c'))
+    drafter = Drafter(vocabulary(), AcceptanceRates(), [1], guide, greedy=True, guessing=False)
+    guide.consume(drafter.draft(guide.answer, 16, 0.2))
+    assert text_of(guide).startswith('<tool_call>[{"name": "cool", "arguments": {"by":')
+    assert guide.text_state.is_json
+
+
+def test_a_broken_schema_names_its_tool():
+    rules = rules_for(PLAIN_FORMAT, allows_text=True, schemas={"odd": {"$ref": "#/nowhere"}})
+    with pytest.raises(SchemaError, match=r"In the tool 'odd'.*points to no schema"):
+        guide_for(rules)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_call_that_is_cut_off_anywhere_is_never_read_as_text(format):
+    rules, whole = rules_for(format, allows_text=True), format.write(CALLS[:1])
+    for end in range(len(format.tag or format.opening), len(whole)):
+        text, calls = read(rules, whole[:end], 3)
+        assert (text, len(calls)) == ("", 1)
+
+
+@pytest.fixture(scope="module")
+def tagging():
+    """A tokenizer in which `<tool_call>` is one token."""
+    with open(hf_hub_download(THINKER, "tokenizer.json"), encoding="utf-8") as file:
+        tokenizer = llguidance.LLTokenizer(file.read(), eos_token=128012)
+    return Router(Vocabulary.from_llguidance(tokenizer, tokenizer.vocab_size))
+
+
+@pytest.mark.parametrize("answer", [None, Total])
+@pytest.mark.parametrize("budget", [None, 80])
+def test_a_call_can_be_written_in_the_tokens_that_the_model_was_trained_on(tagging, answer, budget):
+    rules = rules_for(TAGGED_FORMAT, allows_text=answer is None)
+    compiled = tagging.route(Guidance(answer and constraint_for(answer).spec, calls=rules)).result()
+    guide = Guide(compiled, tagging.vocabulary, [128012], budget=budget)
+    output = TAGGED_FORMAT.write([CALLS[0], ("price", '{"item": "lamp"}')])
+    usual = [*tagging.vocabulary.tokenizer.tokenize_str(output), 128012]
+    assert tagging.vocabulary.pieces[usual[0]] == b""
+    for _ in range(2):
+        for token in usual:
+            assert token in allowed(guide), text_of(guide)
+            guide.consume([token])
+        assert (text_of(guide), guide.stopped) == (output, True)
+        guide.rollback(len(usual))
+    guide.consume(usual[:1])
+    assert usual[0] not in allowed(guide)

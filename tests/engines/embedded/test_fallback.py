@@ -1,0 +1,92 @@
+"""When a failed start is repeated without the hook. `test_hookless.py` covers real engines."""
+
+import asyncio
+import traceback
+
+import pytest
+
+from asyncsdk import Client, EngineDeadError, EngineStartError
+from asyncsdk.engines.embedded import EmbeddedEngine, installation
+from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault
+from asyncsdk.plugin import entry_points
+from asyncsdk.protocol import hook
+
+LOADING = 'Traceback\n  File "asyncsdk/plugin/cpu/worker.py", line 27, in load_model'
+IMPORTING = f"Traceback\nImportError: No.\n{hook.FAILURE_MARK}"
+
+
+def failure(log="", trial=None):
+    error = EngineStartError("No.", log=log)
+    if trial is not None:
+        error.__cause__ = HookError()
+        error.__cause__.__cause__ = trial
+    return error
+
+
+@pytest.mark.parametrize(
+    ("version", "error", "blamed"),
+    [
+        ("0.32.0", failure(LOADING), False),
+        ("0.32.0", failure(IMPORTING), True),
+        ("0.99.0", failure(), True),
+        ("0.35.1", failure("Traceback", EngineDeadError()), True),
+        ("0.35.1", failure("", EngineDeadError()), False),
+    ],
+)
+def test_the_hook_is_blamed_only_with_cause(monkeypatch, version, error, blamed):
+    monkeypatch.setattr(installation, "vllm_version", lambda: version)
+    assert may_be_the_hooks_fault(error) is blamed
+
+
+@pytest.mark.parametrize("source", ["from os import renamed", "import os; os.renamed"])
+def test_a_plugin_module_that_cannot_be_imported_is_blamed(monkeypatch, tmp_path, source):
+    (tmp_path / "outdated_worker.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(entry_points._LOCATIONS, "TunedWorker", "outdated_worker:TunedWorker")
+    monkeypatch.setattr(installation, "vllm_version", lambda: "0.32.0")
+    with pytest.raises(ImportError) as caught:
+        getattr(entry_points, "TunedWorker", None)  # As vLLM looks up a proposer.
+    log = "".join(traceback.format_exception(caught.value))
+    assert "renamed" in log
+    assert may_be_the_hooks_fault(failure(log))
+
+
+def scripted_starts(monkeypatch, *outcomes):
+    """Make each start raise the next outcome, or succeed on `None`. Return each start's `hook`."""
+    hooks, outcomes = [], list(outcomes)
+
+    async def start(self, args):
+        hooks.append(args.hook)
+        await asyncio.sleep(0)
+        if outcome := outcomes.pop(0):
+            raise outcome
+
+    monkeypatch.setattr(EmbeddedEngine, "_start", start)
+    return hooks
+
+
+async def test_a_hook_that_has_worked_is_not_given_up(monkeypatch):
+    hooks = scripted_starts(monkeypatch, None, failure(IMPORTING))
+    async with Client("m") as client:
+        pass
+    with pytest.raises(EngineStartError):
+        await client.start()
+    assert hooks == ["auto", "auto"]
+
+
+async def test_a_client_warns_once(monkeypatch):
+    hooks = scripted_starts(monkeypatch, failure(IMPORTING), None, failure(IMPORTING), None)
+    client = Client("m")
+    with pytest.warns(RuntimeWarning, match="stock structured output") as warned:  # noqa: PT031
+        for _ in range(2):
+            async with client:
+                pass
+    assert len(warned) == 1
+    assert hooks == ["auto", False] * 2
+
+
+async def test_the_warning_blames_a_tokenizer_that_cannot_be_read(monkeypatch):
+    scripted_starts(monkeypatch, failure(f"{hook.TOKENIZER_MARK}\n{hook.FAILURE_MARK}"), None)
+    with pytest.warns(RuntimeWarning, match="because no backend can read this model's tokenizer"):
+        async with Client("m"):
+            pass

@@ -1,0 +1,143 @@
+"""Pydantic AI's real `Agent`, over a scripted engine."""
+
+import threading
+
+import pytest
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    ImageUrl,
+    ModelRetry,
+    NativeOutput,
+    PromptedOutput,
+    ThinkingPart,
+    UnexpectedModelBehavior,
+    UserError,
+)
+
+from asyncsdk import Client, ConfigError, Delta, ToolCall
+from asyncsdk.integrations.pydantic_ai import LocalModel
+from asyncsdk.testing import ScriptedEngine
+from tests.calls.test_images import flag, pictures_in, saved
+from tests.toolkit import Total, multiply, price
+
+LAMP = ToolCall("", "price", {"item": "lamp"})
+
+
+def final(**arguments):
+    return ToolCall("", "final_result", arguments)
+
+
+async def test_text_with_instructions_history_and_settings():
+    async with Client(engine := ScriptedEngine("Hello there", "Again")) as client:
+        model = LocalModel(client, settings={"temperature": 0.5, "seed": 3})
+        agent = Agent(model, system_prompt="Be kind.", instructions="Be brief.")
+        first = await agent.run("Hi", model_settings={"max_tokens": 9, "stop_sequences": ["!"]})
+        await agent.run("More", message_history=first.all_messages())
+    assert (first.output, first.response.finish_reason) == ("Hello there", "stop")
+    assert (first.usage.output_tokens, first.response.model_name) == (3, "scripted")
+    assert engine.requests[0].options == {
+        "temperature": 0.5,
+        "seed": 3,
+        "max_tokens": 9,
+        "stop": ["!"],
+    }
+    assert [(each["role"], each["content"]) for each in engine.requests[1].prompt.messages] == [
+        ("system", "Be kind.\n\nBe brief."),
+        ("user", "Hi"),
+        ("assistant", "Hello there"),
+        ("user", "More"),
+    ]
+
+
+async def test_function_tools_and_an_output_type():
+    replies = [LAMP, ToolCall("", "multiply", {"a": 7, "b": 12})], final(total=84)
+    async with Client(engine := ScriptedEngine(*replies)) as client:
+        agent = Agent(LocalModel(client), tools=[price, multiply], output_type=Total)
+        assert (await agent.run("7 lamps?")).output == Total(total=84)
+    first, second = engine.requests
+    assert (list(first.tools.callable_schemas()), first.tools.required) == (
+        ["price", "multiply", "final_result"],
+        True,
+    )
+    _, called, *results = second.prompt.messages
+    assert [each["content"] for each in results] == ["12.0", "84.0"]
+    assert [each["tool_call_id"] for each in results] == [
+        each["id"] for each in called["tool_calls"]
+    ]
+
+
+@pytest.mark.parametrize(("output", "is_masked"), [(NativeOutput, True), (PromptedOutput, False)])
+async def test_the_other_output_modes(output, is_masked):
+    async with Client(engine := ScriptedEngine(LAMP, Total(total=12))) as client:
+        agent = Agent(LocalModel(client), tools=[price], output_type=output(Total))
+        assert (await agent.run("A lamp?")).output == Total(total=12)
+    assert bool(engine.requests[1].spec) == is_masked
+
+
+async def test_the_agents_own_retries_get_invalid_calls():
+    async with Client(
+        engine := ScriptedEngine(final(total="many"), final(total=-1), final(total=1))
+    ) as client:
+        agent = Agent(LocalModel(client), output_type=Total, retries=2)
+
+        @agent.output_validator
+        def positive(value: Total) -> Total:
+            if value.total < 0:
+                raise ModelRetry("It is positive.")
+            return value
+
+        assert (await agent.run("Go")).output == Total(total=1)
+    assert "It is positive." in engine.requests[2].prompt.messages[-1]["content"]
+
+
+async def test_text_streams_before_its_end_and_leaving_aborts_it():
+    async with Client(ScriptedEngine(("One, two", threading.Event()))) as client:
+        async with Agent(LocalModel(client)).run_stream("Count") as stream:
+            async for text in stream.stream_text(debounce_by=None):
+                if text == "One, two":
+                    break
+            await stream.cancel()
+        assert (await client.stats()).in_flight == 0
+
+
+async def test_an_output_type_streams():
+    async with Client(ScriptedEngine(final(total=84))) as client:
+        agent = Agent(LocalModel(client), output_type=Total)
+        async with agent.run_stream("Go") as stream:
+            assert await stream.get_output() == Total(total=84)
+
+
+async def test_thinking_is_a_part_of_its_own():
+    thought = (Delta(reasoning="Hm, "), Delta(reasoning="so."), "\n42")
+    async with Client(engine := ScriptedEngine(thought, thought)) as client:
+        agent = Agent(LocalModel(client), model_settings={"thinking": True})
+        result = await agent.run("17+25?")
+        with pytest.raises(UnexpectedModelBehavior, match="token limit"):
+            await agent.run("17+25?", model_settings={"max_tokens": 2})
+    part = result.response.parts[0]
+    assert (type(part), part.content, result.output) == (ThinkingPart, "Hm, so.", "42")
+    assert engine.requests[0].options["thinking"] is True
+
+
+async def test_images_are_taken_as_bytes_and_never_fetched():
+    picture = BinaryContent(saved(flag()), media_type="image/png")
+    async with Client(engine := ScriptedEngine("A flag")) as client:
+        agent = Agent(LocalModel(client))
+        await agent.run(["What is it?", picture])
+        with pytest.raises(UserError, match=r"fetches nothing.*ImageUrl"):
+            await agent.run([ImageUrl("https://example.invalid/a.png")])
+    assert [each.size for each in pictures_in(engine.requests[0])] == [(40, 20)]
+
+
+async def test_tool_settings_reach_the_mask():
+    async with Client(engine := ScriptedEngine("No", "No")) as client:
+        agent = Agent(LocalModel(client), tools=[price])
+        await agent.run("Go", model_settings={"parallel_tool_calls": False})
+        await agent.run("Go", model_settings={"tool_choice": "none"})
+    assert (engine.requests[0].tools.several, engine.requests[1].tools) == (False, None)
+
+
+def test_it_takes_only_a_client():
+    with pytest.raises(ConfigError, match="takes a Client"):
+        LocalModel("a/model")

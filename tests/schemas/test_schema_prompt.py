@@ -1,0 +1,54 @@
+from datetime import date
+from typing import Literal
+
+from pydantic import BaseModel, Field, create_model
+
+from asyncsdk import Quote
+from asyncsdk.schemas.constraint import constraint_for
+
+
+def shown(**fields):
+    return constraint_for(create_model("Answer", **fields)).schema_prompt.splitlines()
+
+
+def test_enums_dates_descriptions_and_examples():
+    assert shown(
+        vendor=(Quote, Field(description="Who sent\n it", examples=["Acme"])),
+        status=Literal["paid", "due"],
+        kind=Literal["bill"],
+        due=date | None,
+    ) == [
+        'Answer in JSON: {"vendor": "...", "status": "...", "kind": "bill", "due": "YYYY-MM-DD"}',
+        'vendor: Who sent it (such as "Acme")',
+        "status is one of: paid, due.",
+        "Use null for what the text does not say.",
+    ]
+
+
+def test_an_enum_is_listed_whole_or_not_at_all():
+    assert shown(label=Literal[*map(str, range(200))])[1].endswith("198, 199.")
+    assert shown(label=Literal[*map(str, range(2000))]) == ['Answer in JSON: {"label": "..."}']
+
+
+def test_the_members_of_a_union_have_their_names():
+    class Cat(BaseModel):
+        lives: int
+
+    class Dog(BaseModel):
+        tricks: int
+
+    assert shown(pet=Cat | Dog) == [
+        'Answer in JSON: {"pet": Cat {"lives": integer} or Dog {"tricks": integer}}'
+    ]
+
+
+def test_an_answer_that_may_be_all_null_is_shown_so():
+    rest = ["Use null for what the text does not say.", "", "Text: Hello.", 'JSON: {"a": null}']
+    assert shown(a=Quote | None) == shown(a=str | None) == ["Answer in JSON.", *rest]
+    assert shown(a=int | None) == ['Answer in JSON: {"a": integer or null}', *rest]
+
+
+def test_a_field_that_two_models_share_has_one_list_and_commas_are_quoted():
+    near = create_model("Near", city=Literal["Paris, TX", "Austin"])
+    far = create_model("Far", city=Literal["Paris", "Austin"])
+    assert shown(to=near | far)[1:] == ['to.city is one of: "Paris, TX", Austin, Paris.']

@@ -1,0 +1,5 @@
+from tests.server.prompt_conformance import PromptConformance
+
+
+class TestPrompts(PromptConformance):
+    pass

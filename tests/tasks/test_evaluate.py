@@ -1,0 +1,161 @@
+import json
+import math
+from decimal import Decimal
+from typing import Literal
+from uuid import UUID, uuid4
+
+import pytest
+from pydantic import BaseModel, Field
+
+from asyncsdk import Choice, Client, ConfigError, Delta, Examples, Logprob, Quote, RequestError
+from asyncsdk.testing import ScriptedEngine
+
+
+class Item(BaseModel):
+    name: str
+    count: int = 1
+
+
+class Order(BaseModel):
+    customer: str | None
+    items: list[Item] = []
+
+
+class Stamped(BaseModel):
+    name: str
+    id: UUID = Field(default_factory=uuid4)
+
+
+async def report_for(schema, *rows, **options):
+    """Each row is a label and the model's reply."""
+    pairs = [(str(index), label) for index, (label, _) in enumerate(rows)]
+    engine = ScriptedEngine(respond=lambda request: rows[int(request.prompt.user_text())][1])
+    async with Client(engine) as client:
+        return await client.evaluate(pairs, schema=schema, **options)
+
+
+def with_probability(value, probability):
+    text = json.dumps(value)
+    return Delta(text=text, logprobs=(Logprob(0, text, math.log(probability)),))
+
+
+async def test_scores_count_filled_fields_and_accuracy_all():
+    report = await report_for(
+        str | None,
+        *[("Ann", '"Ann"')] * 3,
+        ("Ann", '"Bob"'),
+        (None, '"Bob"'),
+        *[("Ann", "null")] * 2,
+        (None, "null"),
+    )
+    assert (report.precision, report.recall, report.accuracy) == (3 / 5, 3 / 6, 4 / 8)
+    assert report.f1 == pytest.approx(6 / 11)
+    assert report.fields[""].f1 == report.f1
+
+
+async def test_items_are_paired_by_likeness_and_not_by_order():
+    label = Order(
+        customer="Ann",
+        items=[Item(name="lamp", count=2), Item(name="rug"), Item(name="x", count=9)],
+    )
+    reply = {"customer": "ann.", "items": [{"name": "rug"}, {"name": "lamp", "count": 3}]}
+    report = await report_for(Order, (label, reply))
+    assert {name: (each.precision, each.recall) for name, each in report.fields.items()} == {
+        "/customer": (1, 1),
+        "/items/*/name": (1, 2 / 3),
+        "/items/*/count": (1 / 2, 1 / 3),
+    }
+    assert {(each.expected, each.actual) for each in report.mistakes} == {
+        (2, 3),
+        ("x", None),
+        (9, None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("schema", "label", "reply", "f1"),
+    [
+        (list[str], ["a", "b", "a"], ["a", "a", "b"], 1),
+        (list[str], ["a", "b"], ["a", "a", "b"], 0.8),
+        (list[str], [], [], 1),
+        (tuple[int, int], (1, 2), [2, 1], 0),
+        (float, 12, "12.0", 1),
+        (bool | int, True, "1", 0),
+        (bool, False, "false", 1),
+        (str, "NO.54, Jalan  Ipoh.", '"no. 54 JALAN IPOH"', 1),
+        (str, "-5", '"5"', 0),
+        (str, "1.5", '"1,5"', 0),
+        (str, "-$5.00", '"$5.00"', 0),
+        (str, ".5", '"5"', 0),
+        (str, "東京 都", '"東京都"', 1),
+        (Literal["A", "A-"], "A-", '"A"', 0),
+        (list[Literal["mW", "MW"]], ["mW", "MW"], ["MW", "mW"], 1),
+        (list[Decimal], ["12.50"], ["12.5"], 1),
+        (list[str], [], [""], 1),
+        (Stamped, {"name": "a"}, {"name": "a"}, 1),
+        (str, "C++", '"C"', 0),
+        (Quote, "not in the prompt", '"0"', 0),
+        (Choice(["a", "A"]), "a", "A", 0),
+        (dict[str, int] | int, {"a": 1}, "1", 0),
+        (None, "Paris", "paris.", 1),
+    ],
+)
+async def test_what_counts_as_the_same(schema, label, reply, f1):
+    assert (await report_for(schema, (label, reply))).f1 == f1
+
+
+async def test_a_failed_row_is_wrong_and_comes_first():
+    report = await report_for(
+        str | None,
+        ("a", with_probability("b", 0.2)),
+        ("a", with_probability("c", 0.9)),
+        (None, RequestError("Too long.")),
+        ("a", '"a"'),
+    )
+    assert [each.index for each in report.mistakes] == [2, 1, 0]
+    assert report.accuracy == 1 / 4
+    assert "RequestError: Too long." in str(report)
+
+
+async def test_the_threshold_is_the_least_that_meets_the_precision():
+    verdicts = {0.9: "a", 0.8: "b", 0.7: "a", 0.6: "a", 0.5: "b"}
+    rows = [("a", with_probability(value, chance)) for chance, value in verdicts.items()]
+    report = await report_for(str | None, *rows, (None, with_probability(None, 0.1)))
+    thresholds = [report.threshold(precision=goal) for goal in (1, 0.75, 0.5)]
+    assert thresholds == pytest.approx([0.9, 0.6, 0.5])
+    tied = await report_for(str, ("a", '"a"'), ("a", '"b"'))
+    assert tied.threshold(precision=0.9) == math.inf
+    with pytest.raises(ConfigError, match="at most 1"):
+        report.threshold(precision=95)
+    with pytest.raises(ConfigError, match="evidence=False"):
+        (await report_for(str, ("a", '"a"'), evidence=False)).threshold(precision=0.9)
+
+
+async def test_a_probability_follows_its_value_into_a_set():
+    tokens = [("[9,", 0.2), (" 1]", 0.8)]
+    reply = Delta(text="[9, 1]", logprobs=tuple(Logprob(0, t, math.log(p)) for t, p in tokens))
+    (mistake,) = (await report_for(set[int], ([1], reply))).mistakes
+    assert (mistake.actual, mistake.probability) == (9, pytest.approx(0.2))
+
+
+async def test_a_notebook_gets_a_curve_and_escaped_text():
+    report = await report_for(str, ("a", '"<script>\\u001b"'), ("a", '"a"'))
+    html = report._repr_html_()
+    assert "<polyline" in html
+    assert "&lt;script&gt;" in html
+    assert "<script>" not in html
+
+
+async def test_bad_pairs_are_refused_before_the_model_runs():
+    async with Client(engine := ScriptedEngine()) as client:
+        with pytest.raises(ConfigError, match="`pairs` is empty"):
+            await client.evaluate([], schema=int)
+        pairs = [("a", {"customer": None}), ("b", {"customer": None, "items": [{}]})]
+        with pytest.raises(ConfigError, match=r"pair 1 .* items\.0\.name"):
+            await client.evaluate(pairs, schema=Order)
+    assert engine.requests == []
+
+
+async def test_scoring_an_example_warns():
+    with pytest.warns(UserWarning, match="1 of the 2 prompts are examples"):
+        await report_for(int, (1, "1"), (1, "1"), examples=Examples([("0", 1)]))

@@ -1,0 +1,159 @@
+import re
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from asyncsdk import (
+    Client,
+    ConfigError,
+    InvalidOutputError,
+    Quote,
+    Regex,
+    RequestError,
+    SchemaError,
+)
+from asyncsdk.tasks.pieces import cut
+from asyncsdk.testing import ScriptedEngine
+
+DOCUMENT = "We met Ann. Then came Bob Lee.\nIt rained. Later Ann left with Cy. All went home."
+
+
+class Person(BaseModel):
+    name: Quote
+
+
+def names_in(request):
+    return re.findall(r"Ann|Bob Lee|Cy", request.prompt.user_text())[::-1]
+
+
+async def extract(respond, schema=Quote, document=DOCUMENT, **options):
+    async with Client(ScriptedEngine(respond=respond)) as client:
+        return await client.extract(document, schema=schema, **{"piece_size": 40, **options})
+
+
+def pieces_of(document, size):
+    return [document[start:end] for start, end in cut(document, size)]
+
+
+def test_pieces_end_at_sentences_and_lines_and_overlap():
+    assert pieces_of(DOCUMENT, 40) == [
+        "We met Ann. Then came Bob Lee.",
+        "Then came Bob Lee.\nIt rained.",
+        "It rained. Later Ann left with Cy.",
+        "Later Ann left with Cy. All went home.",
+    ]
+    assert pieces_of('Mr. J. Li paid 1.50." So did we', 22) == [
+        'Mr. J. Li paid 1.50."',
+        "So did we",
+    ]
+    assert pieces_of("今日は晴れ。明日は雨。", 7) == ["今日は晴れ。", "明日は雨。"]
+
+
+def test_a_long_sentence_is_cut_between_words():
+    words = [f"word{number}" for number in range(100)]
+    pieces = [piece.split() for piece in pieces_of(" ".join(words), 60)]
+    assert {word for piece in pieces for word in piece} == set(words)
+    assert all(second[0] in first for first, second in pairwise(pieces))
+
+
+@given(st.text('ab. \n\r!。"', max_size=80), st.integers(1, 30))
+def test_pieces_cover_all_text_within_their_size(document, size):
+    pieces = cut(document, size)
+    covered = {offset for piece in pieces for offset in range(*piece)}
+    assert all(at in covered or character.isspace() for at, character in enumerate(document))
+    assert all(0 < end - start <= size and document[start:end].strip() for start, end in pieces)
+    assert all(first[1] < second[1] for first, second in pairwise(pieces))
+
+
+async def test_items_come_once_in_reading_order_with_spans_in_the_document():
+    result = await extract(lambda request: [{"name": name} for name in names_in(request)], Person)
+    assert [person.name for person in result.value] == ["Ann", "Bob Lee", "Ann", "Cy"]
+    assert {name: each.span for name, each in result.evidence.items()} == {
+        "/0/name": (7, 10),
+        "/1/name": (22, 29),
+        "/2/name": (48, 51),
+        "/3/name": (62, 64),
+    }
+    assert result.source == DOCUMENT
+    assert result.text.startswith('[{"name": "Ann"}, ')
+
+
+async def test_of_two_sightings_the_fuller_stays_and_a_repeat_goes():
+    def respond(request):
+        text = request.prompt.user_text()
+        return ["Bob", "Bob"] if text.startswith("We") else re.findall("Bob Lee", text)
+
+    assert (await extract(respond)).value == ["Bob Lee"]
+
+
+async def test_items_that_share_a_quote_stay_apart():
+    class Act(BaseModel):
+        who: Quote
+        did: str
+
+    def respond(request):
+        text = request.prompt.user_text()
+        deeds = ["left", "came"] if text.startswith("Then") else ["came"]
+        return [{"who": "Bob", "did": did} for did in deeds if "Bob" in text]
+
+    assert [act.did for act in (await extract(respond, Act)).value] == ["came", "left"]
+
+
+async def test_a_root_reference_works_in_an_older_draft():
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$ref": "#/definitions/name",
+        "definitions": {"name": {"type": "string", "format": "quote"}},
+    }
+    assert (await extract(names_in, schema)).value == ["Ann", "Bob Lee", "Ann", "Cy"]
+
+
+async def test_items_with_no_quote_merge_by_equality():
+    result = await extract(names_in, str)
+    assert (result.value, list(result.evidence)) == (["Bob Lee", "Ann", "Cy"], ["/0", "/1", "/2"])
+
+
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-04/schema#"}])
+async def test_a_json_schema_keeps_its_references(draft):
+    schema = draft | {
+        "type": "object",
+        "properties": {"name": {"$ref": "#/definitions/name"}},
+        "definitions": {"name": {"type": "string", "format": "quote"}},
+    }
+    result = await extract(lambda request: [{"name": name} for name in names_in(request)], schema)
+    assert (len(result.value), result.evidence["/3/name"].span) == (4, (62, 64))
+
+
+async def test_a_failed_piece_raises_with_its_span_and_the_others_are_kept(tmp_path):
+    def failing(request):
+        return ["Zed"] if "home" in request.prompt.user_text() else names_in(request)
+
+    with pytest.raises(InvalidOutputError, match=r"from character 42 to 80 failed\. .*'Zed'"):
+        await extract(failing, checkpoint=tmp_path / "run", concurrency=1)
+    asked = []
+    result = await extract(lambda r: asked.append(r) or names_in(r), checkpoint=tmp_path / "run")
+    assert (len(asked), len(result.value)) == (1, 4)
+
+
+async def test_nothing_found_is_an_empty_list():
+    result = await extract(lambda _: [], examples=[("Di ran.", ["Di"])])
+    assert (result.value, result.evidence, result.text) == ([], {}, "[]")
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "cause"),
+    [
+        ({"document": " \n"}, RequestError, "empty"),
+        ({"document": b"text"}, RequestError, "not bytes"),
+        ({"piece_size": 0}, ConfigError, "piece_size"),
+        ({"on_error": "continue"}, ConfigError, "on_error"),
+        ({"schema": Regex("a")}, SchemaError, "one item"),
+        ({"examples": [("Di ran.", "Di")]}, ConfigError, "Example 0"),
+    ],
+)
+async def test_bad_input_is_refused(options, kind, cause):
+    with pytest.raises(kind, match=cause):
+        await extract(None, **options)
