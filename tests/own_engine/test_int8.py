@@ -3,6 +3,7 @@ import pytest
 from asyncsdk import Client, Regex
 from asyncsdk.engines.embedded.installation import cpu_flags
 from tests.models import SMALL
+from tests.plugin.compared_forward import expecting_equal_steps
 from tests.sampling_fields import COPY, PROMPT
 
 pytestmark = [
@@ -11,10 +12,12 @@ pytestmark = [
 ]
 
 
-async def test_a_quantized_model_still_copies_and_knows():
-    defaults = {"temperature": 0, "raw": True}
-    async with Client(SMALL, quantization="int8", max_model_len=512, defaults=defaults) as client:
-        copied = await client.generate(PROMPT, max_tokens=24)
-        known = await client.generate("The capital of France is", schema=Regex(" [A-Z][a-z]{4}"))
+async def test_a_quantized_model_still_copies_and_knows(tmp_path):
+    settings = {"max_model_len": 512, "defaults": {"temperature": 0, "raw": True}}
+    city = Regex(" [A-Z][a-z]{4}")
+    with expecting_equal_steps(tmp_path) as extra:
+        async with Client(SMALL, quantization="int8", extra=extra, **settings) as client:
+            copied = await client.generate(PROMPT, max_tokens=24)
+            known = await client.generate("The capital of France is", schema=city)
     assert copied.text.startswith(COPY)
     assert known.value == " Paris"

@@ -10,49 +10,29 @@ from typing import Any
 
 import torch
 from vllm import _custom_ops as ops
-from vllm.model_executor.layers import utils
 
-from asyncsdk.plugin.cpu.packed import suits_kernel
+from asyncsdk.plugin.cpu.packed import PackedLinear
 
 _BLOCK = 32
 
-_stock_dispatch = utils.dispatch_cpu_unquantized_gemm
 
-
-def install() -> None:
-    utils.dispatch_cpu_unquantized_gemm = _dispatch
-
-
-def _dispatch(layer: Any, remove_weight: bool) -> None:
-    weight = layer.weight
-    is_matrix = weight.dim() == 2 and not weight.is_meta
-    if not (is_matrix and suits_kernel(len(weight), weight.shape[1], weight.dtype)):
-        _stock_dispatch(layer, remove_weight)
-        return
-    layer.cpu_linear = Int8Linear(weight.data)
-    if remove_weight:
-        layer.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
-
-
-class Int8Linear:
-    """Stands in for `torch.nn.functional.linear` with one weight."""
-
+class Int8Linear(PackedLinear):
     def __init__(self, weight: Any) -> None:
         integers, scales, _ = ops.onednn_scaled_int8_quant(_rotated(weight))
-        self._packed = torch.ops._C.convert_weight_packed(integers)
+        super().__init__(integers)
         # A Hadamard matrix times itself is `_BLOCK` times the identity.
         self._scales = scales.flatten() / _BLOCK
+        self._kernel = torch.ops._C.int8_scaled_mm_with_quant
 
-    def __call__(self, x: Any, weight: Any, bias: Any) -> Any:
+    def into(self, product: Any, rows: Any, bias: Any) -> None:
         bias = bias if bias is None else bias.float()
-        product = torch.ops._C.int8_scaled_mm_with_quant(
-            _rotated(x), self._packed, self._scales, bias, x.dtype, True
+        product.copy_(
+            self._kernel(_rotated(rows), self._packed, self._scales, bias, rows.dtype, True)
         )
-        return product.view(*x.shape[:-1], len(self._scales))
 
 
-def _rotated(x: Any) -> Any:
-    return ops.onednn_mm(_hadamard(), x.reshape(-1, _BLOCK), None).view(-1, x.shape[-1])
+def _rotated(rows: Any) -> Any:
+    return ops.onednn_mm(_hadamard(), rows.reshape(-1, _BLOCK), None).view(rows.shape)
 
 
 @cache

@@ -12,7 +12,7 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.plugin.cpu import int8, linear, packed, sampling
+from asyncsdk.plugin.cpu import int8, linear, llama, packed, sampling
 
 sampling.install()
 
@@ -29,7 +29,7 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         if not self.model_config.enforce_eager:
             super().load_model(*arguments, **keywords)
             return
-        packed.install()
+        self._choose_products()
         super().load_model(*arguments, **keywords)
         model = self.get_model()
         linear.install(model)
@@ -46,15 +46,22 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
 
         model.compute_logits = float32_logits
 
+    def initialize_from_config(self, *arguments: Any, **keywords: Any) -> None:
+        super().initialize_from_config(*arguments, **keywords)
+        llama.install(self.get_model(), self.vllm_config)  # It needs the KV cache.
+
+    def _choose_products(self) -> None:
+        if packed.is_faster():
+            packed.install(packed.PackedLinear)
+
 
 class Int8Worker(TunedWorker):
-    def load_model(self, *arguments: Any, **keywords: Any) -> None:
+    def _choose_products(self) -> None:
         if method := self.model_config.quantization:
             raise ValueError(f'quantization="int8" is for plain weights, and these are {method}.')
         if self.model_config.dtype != torch.bfloat16:
             raise ValueError('quantization="int8" needs dtype="bfloat16" with this model.')
-        int8.install()
-        super().load_model(*arguments, **keywords)
+        packed.install(int8.Int8Linear)
 
 
 def _suits_kernel(x: Any) -> bool:
