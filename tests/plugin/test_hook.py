@@ -38,3 +38,20 @@ def test_a_failure_to_draft_costs_only_that_requests_drafts(monkeypatch, caplog)
     for _ in range(2):
         assert [tokens for _, tokens in writer.write(running)] == [[], [1]]
     assert caplog.text.count("Drafting failed") == 1
+
+
+def drafts_after_prose(earlier, later):
+    """Two requests write a phrase. Return the draft of a third that has begun it."""
+    writer = DraftWriter(vocabulary(), 8)
+    for written, options in [([50, 60], earlier), ([50, 60], earlier), ([50], later)]:
+        params = SamplingParams(seed=options.get("seed"))
+        request = Request("id", [5], params, None, cache_salt=options.get("salt"))
+        request.append_output_token_ids(written)
+        ((_, draft),) = writer.write([request])
+    return draft
+
+
+def test_prose_is_drafted_from_other_requests_unless_a_salt_or_a_seed_forbids_it():
+    assert drafts_after_prose({}, {}) == [60]
+    assert drafts_after_prose({"salt": "secret"}, {}) == []
+    assert drafts_after_prose({}, {"seed": 1}) == []

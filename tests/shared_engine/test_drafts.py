@@ -30,6 +30,16 @@ async def test_drafts_save_steps_with_every_backend(client, backend):
     assert len(steps) < result.usage.completion_tokens / 2
 
 
+async def test_prose_that_earlier_requests_wrote_takes_fewer_steps(client):
+    async def steps_and_text():
+        async with client.stream("Monday, Tuesday,", raw=True, temperature=0, max_tokens=8) as days:
+            return len([delta async for delta in days]), (await days.result()).text
+
+    steps, texts = zip(*[await steps_and_text() for _ in range(4)], strict=True)
+    assert len(set(texts)) == 1
+    assert steps[-1] <= 5
+
+
 async def test_a_forced_ending_takes_no_step_and_has_its_own_logprobs(client):
     schema = Regex("(yes|no), and that is all there is to say about it")
 

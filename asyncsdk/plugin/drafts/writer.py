@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
 from asyncsdk.decoding.drafts.drafter import Drafter, min_probability
+from asyncsdk.decoding.drafts.phrases import CommonPhrases
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin.grammar import guide_of
 
@@ -20,6 +21,7 @@ class DraftWriter:
         self.max_tokens = max_tokens
         self._vocabulary = vocabulary
         self._rates = AcceptanceRates()
+        self._phrases = {greedy: CommonPhrases() for greedy in (True, False)}
         self._drafters: WeakKeyDictionary[Any, Drafter] = WeakKeyDictionary()
         self._failed: WeakSet[Any] = WeakSet()
 
@@ -58,5 +60,7 @@ class DraftWriter:
             # Verifying a draft uses up random numbers, and guesses depend on other requests.
             # A seeded request must not, so it gets only forced text.
             guessing=greedy or params.seed is None,
+            # A salt asks that timing show others nothing of the request.
+            phrases=None if request.cache_salt else self._phrases[greedy],
         )
         return drafter

@@ -26,8 +26,10 @@ LABELLED = {
     "receipts": "receipts",
     "examples": "snips",
     "classification": "banking77",
+    "replies": "snips",
 }
 WITH_EXAMPLES = ("examples", "classification")
+PROSE = Task(None, None, None, [], [])
 
 
 class Row(NamedTuple):
@@ -66,7 +68,7 @@ def templated(rng):
 
 def prose(rng):
     text = f"Write a paragraph for {_name(rng)} about {rng.choice(TOPICS)}."
-    return Row(Task(None, None, None, [], []), text, None)
+    return Row(PROSE, text, None)
 
 
 GENERATED = {"templated": templated, "prose": prose}
@@ -80,7 +82,8 @@ def rows_of(workload, folder, count, *, tuning):
     rows = []
     for task in load(folder, LABELLED[workload], count, tuning=tuning):
         examples = Examples(quotable(task)) if workload in WITH_EXAMPLES else None
-        rows += [Row(task, *pair, examples) for pair in task.test]
+        asked = PROSE if workload == "replies" else task
+        rows += [Row(asked, *pair, examples) for pair in task.test]
     if len(rows) < count:
         raise ValueError(f"These rounds need {count} rows, and {workload} has {len(rows)}.")
     return rng.sample(rows, count)
