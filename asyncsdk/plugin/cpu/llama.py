@@ -1,8 +1,8 @@
 """Runs the layers of a Llama model as one loop over vLLM's kernels.
 
 vLLM's modules make dozens of calls into PyTorch for each layer, mostly to allocate and reshape.
-For a small model that is a quarter of a decoding step. Here all layers share one set of buffers, and
-each makes eleven calls. The kernels and their order are the same, and so are the results.
+For a small model that is a quarter of a decoding step. Here all layers share one set of buffers,
+and each makes eleven calls. The kernels and their order are the same, and so are the results.
 """
 
 from collections.abc import Callable
