@@ -17,6 +17,13 @@ def test_what_one_request_wrote_is_never_predicted():
     assert taught_by([1, 2] * 20).predict([1], 8, 0) == []
 
 
+def test_only_new_tokens_are_learnt_with_the_old_ones_as_context():
+    common = CommonPhrases()
+    for _ in range(2):
+        common.learn([1, 2, 3], 2, set())
+    assert (common.predict([1], 1, 0), common.predict([2], 1, 0)) == ([], [3])
+
+
 def test_two_tokens_of_context_outrank_one():
     common = taught_by(*[[1, 2, 3]] * 2, *[[7, 2, 4]] * 5)
     assert common.predict([1, 2], 1, 0) == [3]

@@ -44,7 +44,7 @@ def drafts_after_prose(earlier, later):
     """Two requests write a phrase. Return the draft of a third that has begun it."""
     writer = DraftWriter(vocabulary(), 8)
     for written, options in [([50, 60], earlier), ([50, 60], earlier), ([50], later)]:
-        params = SamplingParams(seed=options.get("seed"))
+        params = SamplingParams(seed=options.get("seed"), temperature=options.get("temperature", 1))
         request = Request("id", [5], params, None, cache_salt=options.get("salt"))
         request.append_output_token_ids(written)
         ((_, draft),) = writer.write([request])
@@ -55,3 +55,7 @@ def test_prose_is_drafted_from_other_requests_unless_a_salt_or_a_seed_forbids_it
     assert drafts_after_prose({}, {}) == [60]
     assert drafts_after_prose({"salt": "secret"}, {}) == []
     assert drafts_after_prose({}, {"seed": 1}) == []
+
+
+def test_sampled_prose_is_no_guide_to_greedy_prose():
+    assert drafts_after_prose({}, {"temperature": 0}) == []

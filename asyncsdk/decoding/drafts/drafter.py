@@ -44,7 +44,7 @@ class Drafter:
     Args:
         greedy: Whether the request samples at temperature 0. Such output is easier to predict.
         guessing: If false, only forced text is drafted, so other requests cannot affect a draft.
-        phrases: What output with no constraint teaches, and falls back on with nothing to copy.
+        phrases: Learns from output with no constraint, and drafts it if there is nothing to copy.
     """
 
     def __init__(

@@ -8,8 +8,8 @@ Context = tuple[int, ...]
 _CONTEXT_TOKENS = 2
 _MAX_CONTEXTS = 20_000
 _MAX_FOLLOWERS = 16
-_LEAST_REQUESTS = 2
-"""How many requests must have written a token, so that one request's text is never a guess."""
+_LEAST_OUTPUTS = 2
+"""How many outputs must hold a phrase, so that text written once is not a guess for others."""
 _PRIOR_MISSES = 2
 
 
@@ -45,7 +45,7 @@ class CommonPhrases:
         for context in _contexts(tokens, len(tokens)):
             if followers := self._followers.get(context):
                 token = max(reversed(followers), key=followers.count)
-                if (count := followers.count(token)) >= _LEAST_REQUESTS:
+                if (count := followers.count(token)) >= _LEAST_OUTPUTS:
                     return token, count / (len(followers) + _PRIOR_MISSES)
         return None
 

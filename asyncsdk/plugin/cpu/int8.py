@@ -24,15 +24,19 @@ class Int8Linear(PackedLinear):
         self._scales = scales.flatten() / _BLOCK
         self._kernel = torch.ops._C.int8_scaled_mm_with_quant
 
+    def __call__(self, x: Any, weight: Any, bias: Any) -> Any:
+        return self._multiply(x, bias).view(*x.shape[:-1], self._outputs)
+
     def into(self, product: Any, rows: Any, bias: Any) -> None:
+        product.copy_(self._multiply(rows, bias))
+
+    def _multiply(self, x: Any, bias: Any) -> Any:
         bias = bias if bias is None else bias.float()
-        product.copy_(
-            self._kernel(_rotated(rows), self._packed, self._scales, bias, rows.dtype, True)
-        )
+        return self._kernel(_rotated(x), self._packed, self._scales, bias, x.dtype, True)
 
 
-def _rotated(rows: Any) -> Any:
-    return ops.onednn_mm(_hadamard(), rows.reshape(-1, _BLOCK), None).view(rows.shape)
+def _rotated(x: Any) -> Any:
+    return ops.onednn_mm(_hadamard(), x.reshape(-1, _BLOCK), None).view(-1, x.shape[-1])
 
 
 @cache

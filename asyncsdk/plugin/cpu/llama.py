@@ -2,7 +2,7 @@
 
 vLLM's modules make dozens of calls into PyTorch for each layer, mostly to allocate and reshape.
 For a small model that is a quarter of a decoding step. Here all layers share one set of buffers,
-and each makes eleven calls. The kernels and their order are the same, and so are the results.
+and each makes eleven calls. The results are the same, bit for bit.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,8 @@ from vllm.model_executor.layers.rotary_embedding import Llama3RotaryEmbedding, R
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
 
 from asyncsdk.plugin.cpu.packed import PackedLinear
+
+_VLLM_MODULE = "vllm.model_executor.models.llama"
 
 _Linear = Callable[[Any, Any], None]
 """Writes to its first argument the product of its second and a layer's weight."""
@@ -32,18 +34,32 @@ class _Layer(NamedTuple):
     down: _Linear
 
 
-def install(model: Any, config: Any) -> None:
+def install(model: Any, config: Any, cache_config: Any) -> None:
     """Replace the forward pass of each plain Llama inside `model`. Others keep vLLM's own."""
-    if config.parallel_config.world_size > 1 or config.lora_config or config.kv_transfer_config:
+    if not _is_plain_engine(config, cache_config):
         return
     for part in model.modules():
         if _is_plain_llama(part):
             part.forward = LlamaForward(part)
 
 
+def _is_plain_engine(config: Any, cache_config: Any) -> bool:
+    return (
+        config.model_config.enforce_eager
+        and config.parallel_config.world_size == 1
+        and len(cache_config.kv_cache_groups) == 1  # Each group has a block table of its own.
+        and not (config.lora_config or config.kv_transfer_config)
+    )
+
+
+def _is_vllms(part: Any, name: str) -> bool:
+    """Check a class by its name, since importing it would slow the start of other models."""
+    return (type(part).__module__, type(part).__name__) == (_VLLM_MODULE, name)
+
+
 def _is_plain_llama(model: Any) -> bool:
     return (
-        type(model).__name__ == "LlamaModel"  # Importing the class would slow other models' start.
+        _is_vllms(model, "LlamaModel")
         and not model.aux_hidden_state_layers  # EAGLE reads those.
         and model.config.hidden_size % 32 == 0  # The norm's kernel needs that.
         and all(map(_is_plain_layer, model.layers))
@@ -51,13 +67,13 @@ def _is_plain_llama(model: Any) -> bool:
 
 
 def _is_plain_layer(layer: Any) -> bool:
-    if type(layer).__name__ != "LlamaDecoderLayer":
+    if not _is_vllms(layer, "LlamaDecoderLayer"):
         return False
     attention, mlp = layer.self_attn, layer.mlp
     linears = (attention.qkv_proj, attention.o_proj, mlp.gate_up_proj, mlp.down_proj)
     kernel = attention.attn.impl
     return (
-        type(attention).__name__ == "LlamaAttention"
+        _is_vllms(attention, "LlamaAttention")
         and all(type(linear.quant_method) is UnquantizedLinearMethod for linear in linears)
         and type(attention.rotary_emb) in (RotaryEmbedding, Llama3RotaryEmbedding)
         and type(kernel) is CPUAttentionBackendImpl

@@ -46,9 +46,9 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
 
         model.compute_logits = float32_logits
 
-    def initialize_from_config(self, *arguments: Any, **keywords: Any) -> None:
-        super().initialize_from_config(*arguments, **keywords)
-        llama.install(self.get_model(), self.vllm_config)  # It needs the KV cache.
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        super().initialize_from_config(kv_cache_config)  # This allocates the KV cache.
+        llama.install(self.get_model(), self.vllm_config, kv_cache_config)
 
     def _choose_products(self) -> None:
         if packed.is_faster():
