@@ -15,13 +15,16 @@ class Forecast(BaseModel):
 
 
 async def test_partials_never_contradict_the_result(client):
-    async with client.stream("The weather?", schema=Forecast, temperature=0) as stream:
-        seen = [partial.data async for partial in stream.partials()]
-        final = (await stream.result()).value.model_dump()
-    assert len(seen) > 1
-    assert seen[-1] == final
-    assert all(leads_to(data, final) for data in seen)
-    assert {data.get("sky") for data in seen} <= {None, final["sky"]}
+    counts = []
+    for _ in range(3):  # A reader that is late may get the whole answer at once.
+        async with client.stream("The weather?", schema=Forecast, temperature=0) as stream:
+            seen = [partial.data async for partial in stream.partials()]
+            final = (await stream.result()).value.model_dump()
+        assert seen[-1] == final
+        assert all(leads_to(data, final) for data in seen)
+        assert {data.get("sky") for data in seen} <= {None, final["sky"]}
+        counts.append(len(seen))
+    assert max(counts) > 1
 
 
 def test_items_arrive_while_the_request_runs_and_break_aborts_it(client):
