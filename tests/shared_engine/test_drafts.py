@@ -35,12 +35,14 @@ async def test_drafts_save_steps_with_every_backend(client, backend):
 
 
 async def test_prose_that_earlier_requests_wrote_takes_fewer_steps(client):
+    prompt = "The twelve months are January, February,"  # No near tie for rounding to decide.
+
     async def steps_and_text():
-        async with client.stream("Monday, Tuesday,", raw=True, temperature=0, max_tokens=8) as days:
-            return len([delta async for delta in days]), (await days.result()).text
+        async with client.stream(prompt, raw=True, temperature=0, max_tokens=8) as months:
+            return len([delta async for delta in months]), (await months.result()).text
 
     steps, texts = zip(*[await steps_and_text() for _ in range(4)], strict=True)
-    assert all(text.startswith(" Wednesday, Thursday, Friday") for text in texts)
+    assert set(texts) == {" March, April, May, June,"}
     assert steps[-1] <= 5  # Without drafts, each of the 8 tokens takes a step.
 
 
