@@ -2,13 +2,13 @@
 
 import asyncio
 import atexit
-import multiprocessing.util  # noqa: F401  # Registers its exit handler. See `EngineThread`.
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 from asyncsdk.engines.base import Engine
@@ -39,8 +39,10 @@ class EngineThread:
         self._finalizer = weakref.finalize(owner, self._on_owner_dropped)
         self._finalizer.atexit = False
         # Exit handlers run last in, first out, and multiprocessing's waits for child processes.
-        # It is registered by the import above, so ours runs before it.
+        # It is registered by the import of `Finalize`, so ours runs before it.
         atexit.register(self._stop_and_wait)
+        # A multiprocessing worker waits for its child processes without running exit handlers.
+        self._worker_exit = Finalize(None, self._stop_after_other_threads, exitpriority=1)
         threading.Thread(target=self._run, name="asyncsdk-engine", daemon=True).start()
 
     @property
@@ -116,6 +118,7 @@ class EngineThread:
         self.stopping = True
         self._finalizer.detach()
         atexit.unregister(self._stop_and_wait)
+        self._worker_exit.cancel()
         self.stopped.set_result(None)
         if not self.started.done():
             self.started.set_exception(failure)
@@ -148,3 +151,8 @@ class EngineThread:
         if not self.inherited:
             self.stop()
             self.stopped.result()
+
+    def _stop_after_other_threads(self) -> None:
+        """They may still need the engine. Python waits for them before exit handlers too."""
+        threading._shutdown()  # type: ignore[attr-defined]
+        self._stop_and_wait()
