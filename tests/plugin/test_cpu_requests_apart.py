@@ -11,7 +11,7 @@ VOCABULARY, START, END, LIKELIEST = 16, 1, 2, 15
 
 
 def sample(drafts, steepest=1, **settings):
-    """Run one greedy step. Logits rise with the token's id, by `steepest` in the last row."""
+    """Run one step, by default greedy. Logits rise with the id, by `steepest` in the last row."""
     import torch
     from vllm.v1.sample.logits_processor import LogitsProcessors
     from vllm.v1.sample.metadata import SamplingMetadata
@@ -81,6 +81,30 @@ def logprobs_beside_rejected_drafts():
     return [rows.tolist() for rows in listed[:3]], listed.cu_num_generated_tokens
 
 
+def answers_with_mixed_settings(seed, **settings):
+    import torch
+
+    return sample(
+        [[LIKELIEST, 14, 13], [], [14, LIKELIEST], [LIKELIEST]],
+        steepest=0.1,
+        all_greedy=False,
+        temperature=torch.tensor([2.0, 0.5, 1.0, 0.0]),
+        top_k=torch.tensor([3, 16, 8, 16]).int(),
+        generators={row: torch.Generator().manual_seed(4 * seed + row) for row in range(3)},
+        bad_words_token_ids={2: [[14, LIKELIEST]]},
+        **settings,
+    )[0]
+
+
+def check_sampled_tokens_equal_those_of_the_stock_verifier():
+    seeds = range(30)
+    # Naming a token sends a step to vLLM's own verifier.
+    stock = [answers_with_mixed_settings(seed, logprob_token_ids={0: [1]}) for seed in seeds]
+    assert len(set(map(str, stock))) > 20
+    assert [answers_with_mixed_settings(seed) for seed in seeds] == stock
+    assert [answers_with_mixed_settings(seed, max_num_logprobs=1) for seed in seeds] == stock
+
+
 def check():
     from vllm.platforms import current_platform
 
@@ -91,6 +115,7 @@ def check():
     stock_logprobs = logprobs_beside_rejected_drafts()
     sampling.install()
     assert logprobs_beside_rejected_drafts() == stock_logprobs
+    check_sampled_tokens_equal_those_of_the_stock_verifier()
     for lengths in [(0, 0, 0), (2, 0, 1), (0, 0, 3), (1, 2, 0)]:
         drafts = [[LIKELIEST] * length for length in lengths]
         check_thinking_budget(drafts)

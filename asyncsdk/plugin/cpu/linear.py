@@ -29,10 +29,13 @@ def linear_in_float32(stock: Any, x: Any, weight: Any, bias: Any) -> Any:
     if x.numel() < _MIN_ROWS * x.shape[-1]:
         return stock(x, weight, bias)
     x32 = x.float()
-    blocks = weight.data.split(max(1, _BLOCK_ELEMENTS // weight.shape[1]))
-    products = [torch.nn.functional.linear(x32, block.float()) for block in blocks]
-    product = products[0] if len(products) == 1 else torch.cat(products, dim=-1)
-    return (product if bias is None else product.add_(bias)).to(x.dtype)
+    product = x.new_empty(*x.shape[:-1], len(weight))
+    step = max(1, _BLOCK_ELEMENTS // weight.shape[1])
+    for start in range(0, len(weight), step):
+        block = slice(start, start + step)
+        part = torch.nn.functional.linear(x32, weight.data[block].float())
+        product[..., block] = part if bias is None else part.add_(bias[block])
+    return product
 
 
 def _lacks_kernel(dtype: Any) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from vllm.v1.outputs import SamplerOutput
 from vllm.v1.sample import rejection_sampler
 from vllm.v1.sample.logits_processor import MoveDirectionality
 from vllm.v1.sample.sampler import Sampler
@@ -62,15 +63,51 @@ def _verify(verifier: Any, drafts: Any, draft_probs: Any, logits: Any, sampling:
         return verifier.sampler(logits=logits, sampling_metadata=sampling)
     alternatives = sampling.max_num_logprobs
     is_raw = verifier.sampler.logprobs_mode == "raw_logprobs"
-    if alternatives is not None and is_raw and not sampling.logprob_token_ids:
-        without_logprobs = replace(sampling, max_num_logprobs=None)
-        output = _stock_verify(verifier, drafts, draft_probs, logits, without_logprobs)
-        output.logprobs_tensors = logprobs_of_accepted(
-            verifier.sampler, drafts, logits, output.sampled_token_ids, alternatives
-        )
-        return output
-    with listing_named_tokens(verifier.sampler, sampling, len(drafts.num_draft_tokens)) as sampling:
-        return _stock_verify(verifier, drafts, draft_probs, logits, sampling)
+    if sampling.logprob_token_ids or (alternatives is not None and not is_raw):
+        batch_size = len(drafts.num_draft_tokens)
+        with listing_named_tokens(verifier.sampler, sampling, batch_size) as sampling:
+            return _stock_verify(verifier, drafts, draft_probs, logits, sampling)
+    if alternatives is None:
+        return SamplerOutput(_accept(verifier, drafts, draft_probs, logits.float(), sampling), None)
+    without_logprobs = replace(sampling, max_num_logprobs=None)
+    scratch = logits.to(torch.float32, copy=True)
+    tokens = _accept(verifier, drafts, draft_probs, scratch, without_logprobs)
+    logprobs = logprobs_of_accepted(verifier.sampler, drafts, logits, tokens, alternatives)
+    return SamplerOutput(tokens, logprobs)
+
+
+def _accept(verifier: Any, drafts: Any, draft_probs: Any, logits: Any, sampling: Any) -> Any:
+    """Return each request's accepted drafts and one more token. This overwrites `logits`.
+
+    vLLM makes two more copies of the drafts' logits, for log-probabilities that no one may want.
+    In a large batch, those copies would set the engine's peak memory.
+    """
+    bonus = verifier.sampler(
+        logits[drafts.bonus_logits_indices], sampling, predict_bonus_token=True
+    )
+    drafted = _move_to_top(logits.contiguous(), drafts.target_logits_indices.tolist())
+    drafted = verifier.apply_logits_processors(drafted, sampling, drafts)
+    ends = drafts.cu_num_draft_tokens
+    return rejection_sampler.rejection_sample(
+        drafts.draft_token_ids,
+        drafts.num_draft_tokens,
+        drafts.max_spec_len,
+        ends,
+        draft_probs,
+        rejection_sampler.apply_sampling_constraints(drafted, ends, sampling),
+        bonus.sampled_token_ids,
+        sampling,
+        synthetic_mode=verifier.synthetic_mode,
+        synthetic_conditional_rates=verifier.synthetic_conditional_rates,
+        use_fp64_gumbel=verifier.use_fp64_gumbel,
+    )
+
+
+def _move_to_top(matrix: Any, rows: list[int]) -> Any:
+    """Return `matrix[rows]`, for ascending rows, in the matrix's own memory."""
+    for target, source in enumerate(rows):
+        matrix[target] = matrix[source]
+    return matrix[: len(rows)]
 
 
 def _repeat_for_each_draft(
