@@ -12,8 +12,9 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.plugin.cpu import int8, linear, llama, packed, sampling
+from asyncsdk.plugin.cpu import int8, linear, llama, masks, packed, sampling
 
+masks.install()
 sampling.install()
 
 # vLLM's CPU attention has a kernel for blocks of 16 tokens, but does not list that size.
