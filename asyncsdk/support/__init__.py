@@ -1,1 +1,1 @@
-"""Small helpers that several packages share: argument checks, retry pauses and threads."""
+"""Small helpers that several packages share, such as argument checks, retry pauses and threads."""

@@ -2,7 +2,7 @@
 
 Before vLLM starts, `environment.py` chooses its variables and `torch_addons.py` hides packages
 that would break its import. `children.py` gives its child processes `child_main.py` as their main
-module, which ends them with their parent and runs `heap.py`. `isolation.py` keeps the start from
+module, which ends them with their parent and trims their heaps. `isolation.py` keeps the start from
 changing the caller's process. `early_core.py` starts the first child ahead of time, and only in
 that child does anything here import vLLM.
 """

@@ -14,8 +14,9 @@ import time
 from collections.abc import Callable
 from multiprocessing import resource_tracker
 
-from asyncsdk.engines.processes import heap, torch_addons
+from asyncsdk.engines.processes import torch_addons
 from asyncsdk.engines.processes.children import ROLE_VARIABLE
+from asyncsdk.support import heap
 
 _POLL_SECONDS = 0.2
 

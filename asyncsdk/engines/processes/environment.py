@@ -4,7 +4,7 @@ import os
 import sys
 
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.processes import heap
+from asyncsdk.support import heap
 
 
 def variables(args: EngineArgs) -> dict[str, str]:

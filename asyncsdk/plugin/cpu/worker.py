@@ -13,6 +13,7 @@ from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from asyncsdk.plugin.cpu import int8, linear, llama, masks, packed, sampling
+from asyncsdk.support import heap
 
 masks.install()
 sampling.install()
@@ -48,6 +49,7 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         model.compute_logits = float32_logits
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
+        heap.trim()  # Weights that were replaced by packed ones would add to the peak.
         super().initialize_from_config(kv_cache_config)  # This allocates the KV cache.
         llama.install(self.get_model(), self.vllm_config, kv_cache_config)
 

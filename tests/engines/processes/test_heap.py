@@ -2,11 +2,11 @@ import os
 import subprocess
 import sys
 
-from asyncsdk.engines.processes import heap
+from asyncsdk.support import heap
 
 HOLES = """
 import time, psutil
-from asyncsdk.engines.processes import heap
+from asyncsdk.support import heap
 
 blocks = [bytearray(b"x") * size for _ in range(50) for size in (2**22, 2**18)]
 full = psutil.Process().memory_info().rss
