@@ -38,7 +38,10 @@ def core_is_spawned(host=None):
 
 def semaphores_of(process):
     """The files of the named semaphores that a process has open. It maps them under other names."""
-    lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    try:
+        lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):  # A start also runs short-lived programs.
+        return []
     inodes = {int(line.split()[4]) for line in lines if "/dev/shm/sem." in line}
     files = []
     for file in Path("/dev/shm").glob("sem.mp-*"):
