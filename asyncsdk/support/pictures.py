@@ -1,14 +1,16 @@
 """Reads an `Image` with Pillow, as the upright RGB picture that a model is given. It blocks."""
 
 import hashlib
+import math
 import threading
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from typing import cast
 
 from asyncsdk.errors import ConfigError, RequestError
-from asyncsdk.types.images import Image, content_of
+from asyncsdk.types.images import Image, check_pixels, content_of
 
 try:
     import PIL.Image
@@ -16,7 +18,6 @@ try:
 except ImportError:
     raise ConfigError("An Image needs Pillow: install asyncsdk[images].") from None
 
-MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP")
 _loading = threading.Lock()  # A caller's PIL image loads on first use, and calls may share it.
 
@@ -50,9 +51,7 @@ def _decoded(content: bytes | PIL.Image.Image) -> PIL.Image.Image:
 
 
 def _loaded(picture: PIL.Image.Image) -> PIL.Image.Image:
-    width, height = picture.size
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ValueError(f"it has {width:,} x {height:,} pixels; the limit is {MAX_PIXELS:,}")
+    check_pixels(picture)
     picture.load()
     return picture
 
@@ -65,14 +64,32 @@ def _needs_no_change(picture: PIL.Image.Image) -> bool:
 
 def _upright_rgb(picture: PIL.Image.Image) -> PIL.Image.Image:
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I;16"):  # Converting would clip it to white, and not scale it.
-        picture = picture.convert("I").point(lambda value: value / 256)
+    if picture.mode.startswith(("I", "F")):
+        picture = _within_8_bits(picture)
     if picture.has_transparency_data:
         white = PIL.Image.new("RGBA", picture.size, "white")
         picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
     picture = picture.convert("RGB")
     picture.info.clear()  # Such as the colour profile of a CMYK original.
     return picture
+
+
+def _within_8_bits(picture: PIL.Image.Image) -> PIL.Image.Image:
+    """Scale deep grey levels, which converting would clip. These modes do not say what is white.
+
+    It is the first usual value that no level exceeds. If that leaves the picture nearly black, or
+    none fits, the picture's own levels are stretched from black to white.
+    """
+    whites = (2**16,) if picture.mode.startswith("I;16") else (1, 255, 2**16)
+    picture = picture if picture.mode == "F" else picture.convert("I")
+    low, high = cast(tuple[float, float], picture.getextrema())
+    if not math.isfinite(low + high):
+        raise ValueError("some of its pixels are not finite numbers")
+    black, white = 0.0, next((white for white in whites if high <= white), high)
+    if low < high and (low < 0 or high <= white / 16):
+        black, white = low, high
+    scale = (255 if white != 2**16 else 256) / (white - black)
+    return picture.point(lambda level: (level - black) * scale)
 
 
 @contextmanager

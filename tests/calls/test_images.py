@@ -6,6 +6,7 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
+from PIL import ImageSequence
 
 from asyncsdk import Client, Examples, Image, RequestError
 from asyncsdk.support import pictures
@@ -80,6 +81,41 @@ async def test_a_photo_is_turned_upright_once():
 )
 async def test_other_modes_look_as_they_do_on_paper(content, colour):
     assert is_near((await seen(content)).getpixel((2, 2)), colour)
+
+
+@pytest.mark.parametrize(
+    ("mode", "levels", "greys"),
+    [
+        ("I", (0, 0x4000, 0xFFFF), (0, 64, 255)),
+        ("I", (0, 64, 200), (0, 64, 200)),
+        ("I", (0, 2**28, 2**30), (0, 64, 255)),
+        ("I", (-1000, 0, 3000), (0, 64, 255)),
+        ("I", (0, 1, 1), (0, 255, 255)),
+        ("I;16", (0, 1024, 4095), (0, 64, 255)),
+        ("F", (0, 0.25, 0.8), (0, 64, 204)),
+        ("F", (0, 64, 200), (0, 64, 200)),
+        ("F", (-1, -0.5, 1), (0, 64, 255)),
+    ],
+)
+async def test_deep_grey_levels_are_scaled_and_not_clipped(mode, levels, greys):
+    deep = PIL.Image.new(mode, (3, 1))
+    deep.putdata(levels)
+    picture = await seen(deep)
+    assert [picture.getpixel((x, 0))[0] for x in range(3)] == pytest.approx(greys, abs=1)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "GIF", "a canvas that is reused"])
+async def test_each_page_is_taken_as_it_was_when_wrapped(format):
+    colours = [RED, BLUE, WHITE]
+    first, *rest = (PIL.Image.new("RGB", (8, 8), colour) for colour in colours)
+    if format in ("TIFF", "GIF"):
+        scan = PIL.Image.open(io.BytesIO(saved(first, format, save_all=True, append_images=rest)))
+        pages = [Image(page) for page in ImageSequence.Iterator(scan)]
+    else:
+        pages = [first.paste(colour, (0, 0, 8, 8)) or Image(first) for colour in colours]
+    async with Client(engine := ScriptedEngine("Pages")) as client:
+        await client.generate([*pages, "Read them."])
+    assert [each.getpixel((2, 2)) for each in pictures_in(engine.requests[0])] == colours
 
 
 async def test_decoding_is_off_the_loop(monkeypatch):
