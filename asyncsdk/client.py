@@ -33,12 +33,12 @@ from asyncsdk.engines.host import EngineHost
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice, Form
-from asyncsdk.schemas.functions import Function
 from asyncsdk.support.checks import positive_int, reject_unknown
 from asyncsdk.support.threads import import_in_thread
 from asyncsdk.tasks.report import Report
 from asyncsdk.tasks.tools import Conversation, Tool
 from asyncsdk.types import Backend, Options, Pair, Plan, PromptInput, Rendering, Result, Stats, Step
+from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
@@ -530,7 +530,8 @@ class Client:
 
         reject_unknown(options, ExtractOptions.__annotations__, "option")
         size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
-        given = {"on_limit": self._defaults.get("on_limit", "close"), **options}
+        on_limit = {**self._defaults, **options}.get("on_limit") or "close"
+        given = {**options, "on_limit": on_limit}
         run = self._prepare_run(await list_of(schema), _with_evidence(given, "extract"))
         return await extract(
             document, size, lambda pieces: map_rows(pieces, lambda at: document[slice(*at)], *run)
@@ -712,7 +713,7 @@ class Client:
             print(plan.backend, plan.unenforced)
         """
         check_options({"backend": backend})
-        chosen = self._defaults.get("backend") if backend == "auto" else backend
+        chosen = self._defaults.get("backend") if backend in ("auto", None) else backend
         constraint = await resolve(schema)
         return await self._host.prepare(constraint.spec, chosen)
 

@@ -223,7 +223,8 @@ def writable(schema: object, text: str, backend: Backend = "auto") -> bool:
         text.encode()
     except UnicodeEncodeError as error:
         raise ConfigError(f"`text` is not valid Unicode: {error}") from None
-    backend = check_options({"backend": backend})["backend"]
+    if check_options({"backend": backend})["backend"] is None:
+        raise ConfigError('`backend` must be a backend\'s name, or "auto".')
     try:
         from asyncsdk.decoding.offline import masks_allow
         from asyncsdk.decoding.router import import_compiler

@@ -12,7 +12,6 @@ from asyncsdk.batch.outcomes import Outcomes
 from asyncsdk.batch.rows import Row, Rows, check_rows
 from asyncsdk.batch.settings import Settings
 from asyncsdk.errors import ConfigError
-from asyncsdk.schemas.constraint import resolve
 from asyncsdk.types import Result
 
 
@@ -47,12 +46,10 @@ def chain_rows(
     return Outcomes(Job(rows, step, settings, key))
 
 
-async def check_checkpoint(path: str | os.PathLike[str], schema: object = None) -> None:
-    """Raise unless a run with this schema could use this file now. A missing file is created."""
+async def check_checkpoint(path: str | os.PathLike[str]) -> None:
+    """Raise unless a run could use this file now. A missing file is created."""
     from asyncsdk.batch.checkpoint import Checkpoint  # `import asyncsdk` does not load SQLite.
 
-    if schema is not None:
-        await resolve(schema, for_checkpoint=True)
     async with Checkpoint(path).opened():
         pass
 

@@ -51,7 +51,7 @@ async def open_step(
     """Yield the step. A bad schema, example or checkpoint raises here, before any row is read."""
     constraint = None
     if generation.schema is not None:
-        constraint = await resolve(generation.schema, for_checkpoint=checkpoint_path is not None)
+        constraint = await resolve(generation.schema)
     await generation.check(constraint, generation.options)
 
     async def prompt_for(row: Any, previous: Result[Any] | None) -> PromptInput:

@@ -83,7 +83,7 @@ class Call(Generic[T]):
     async def drain(self) -> Result[T]:
         """Run the call to its end, with retries. Any exit, even a cancellation, aborts the rest."""
         try:
-            return await self.result(retries=self._options.get("retries", 0))
+            return await self.result(retries=self._options.get("retries") or 0)
         finally:
             self.abort()
 

@@ -47,7 +47,7 @@ def merge_options(
 ) -> Options:
     """A call's options override the defaults. A default that cannot apply to it is dropped."""
     own: Mapping[str, Any] = check_options(given)
-    merged: dict[str, Any] = {**defaults, **own}
+    merged = {name: value for name, value in {**defaults, **own}.items() if value is not None}
     if defaults.get("extra") and own.get("extra"):
         merged["extra"] = {**(defaults["extra"] or {}), **own["extra"]}
     for name, reason in without_effect(merged).items():
@@ -66,7 +66,7 @@ def merge_options(
         merged.pop("stop", None)
     else:
         for name, neutral in _SCHEMA_ONLY.items():
-            if own.get(name, neutral) != neutral:
+            if own.get(name) not in (None, neutral):
                 warnings.warn(f"`{name}` has no effect without a schema.", stacklevel=4)
             merged.pop(name, None)
 
@@ -85,10 +85,10 @@ def merge_options(
                 raise ConfigError(f"`{name}` cannot go with raw=True: write it into the prompt.")
             merged.pop(name, None)
         merged.pop("special_tokens", None)
-        if "thinking_budget" not in own:
+        if own.get("thinking_budget") is None:
             merged.pop("thinking_budget", None)
         merged["show_schema"] = False
-    return cast(Options, {name: value for name, value in merged.items() if value is not None})
+    return cast(Options, merged)
 
 
 def _adapt_to_scoring(merged: dict[str, Any], own: Mapping[str, Any]) -> None:

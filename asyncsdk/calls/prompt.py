@@ -24,7 +24,7 @@ class Example(NamedTuple):
 
 def check_prompt(prompt: PromptInput, options: Options, context_length: int | None) -> Prompt:
     """Return a copy of the caller's prompt, or raise if it is plain that no engine can take it."""
-    raw, system = options.get("raw", False), options.get("system") or ""
+    raw, system = bool(options.get("raw")), options.get("system") or ""
     if isinstance(prompt, str):
         _check_text([prompt], system, is_empty=not prompt if raw else _is_blank(prompt))
         return Prompt.from_text(prompt, raw=raw)

@@ -124,7 +124,7 @@ def batch(
         client = client_from(model_flags, request_options)
         with open_output(output, columns.names, verbatim=verbatim) as write:
             if checkpoint:  # Before the model loads, which is slow.
-                anyio.run(check_checkpoint, checkpoint, schema)
+                anyio.run(check_checkpoint, checkpoint)
             counts = anyio.run(run.write_results, client, schema, options, write)
     print_notice(", ".join(f"{count:,} {kind}" for kind, count in counts.items()) + ".")
     if counts["failed"]:

@@ -68,7 +68,7 @@ def evaluate(
     checked_labels(pairs, None if schema is None else constraint_for(schema))
     check_examples_and_labels(schema, {"evidence": True, **options})
     if checkpoint:
-        anyio.run(check_checkpoint, checkpoint, schema)
+        anyio.run(check_checkpoint, checkpoint)
     settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
     with warnings_as_notices():
         report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})

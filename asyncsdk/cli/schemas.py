@@ -80,7 +80,7 @@ def fixed_keys(schema: Any) -> list[str]:
 
 def plan_for(schema: object, options: Options) -> Plan:
     """Say how a schema would be enforced, as `Client.prepare` does, but with no engine."""
-    spec, backend = constraint_for(schema).spec, options.get("backend", "auto")
+    spec, backend = constraint_for(schema).spec, options.get("backend") or "auto"
     if importlib.util.find_spec("llguidance") is not None:
         from asyncsdk.decoding.offline import plan_without_a_model
 

@@ -37,10 +37,14 @@ def checked_definition(given: object) -> dict[str, Any]:
     return {"type": "function", "function": {**described, "parameters": schema}}
 
 
+def check_tool_count(tools: Sequence[object]) -> None:
+    if len(tools) > MAX_TOOLS:
+        raise ConfigError(f"There are {len(tools):,} tools; the limit is {MAX_TOOLS}.")
+
+
 def tool_use(definitions: Sequence[object], choice: object, *, several: bool = True) -> ToolUse:
     """`choice` is "auto", "required", "none", a tool's name, or OpenAI's object with that name."""
-    if len(definitions) > MAX_TOOLS:
-        raise ConfigError(f"There are {len(definitions):,} tools; the limit is {MAX_TOOLS}.")
+    check_tool_count(definitions)
     checked = tuple(map(checked_definition, definitions))
     names = [definition["function"]["name"] for definition in checked]
     if repeated := [name for name in names if names.count(name) > 1]:

@@ -26,8 +26,6 @@ class Constraint:
     """Whether `parse` may take long enough to need a thread."""
     structure: "JsonStructure | None" = None
     """What `Stream.partials` and `Stream.items` need. Only a JSON constraint has one."""
-    functions: tuple[Callable[..., Any], ...] = ()
-    """The functions that stand in the schema, which `parse` calls."""
     original_spec: Spec | None = None
     """The spec before any unwrapping or marking, where it may differ. Digests hash this one."""
     shape: "Shape | None" = None

@@ -15,7 +15,6 @@ from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import budget, limits, validate
 from asyncsdk.schemas.base import Constraint
 from asyncsdk.schemas.forms import Choice, Grammar, Regex, label_text
-from asyncsdk.schemas.functions import Function, called_function
 from asyncsdk.schemas.grammar import detect_syntax, load_grammar
 from asyncsdk.schemas.json import UNENFORCED, Document, json_schema_of, reachable, rewrite
 from asyncsdk.schemas.partial import JsonStructure
@@ -58,7 +57,7 @@ def _from_type(annotation: Any) -> Constraint:
     except Exception as error:
         raise SchemaError(f"{annotation!r:.100} has no JSON Schema: {error}") from error
     core_schema = adapter.core_schema
-    functions = _called_functions(core_schema)
+    _refuse_functions(core_schema)
     document = Document(_to_json_text(schema), trusted=True)
     uses_python_re = validate.uses_python_re(core_schema)
     validator = validate.TypeValidator(core_schema, validate.root_config(core_schema), adapter)
@@ -68,14 +67,19 @@ def _from_type(annotation: Any) -> Constraint:
         partial(validate.parse_typed, validator, document if uses_python_re else None),
         slow=uses_python_re or validator.has_nested_unions,
         structure=JsonStructure(document, adapter, uses_python_re=uses_python_re),
-        functions=functions,
         original_spec=_json_spec(json_schema_of(adapter, marked=False)) if is_marked else None,
     )
 
 
-def _called_functions(core_schema: validate.CoreSchema) -> tuple[Function, ...]:
-    calls = (part for part in validate.walk(core_schema) if part.get("type") == "call")
-    return tuple(filter(None, (called_function(call["function"]) for call in calls)))
+def _refuse_functions(core_schema: validate.CoreSchema) -> None:
+    """Pydantic would call a function that stands in a type, with whatever the model wrote."""
+    for part in validate.walk(core_schema):
+        if part.get("type") == "call" and not isinstance(part["function"], type):  # A named tuple.
+            name = getattr(part["function"], "__qualname__", part["function"])
+            raise SchemaError(
+                f"The function `{name}` is not a schema. To get its arguments as a value, pass a "
+                "model or a dataclass. To have the model call it, pass it to `run` as a tool."
+            )
 
 
 def _from_json_schema(given: dict[str, Any]) -> Constraint:

@@ -8,7 +8,6 @@ from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.base import Constraint
 from asyncsdk.schemas.forms import Choice, Grammar, Regex
-from asyncsdk.schemas.functions import refuse_with_checkpoint, warn_of_calls
 from asyncsdk.support.threads import offload
 
 __all__ = ["Constraint", "constraint_for", "resolve"]
@@ -19,14 +18,10 @@ _cache: OrderedDict[Hashable, Constraint] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-async def resolve(schema: object, *, for_checkpoint: bool = False) -> Constraint:
+async def resolve(schema: object) -> Constraint:
     """Return the schema's constraint. Unless it is cached, the work is done in a thread."""
     cached = _cached(_cache_key(schema, _MAX_CHARACTERS_ON_LOOP))
-    constraint = cached or await offload(lambda: constraint_for(schema))
-    if for_checkpoint:
-        refuse_with_checkpoint(constraint.functions)
-    warn_of_calls(constraint.functions)
-    return constraint
+    return cached or await offload(lambda: constraint_for(schema))
 
 
 def constraint_for(schema: object) -> Constraint:

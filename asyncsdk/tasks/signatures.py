@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.constraint import Constraint, constraint_for
-from asyncsdk.schemas.functions import Function
+from asyncsdk.types.tools import Function
 
 _described: WeakKeyDictionary[Function, tuple[dict[str, Any], Constraint]] = WeakKeyDictionary()
 

@@ -8,18 +8,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
-from pydantic_core import to_json
 
 from asyncsdk.calls.call import Call
 from asyncsdk.calls.stream import Stream
 from asyncsdk.calls.tools import CalledTools, Toolbox
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.errors import ConfigError, SchemaError
-from asyncsdk.protocol.tool_definitions import checked_definition, tool_use
+from asyncsdk.errors import ClosedError, ConfigError, SchemaError
+from asyncsdk.protocol.tool_definitions import check_tool_count, checked_definition, tool_use
 from asyncsdk.schemas.constraint import Constraint, constraint_for
-from asyncsdk.schemas.functions import Function
 from asyncsdk.support.threads import offload, take_turns
+from asyncsdk.tasks.tool_results import result_text
 from asyncsdk.types import (
     Deadline,
     Message,
@@ -31,6 +31,7 @@ from asyncsdk.types import (
     ToolUse,
     Usage,
 )
+from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
 Tool = Function | Mapping[str, Any]
@@ -81,6 +82,7 @@ class Conversation:
     async def _toolbox(self, tools: Sequence[Tool], choice: object) -> Toolbox:
         if not isinstance(tools, list | tuple):
             raise ConfigError(f"`tools` must be a list (got {tools!r:.60}).")
+        check_tool_count(tools)
         return await self._in_time(offload(partial(_toolbox_for, tools, choice)))
 
     def _call(self, toolbox: Toolbox) -> Call[Any]:
@@ -132,14 +134,19 @@ async def _run_together(
     """Add each result to `messages`, in the calls' order. The first failure cancels the rest."""
     results: dict[str, str] = {}
     failures: list[Exception] = []
+    unfinished: list[str] = []
 
     async def run_one(call: ToolCall) -> None:
         try:
-            results[call.id] = await _result_of(functions[call.name], call.arguments)
+            value = await _called(functions[call.name], call.arguments)
+            results[call.id] = await offload(partial(result_text, call.name, value))
         except Exception as error:
             error.add_note(f"The model called the tool {call.name!r} with {call.arguments!r:.200}.")
             failures.append(error)
-            group.cancel_scope.cancel()
+        finally:
+            if call.id not in results:
+                unfinished.append(call.name)
+                group.cancel_scope.cancel()
 
     try:
         async with anyio.create_task_group() as group:
@@ -152,15 +159,17 @@ async def _run_together(
         ]
     if failures:
         raise failures[0]
+    if unfinished:  # A task group ends without an error when one of its tasks is cancelled.
+        await anyio.lowlevel.checkpoint()  # This raises if it is the run that was cancelled.
+        raise ClosedError(f"The tool {unfinished[0]!r} awaited something that was cancelled.")
 
 
-async def _result_of(function: Function, arguments: Mapping[str, Any]) -> str:
+async def _called(function: Function, arguments: Mapping[str, Any]) -> object:
     bound = inspect.BoundArguments(inspect.signature(function), dict(arguments))
     bound.apply_defaults()
     call = partial(function, *bound.args, **bound.kwargs)
     if inspect.iscoroutinefunction(function):
-        value = await call()
-    else:  # A thread cannot be stopped, so after a cancellation only its result is dropped.
-        value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
-        value = await value if inspect.isawaitable(value) else value
-    return value if isinstance(value, str) else to_json(value, fallback=str).decode()
+        return await call()
+    # A thread cannot be stopped, so after a cancellation only its result is dropped.
+    value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+    return await value if inspect.isawaitable(value) else value

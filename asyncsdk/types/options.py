@@ -86,13 +86,13 @@ class Options(TypedDict, total=False):
     priority: _Int64 | None
     timeout: Annotated[float, Field(gt=0)] | None
     system: str | None
-    raw: bool
+    raw: bool | None
     lora: InstanceOf[LoRA] | None
-    backend: Backend
+    backend: Backend | None
     while_compiling: BackendName | None
-    show_schema: bool
-    retries: Annotated[int, Field(ge=0)]
-    on_limit: Literal["raise", "close"]
+    show_schema: bool | None
+    retries: Annotated[int, Field(ge=0)] | None
+    on_limit: Literal["raise", "close"] | None
     thinking: bool | None
     extra: dict[str, Any] | None
     special_tokens: Literal["text", "keep"] | None

@@ -1,7 +1,7 @@
 """Tools as engines see them, and the calls that a model makes."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ from asyncsdk.types.messages import Message
 from asyncsdk.types.result import Result
 
 T_co = TypeVar("T_co", covariant=True)
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)

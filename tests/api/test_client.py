@@ -5,7 +5,7 @@ import gc
 import pickle
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json
 
 from asyncsdk import (
     Client,
@@ -13,6 +13,7 @@ from asyncsdk import (
     ConfigError,
     EngineDeadError,
     InvalidOutputError,
+    Options,
     OverloadedError,
     RequestError,
     TruncatedOutputError,
@@ -202,3 +203,18 @@ async def test_a_full_client_refuses_until_there_is_room():
                 await client.generate("Hi")
         assert (await client.stats()).in_flight == 0
         assert (await client.generate("Hi", max_tokens=1)).finish_reason == "length"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("schema", [None, int])
+async def test_none_unsets_any_default(schema):
+    defaults = {"raw": True, "backend": "xgrammar", "show_schema": False, "retries": 2}
+    async with Client(engine := ScriptedEngine("1"), defaults=defaults) as client:
+        await client.generate("Count.", schema=schema, **dict.fromkeys(Options.__annotations__))
+    assert engine.requests[0].options == {}
+
+
+async def test_json_inside_a_string_is_named_in_the_plan():
+    async with Client(ScriptedEngine()) as client:
+        plan = await client.prepare(dict[str, Json[list[int]]])
+    assert plan.unenforced == (("#/additionalProperties", "contentSchema"),)

@@ -1,7 +1,5 @@
-"""A function in a schema is called, so its use is warned of, or refused."""
+"""A function is no schema: Pydantic would call it with what the model wrote."""
 
-import asyncio
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -9,13 +7,12 @@ from typing import Annotated, NamedTuple
 import pytest
 from pydantic import AfterValidator, create_model
 
-from asyncsdk import BlockingClient, Client, SchemaError
-from asyncsdk.testing import ScriptedEngine
+from asyncsdk import SchemaError
 from tests.schemas.answers import value_of
 
 
 def double(x: int, times: int = 2):
-    return x * times
+    raise AssertionError
 
 
 async def fetch(x: int):
@@ -28,19 +25,17 @@ async def produce(x: int):
 
 class Doubler:
     def double(self, x: int):
-        return x * 2
+        raise AssertionError
 
     def __call__(self, x: int):
         raise AssertionError
 
 
-CALLED = {
-    "function": (double, {"x": 2}, 4),
-    "partial": (partial(double, times=3), {"x": 2}, 6),
-    "method": (Doubler().double, {"x": 2}, 4),
-    "in a list": (list[double], [{"x": 2}], [4]),
-}
 REFUSED = {
+    "function": double,
+    "partial": partial(double, times=3),
+    "method": Doubler().double,
+    "in a list": list[double],
     "lambda": lambda x: x,
     "async": fetch,
     "async generator": produce,
@@ -52,36 +47,8 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("name", CALLED)
-async def test_each_use_warns_at_the_callers_line(name):
-    schema, reply, value = CALLED[name]
-    async with Client(ScriptedEngine(reply, reply)) as client:
-        for _ in range(2):
-            with pytest.warns(UserWarning, match="calls the function `.*double`") as caught:
-                result, frame = await client.generate("Go.", schema=schema), inspect.stack(0)[0]
-            assert result.value == value
-            assert [(w.filename, w.lineno) for w in caught] == [(__file__, frame.lineno)]
-
-
-async def test_with_no_caller_on_the_stack_the_warning_points_at_the_function():
-    async with Client(ScriptedEngine(respond=lambda _: {"x": 2})) as client:
-        with pytest.warns(UserWarning, match="calls the function") as caught:  # noqa: PT031
-            await asyncio.gather(client.generate("Go.", schema=double))
-            assert [row.result.value async for row in client.map([1], str, schema=double)] == [4]
-            await asyncio.to_thread(BlockingClient(client).generate, "Go.", schema=double)
-    assert {(w.filename, w.lineno) for w in caught} == {(__file__, double.__code__.co_firstlineno)}
-
-
-@pytest.mark.parametrize("name", CALLED)
-async def test_a_checkpoint_refuses_it(name, tmp_path):
-    async with Client(engine := ScriptedEngine()) as client:
-        with pytest.raises(SchemaError, match="cannot go with a checkpoint"):
-            await anext(client.map([1], str, schema=CALLED[name][0], checkpoint=tmp_path / "run"))
-    assert (engine.requests, list(tmp_path.iterdir())) == ([], [])
-
-
 @pytest.mark.parametrize("name", REFUSED)
-async def test_other_callables_are_refused(name):
+async def test_a_callable_is_refused_and_never_called(name):
     with pytest.raises(SchemaError, match=r"is not a schema|has no JSON Schema"):
         await value_of(REFUSED[name], {"x": 2})
 

@@ -234,6 +234,7 @@ URIS = [
     *("https://xn--bcher-kva.example", "file:///etc/hosts", "sqlite:///a.db", "about:blank"),
     *("mailto:a@b.org", "urn:isbn:0451450523", "doi:10.1000/182", "magnet:?xt=urn:btih:c12f"),
     *("jdbc:mysql://db:3306/a", "data:text/plain;base64,YQ==", "https://a.org//b/", "s3://a-1/b"),
+    *("s3://2030-logs/a", "s3://2030/a", "gs://2030_logs", "http://10-0-0-1:80/", "s3://a.1-2/b"),
 ]
 REFERENCES = [*URIS, "", "/", "/a/b", "../a.png", "//cdn.example.org/a", "#top", "?a=b", "a/b:c"]
 EMAILS = ["o'clock@example.org", "a.b+c@mail.example.co.uk", "a&b=c%d@3m.com", "a@xn--bcher-kva.de"]

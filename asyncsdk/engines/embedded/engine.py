@@ -53,7 +53,7 @@ class EmbeddedEngine(Engine):
             args = args.model_copy(update={"drafts": False})
         self.args = args
         # Without the hook there is only one backend, so choose the one that calls will ask for.
-        backend = defaults.get("backend", "auto")
+        backend = defaults.get("backend") or "auto"
         self._hookless_args = args.model_copy(
             update={"hook": False, "backend": args.backend if backend == "auto" else backend}
         )

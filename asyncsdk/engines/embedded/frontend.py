@@ -188,7 +188,7 @@ class Frontend:
             )
         return hook.Guidance(
             spec,
-            backend=options.get("backend", self._default_backend),
+            backend=options.get("backend") or self._default_backend,
             while_compiling=options.get("while_compiling"),
             close=options.get("on_limit") == "close",
             thinking_budget=options.get("thinking_budget"),

@@ -22,8 +22,11 @@ _DATE_SPAN = f"(?:{_AMOUNT}Y(?:{_AMOUNT}M)?(?:{_AMOUNT}D)?|{_AMOUNT}M(?:{_AMOUNT
 
 _LABEL = "[A-Za-z0-9]+(?:-+[A-Za-z0-9]+)*"
 _SHORT_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-# The last label holds a letter, or the name could be a broken IP address.
-_LAST_LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?|[0-9]{1,12}[A-Za-z][A-Za-z0-9]{0,50}"
+# The last label is not all digits, or the name could be a broken IP address.
+_LAST_LABEL = (
+    "[A-Za-z](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+    "|[0-9]{1,12}(?:[A-Za-z]|[A-Za-z-][A-Za-z0-9-]{0,48}[A-Za-z0-9])"
+)
 # Letters that a domain name may hold anywhere: small Latin, Greek and Cyrillic ones, kana, Chinese
 # characters and Hangul. Other scripts have rules about direction or about the order of marks.
 _WORLD_LETTERS = (
@@ -74,8 +77,9 @@ def _uri(letters: str = "", *, relative: bool = False, ipv6: bool = True) -> str
     user = f"(?:[A-Za-z0-9._~!$&'()*+,;=:-]|%{_HEX}{{2}})+@"
     world = _WORLD_LETTERS if letters else ""
     label = f"[A-Za-z0-9_{world}]+(?:-+[A-Za-z0-9_{world}]+)*"
-    name = rf"(?:{label}\.)*[0-9]*[A-Za-z{world}](?:-*{label})?\.?"
-    host = f"{name}|{_IPV4}" + (rf"|\[(?:{_IPV6})\]" if ipv6 else "")
+    last_label = f"[0-9]*[A-Za-z_{world}](?:-*{label})?|[0-9]+-+{label}"
+    name = rf"(?:{label}\.)*(?:{last_label})\.?"
+    host = f"{name}|[1-9][0-9]{{0,8}}|{_IPV4}" + (rf"|\[(?:{_IPV6})\]" if ipv6 else "")
     authority = f"//(?:{user})?(?:{host})(?::[0-9]{{1,5}})?"
     path = f"(?:/{character(':/')}*)?"
     starts = f"{_SCHEME}:(?:{authority}|(?:/|///)?{character(':')}+)|file://"

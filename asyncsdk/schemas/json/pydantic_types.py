@@ -134,6 +134,10 @@ class _MarkingGenerator(_SchemaGenerator):
         generated = super().generate_inner(schema)
         return _marked(generated, _ineffective_rules(generated))
 
+    def json_schema(self, schema: core_schema.JsonSchema) -> JsonSchemaValue:
+        """`Json[...]` is JSON inside a string. To the mask, that is any string."""
+        return _marked(super().json_schema(schema), ["contentSchema"])
+
     def chain_schema(self, schema: core_schema.ChainSchema) -> JsonSchemaValue:
         """A later step checks what a validator returned, which need not be what was written."""
         names = []

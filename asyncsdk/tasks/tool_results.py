@@ -1,0 +1,57 @@
+"""Writes what a tool returned as the text that the model reads: all of it, or an error."""
+
+import sys
+from collections.abc import Sized
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from asyncsdk.errors import ConfigError
+
+
+def result_text(tool: str, value: object) -> str:
+    """Return a string as it is, and any other value as JSON. This blocks."""
+    if isinstance(value, str):
+        return value
+    try:
+        return to_json(value, fallback=_plain_data).decode()
+    except (PydanticSerializationError, ValueError) as error:
+        reason = str(error).removeprefix("Error serializing to JSON: ").removeprefix("TypeError: ")
+        raise ConfigError(
+            f"The result of the tool {tool!r} cannot be shown to the model: {reason}. "
+            "Return a string, or data that JSON can hold."
+        ) from error
+
+
+def _plain_data(value: Any) -> object:
+    """Convert tables and arrays, which `str` would abbreviate, and values that spell themselves."""
+    if pandas := sys.modules.get("pandas"):
+        if value is pandas.NA:
+            return None
+        if isinstance(value, pandas.DataFrame | pandas.Series):
+            return _from_pandas(pandas, value)
+    for method in ("to_dicts", "to_pylist", "to_list", "tolist"):  # Polars, Arrow, NumPy, PyTorch
+        if hasattr(value, method):
+            return getattr(_with_readable_times(value), method)()
+    has_own_text = isinstance(value, type) or type(value).__str__ is not object.__str__
+    if has_own_text and not isinstance(value, Sized):
+        return str(value)
+    raise TypeError(f"it holds a value of the type {type(value).__name__}")
+
+
+def _from_pandas(pandas: Any, table: Any) -> object:
+    has_labels = any(table.index.names) or not pandas.api.types.is_integer_dtype(table.index)
+    if has_labels:  # Such as the keys of a `groupby`.
+        table = table.reset_index(allow_duplicates=True)
+    table = table.astype(object).where(table.notna(), None)
+    if isinstance(table, pandas.Series):
+        return table.tolist()
+    if table.columns.is_unique:
+        return table.to_dict("records")
+    return [table.columns.tolist(), *table.to_numpy().tolist()]
+
+
+def _with_readable_times(array: Any) -> Any:
+    """NumPy would give a time in nanoseconds as a bare integer."""
+    is_time = getattr(getattr(array, "dtype", None), "kind", None) in ("M", "m")
+    return array.astype(str) if is_time else array
