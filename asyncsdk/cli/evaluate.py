@@ -2,13 +2,14 @@
 
 import json
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
 from typer import Argument, Option
 
-from asyncsdk import Client, Report
+from asyncsdk import Client, ConfigError, Report
 from asyncsdk.batch import DEFAULT_CONCURRENCY, check_checkpoint
 from asyncsdk.cli.arguments import client_from, options_from
 from asyncsdk.cli.flags import (
@@ -57,7 +58,7 @@ def evaluate(
     Examples:
       export ASYNCSDK_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
       asyncsdk eval held_out.csv --prompt '{{ text }}' --schema billing:Invoice \\
-          --system 'Read the invoice.' --examples labelled.csv --temperature 0
+          --system 'Read the invoice.' --examples labelled.csv
     """
     templates = templates_from(prompt_flags)
     schema = schema_from(schema_flags)
@@ -66,13 +67,13 @@ def evaluate(
     client = client_from(model_flags, options)
     # The model is slow to load, so all that can be checked without it comes first.
     checked_labels(pairs, None if schema is None else constraint_for(schema))
-    check_examples_and_labels(schema, {"evidence": True, **options})
+    check_examples_and_labels(schema, options)
     if checkpoint:
         anyio.run(check_checkpoint, checkpoint)
     settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
     with warnings_as_notices():
         report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})
-    print(json.dumps(_as_data(report, options.get("evidence", True))) if as_json else report)
+    print(json.dumps(_as_data(report)) if as_json else report)
 
 
 async def _run(
@@ -82,8 +83,10 @@ async def _run(
         return await client.evaluate(pairs, **options)
 
 
-def _as_data(report: Report, has_evidence: bool | None) -> dict[str, Any]:
-    thresholds = {goal: report.threshold(goal) for goal in PRECISIONS_SHOWN if has_evidence}
+def _as_data(report: Report) -> dict[str, Any]:
+    thresholds = {}
+    with suppress(ConfigError):  # The run had no evidence.
+        thresholds = {goal: report.threshold(goal) for goal in PRECISIONS_SHOWN}
     return {
         **{name: getattr(report, name) for name in _SCORES},
         "fields": {field: vars(scores) for field, scores in report.fields.items()},

@@ -1,18 +1,17 @@
 """Compares an answer with its label, leaf by leaf. The order of a list does not count."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from asyncsdk.schemas.json import Fitting, Shape, child_of
 from asyncsdk.support.threads import take_turns
+from asyncsdk.tasks.plain_text import plain_forms
 from asyncsdk.types.paths import Path, pointer_of
 
-# Numbers, letters, symbols and minus signs. The rest is whitespace or a sentence's punctuation.
-_TERM = re.compile(r"""(?:(?<!\w)\.)?\d+(?:[.,]\d+)*|(?<!\w)-(?=[^\w\s]?\.?\d)|[^\s.,;:!?'"()-]""")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _ANY = Shape("#")
 
@@ -29,11 +28,11 @@ class Slot(NamedTuple):
     """Its place in the answer."""
 
 
-def comparable(leaf: Any) -> Hashable:
-    """Return what must agree between two leaves. In text, case and punctuation need not."""
+def forms_of(leaf: Any) -> set[Hashable]:
+    """Two leaves agree if they have a form in common."""
     if isinstance(leaf, str):
-        return tuple(_TERM.findall(leaf.casefold())) or leaf
-    return isinstance(leaf, bool), leaf  # To Python, true equals 1.
+        return set(plain_forms(leaf))
+    return {(isinstance(leaf, bool), leaf)}  # To Python, true equals 1.
 
 
 def _agree(shape: Shape | None, expected: Any, actual: Any) -> bool:
@@ -43,7 +42,7 @@ def _agree(shape: Shape | None, expected: Any, actual: Any) -> bool:
             return expected == actual
         if own.patterns and _DECIMAL.fullmatch(expected) and _DECIMAL.fullmatch(actual):
             return Decimal(expected) == Decimal(actual)  # A `Decimal` is written as a string.
-    return comparable(expected) == comparable(actual)
+    return not forms_of(expected).isdisjoint(forms_of(actual))
 
 
 def compare(
@@ -88,15 +87,27 @@ def _compare_lists(
 
 def _pair_items(expected: list[Any], actual: list[Any]) -> dict[int, int]:
     """Map indices of the answer to those of the label. The most alike are paired first."""
-    wanted_leaves = [_leaf_counts(item) for item in expected]
-    candidates = []
-    for index, given in enumerate(map(_leaf_counts, actual)):
-        take_turns()
-        for position, wanted in enumerate(wanted_leaves):
-            if shared := (wanted & given).total():
-                candidates.append((-shared / (wanted | given).total(), index, position))
     partners: dict[int, int] = {}
-    taken: set[int] = set()
+    equal: defaultdict[str, deque[int]] = defaultdict(deque)
+    for position, item in enumerate(expected):
+        equal[repr(item)].append(position)
+    for index, item in enumerate(actual):
+        if waiting := equal[repr(item)]:
+            partners[index] = waiting.popleft()
+    taken = set(partners.values())
+
+    wanted = {at: _leaf_forms(item) for at, item in enumerate(expected) if at not in taken}
+    holders: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for position, forms in wanted.items():
+        for form in forms:
+            holders[form].append(position)
+    candidates = []
+    for index in sorted(set(range(len(actual))).difference(partners)):
+        take_turns()
+        given = _leaf_forms(actual[index])
+        for position, shared in Counter(chain(*(holders[form] for form in given))).items():
+            likeness = shared / (len(given) + len(wanted[position]) - shared)
+            candidates.append((-likeness, index, position))
     for _, index, position in sorted(candidates):
         if index not in partners and position not in taken:
             partners[index] = position
@@ -104,11 +115,11 @@ def _pair_items(expected: list[Any], actual: list[Any]) -> dict[int, int]:
     return partners
 
 
-def _leaf_counts(item: Any) -> Counter[Hashable]:
-    """Count each leaf in every form that may agree, so that an exact match is the most alike."""
+def _leaf_forms(item: Any) -> set[Hashable]:
+    """Return each leaf in every form that may agree, so that an exact match is the most alike."""
     counts: Counter[Hashable] = Counter()
     for field, leaf, *_ in compare(None, item, None):
         if leaf is not None:
             number = Decimal(leaf) if isinstance(leaf, str) and _DECIMAL.fullmatch(leaf) else leaf
-            counts.update({(field, form) for form in (leaf, number, comparable(leaf))})
-    return counts
+            counts.update({(field, form) for form in (leaf, number, *forms_of(leaf))})
+    return {(form, nth) for form, count in counts.items() for nth in range(count)}

@@ -14,7 +14,7 @@ from asyncsdk.schemas.answers import shown_answer
 from asyncsdk.schemas.constraint import Constraint, resolve
 from asyncsdk.schemas.json import Fitting, Shape
 from asyncsdk.support.threads import offload, take_turns
-from asyncsdk.tasks.comparison import Slot, comparable, compare
+from asyncsdk.tasks.comparison import Slot, compare, forms_of
 from asyncsdk.tasks.report import Judgement, Report
 from asyncsdk.types import ExamplePool, Options, Pair, Result
 from asyncsdk.types.paths import field_of, pointer_of
@@ -31,10 +31,9 @@ async def evaluate(
         raise ConfigError("There is nothing to evaluate: `pairs` is empty.")
     constraint = None if schema is None else await resolve(schema)
     labels = await offload(partial(checked_labels, pairs, constraint))
-    if shown := await offload(partial(_count_among_examples, pairs, options)):
-        message = (
-            f"{shown:,} of the {len(pairs):,} prompts are examples too, which raises the scores."
-        )
+    if shown := await offload(partial(_among_examples, pairs, options)):
+        count = f"{len(shown):,} of the {len(pairs):,} prompts"
+        message = f"{count} are examples too, which raises the scores. Thresholds leave them out."
         warnings.warn(message, stacklevel=3)
     async with aclosing(run(pairs)) as outcomes:
         finished = sorted([outcome async for outcome in outcomes], key=lambda each: each.index)
@@ -45,7 +44,7 @@ async def evaluate(
             for outcome, label in zip(finished, labels, strict=True)
             for judgement in _judge(constraint, outcome, label)
         ]
-        return Report._from(judgements, has_evidence=bool(options.get("evidence")))
+        return Report._from(judgements, shown, has_evidence=bool(options.get("evidence")))
 
     return await offload(build_report)
 
@@ -65,11 +64,11 @@ def checked_labels(pairs: Sequence[Pair], constraint: Constraint | None) -> list
     return labels
 
 
-def _count_among_examples(pairs: Sequence[Pair], options: Options) -> int:
+def _among_examples(pairs: Sequence[Pair], options: Options) -> set[int]:
     examples = options.get("examples") or ()
     pool = examples.pairs if isinstance(examples, ExamplePool) else examples
     prompts = {repr(prompt) for prompt, _ in pool}
-    return sum(repr(prompt) in prompts for prompt, _ in pairs)
+    return {index for index, (prompt, _) in enumerate(pairs) if repr(prompt) in prompts}
 
 
 def _plain(constraint: Constraint | None, text: str) -> Any:
@@ -115,7 +114,8 @@ def _written_leaves(
     if result is not None:
         for path, value, _ in Fitting().parts(None, _plain(constraint, result.text)):
             if not isinstance(value, dict | list):
-                leaves.setdefault((field_of(path), comparable(value)), []).append(pointer_of(path))
+                for form in forms_of(value):
+                    leaves.setdefault((field_of(path), form), []).append(pointer_of(path))
     return leaves
 
 
@@ -123,6 +123,7 @@ def _probability(
     result: Result[Any] | None, written: dict[tuple[str, Any], list[str]], slot: Slot
 ) -> float | None:
     # Validation may have moved the value: a set has an order of its own.
-    places = written.get((slot.field, comparable(slot.actual)), [slot.pointer])
+    found = (written.get((slot.field, form)) for form in forms_of(slot.actual))
+    places = max(filter(None, found), key=len, default=[slot.pointer])
     evidence = result and result.evidence.get(slot.pointer if slot.pointer in places else places[0])
     return evidence.probability if evidence else None

@@ -3,18 +3,19 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from asyncsdk.errors import ConfigError
 from asyncsdk.tasks.curve import curve_svg
+from asyncsdk.tasks.thresholds import Point, Verdict, curve_of, growth_needed, loosest_safe
 from asyncsdk.types import PromptInput
 from asyncsdk.types.html import table_html
 
 _MISTAKES_SHOWN = 10
 _CELL_CHARACTERS = 60
+_CONFIDENCE = 0.9
 PRECISIONS_SHOWN = (0.8, 0.9, 0.95, 0.99)
 
 
@@ -74,14 +75,6 @@ class Scores:
         )
 
 
-class _Point(NamedTuple):
-    """What is left of the filled fields if those below a probability are set aside."""
-
-    threshold: float
-    coverage: float
-    precision: float
-
-
 @dataclass(frozen=True, kw_only=True)
 class Report(Scores):
     """What `Client.evaluate` returns. Print it, or show it in a notebook.
@@ -94,37 +87,56 @@ class Report(Scores):
 
     fields: Mapping[str, Scores] = field(repr=False)
     mistakes: Sequence[Judgement] = field(repr=False)
-    _curve: Sequence[_Point] | None = field(repr=False)
+    _curve: Sequence[Point] | None = field(repr=False)
+    _rows: int = field(repr=False)
 
     @classmethod
-    def _from(cls, judgements: Sequence[Judgement], *, has_evidence: bool) -> Self:
+    def _from(
+        cls, judgements: Sequence[Judgement], examples: Container[int], *, has_evidence: bool
+    ) -> Self:
+        """`examples` holds the rows whose answers the model was shown."""
         by_field = defaultdict(list)
         for each in judgements:
             by_field[each.field].append(each)
         mistakes = [each for each in judgements if not each.is_right]
         mistakes.sort(key=lambda each: (each.error is None, -(each.probability or 0)))
+        # A filled field with no probability is a default, which the model did not choose.
+        filled = [
+            Verdict(each.index, each.probability or 0.0, each.is_right)
+            for each in judgements
+            if each.actual is not None and each.index not in examples
+        ]
         return cls(
             **vars(Scores.of(judgements)),
             fields={name: Scores.of(group) for name, group in by_field.items()},
             mistakes=mistakes,
-            _curve=_curve_of(judgements) if has_evidence else None,
+            _curve=curve_of(filled) if has_evidence else None,
+            _rows=len({each.index for each in judgements}),
         )
 
-    def threshold(self, precision: float) -> float:
-        """Return the least probability at which the filled fields meet a precision, or infinity.
+    def threshold(self, precision: float, *, confidence: float = _CONFIDENCE) -> float:
+        """Return the least probability at which filled fields meet a precision on new rows.
 
-        Accept a field whose `Evidence.probability` is at least this, and review the others.
+        Accept a field whose `Evidence.probability` is at least this, and review the others. It is
+        infinity if the rows are too few to show that, or the model is not right often enough.
 
         Args:
             precision: The share of accepted fields that must be right: over 0, and up to 1.
+            confidence: The chance that the threshold keeps that promise: between 0 and 1.
 
         Raises:
-            ConfigError: `precision` is out of range, or the run had `evidence=False`.
+            ConfigError: An argument is out of range, or the run had `evidence=False`.
 
         Example:
             sure_enough = report.threshold(precision=0.9)
         """
-        point = self._point_for(precision)
+        if not isinstance(precision, int | float) or not 0 < precision <= 1:
+            raise ConfigError(f"`precision` must be over 0 and at most 1 (got {precision!r}).")
+        if not isinstance(confidence, float) or not 0 < confidence < 1:
+            raise ConfigError(f"`confidence` must be between 0 and 1 (got {confidence!r}).")
+        if self._curve is None:
+            raise ConfigError("A threshold needs probabilities, and this run had evidence=False.")
+        point = loosest_safe(self._curve, precision, confidence)
         return point.threshold if point else math.inf
 
     def __str__(self) -> str:
@@ -135,14 +147,14 @@ class Report(Scores):
         points = [(point.coverage, point.precision) for point in self._curve or ()]
         return f"<div>{tables}{curve_svg(points) if points else ''}</div>"
 
-    def _point_for(self, precision: float) -> _Point | None:
-        if not isinstance(precision, int | float) or not 0 < precision <= 1:
-            raise ConfigError(f"`precision` must be over 0 and at most 1 (got {precision!r}).")
-        if self._curve is None:
-            raise ConfigError("A threshold needs probabilities, and this run had evidence=False.")
-        return next(
-            (point for point in reversed(self._curve) if point.precision >= precision), None
-        )
+    def _threshold_cells(self, precision: float) -> list[str]:
+        curve = self._curve or ()
+        if point := loosest_safe(curve, precision, _CONFIDENCE):
+            return [repr(point.threshold), f"{point.coverage:.0%}"]
+        if growth := growth_needed(curve, precision, _CONFIDENCE):
+            more = round(float(f"{math.ceil(self._rows * (growth - 1)):.2g}"))
+            return [f"needs about {more:,} more rows", "0%"]
+        return ["never", "0%"]
 
     def _tables(self) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
         scores: list[Sequence[str]] = [
@@ -151,34 +163,19 @@ class Report(Scores):
             if name
         ]
         thresholds: list[Sequence[str]] = [
-            [f"{precision:.0%}", *_threshold_cells(self._point_for(precision))]
+            [f"{precision:.0%}", *self._threshold_cells(precision)]
             for precision in (PRECISIONS_SHOWN if self._curve else ())
         ]
         mistakes = [_mistake_cells(each) for each in self.mistakes[:_MISTAKES_SHOWN]]
         tables: list[tuple[Sequence[str], list[Sequence[str]]]] = [
             (("Field", "Precision", "Recall", "F1", "Accuracy"), scores),
-            (("For a precision of", "Accept from", "Coverage"), thresholds),
+            (
+                (f"Precision, at {_CONFIDENCE:.0%} confidence", "Accept from", "Coverage"),
+                thresholds,
+            ),
             (("Index", "Field", "Expected", "Answer", "Probability"), mistakes),
         ]
         return [(header, rows) for header, rows in tables if rows]
-
-
-def _curve_of(judgements: Iterable[Judgement]) -> list[_Point]:
-    """Return a point for each probability of a filled field, the highest first."""
-    # A filled field with no probability is a default, which the model did not choose.
-    filled = [
-        (each.probability or 0.0, each.is_right) for each in judgements if each.actual is not None
-    ]
-    points, accepted, right = [], 0, 0
-    for probability, tied in groupby(sorted(filled, reverse=True), key=lambda entry: entry[0]):
-        verdicts = [is_right for _, is_right in tied]
-        accepted, right = accepted + len(verdicts), right + sum(verdicts)
-        points.append(_Point(probability, accepted / len(filled), right / accepted))
-    return points
-
-
-def _threshold_cells(point: _Point | None) -> list[str]:
-    return [f"{point.threshold:.6g}", f"{point.coverage:.0%}"] if point else ["never", "0%"]
 
 
 def _mistake_cells(mistake: Judgement) -> Sequence[str]:

@@ -70,7 +70,7 @@ def test_eval_prints_the_scores_and_the_mistakes(cli):
     assert ["1", "/total", "null", "3", "1.00"] in lines
     report = json.loads(cli(*arguments, "--json", replies=replies).out)
     assert (report["recall"], report["fields"]["/total"]["precision"]) == (1, 0.5)
-    assert (report["thresholds"]["0.8"], report["thresholds"]["0.9"]) == (1, None)
+    assert report["thresholds"] == dict.fromkeys(["0.8", "0.9", "0.95", "0.99"])  # Too few rows.
     assert [each["actual"] for each in report["mistakes"]] == [3]
 
 
@@ -138,7 +138,7 @@ def test_a_dry_run_and_explain_show_the_whole_prompt(cli):
         f"[user]\nBolt wrote\n\n[assistant]\n{json.dumps(ANSWERS[1])}\n\n[user]\nBolt"
     )
     explained = cli("explain", "--choice", "bill", "--system", "Read it.", "--prompt", "Bolt").out
-    assert explained.endswith("[system]\nRead it.\n\nAnswer with one of: bill\n\n[user]\nBolt\n")
+    assert explained.endswith("[system]\nRead it.\n\n[user]\nBolt\n")
 
 
 def test_the_answer_is_the_result_that_batch_added(cli):

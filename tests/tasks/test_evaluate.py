@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from decimal import Decimal
 from typing import Literal
 from uuid import UUID, uuid4
@@ -104,6 +105,55 @@ async def test_what_counts_as_the_same(schema, label, reply, f1):
     assert (await report_for(schema, (label, reply))).f1 == f1
 
 
+SAME = [
+    ("Café", "Cafe\u0301"),
+    ("don’t", "don't"),
+    ("東京", "東京。"),
+    ("「東京」", "東京"),
+    ("“Hello,” she said…", "Hello she said"),
+    ("ＡＢＣ１２", "abc12"),
+    ("−5", "-5"),
+    ("Straße", "STRASSE"),
+    ("well-known", "well known"),
+    ("SDN.BHD.", "Sdn. Bhd"),
+    ("Acme (UK) - Leeds", "Acme UK, Leeds"),
+    ("(555) 123-4567", "555 123 4567"),
+    ('"12"', "12"),
+    ("Write to a.b@x.com.", "write to a.b@x.com"),
+]
+DIFFERENT = [
+    ("O-", "O"),
+    ("O-", "O+"),
+    ("O −", "O"),
+    ("(45.20)", "45.20"),
+    ("($45.20)", "$45.20"),
+    ("45.20-", "45.20"),
+    ("a.b@x.com", "ab@x.com"),
+    ("a-b@x.com", "ab@x.com"),
+    ("https://x.com/a-b?c", "https://x.com/abc"),
+    ("a.txt", "atxt"),
+    ("we'll", "well"),
+    ("5'", '5"'),
+    ("10:30", "10.30"),
+    ("10²", "102"),
+    ("1 2", "12"),
+    ("résumé", "resume"),
+    ("?", "!"),
+]
+
+
+@pytest.mark.parametrize(("label", "reply"), SAME + DIFFERENT)
+async def test_only_what_carries_no_meaning_is_ignored(label, reply):
+    rows = [(label, json.dumps(reply)), (reply, json.dumps(label))]
+    assert (await report_for(str, *rows)).f1 == ((label, reply) in SAME)
+
+
+async def test_a_long_list_is_paired_in_any_order():
+    label = [{"name": f"item {n}", "count": n % 3} for n in range(1000)]
+    reply = [{**item, "name": item["name"].upper()} for item in reversed(label)]
+    assert (await report_for(list[Item], (label, reply), max_tokens=20_000)).f1 == 1
+
+
 async def test_a_failed_row_is_wrong_and_comes_first():
     report = await report_for(
         str | None,
@@ -117,14 +167,19 @@ async def test_a_failed_row_is_wrong_and_comes_first():
     assert "RequestError: Too long." in str(report)
 
 
-async def test_the_threshold_is_the_least_that_meets_the_precision():
-    verdicts = {0.9: "a", 0.8: "b", 0.7: "a", 0.6: "a", 0.5: "b"}
-    rows = [("a", with_probability(value, chance)) for chance, value in verdicts.items()]
-    report = await report_for(str | None, *rows, (None, with_probability(None, 0.1)))
-    thresholds = [report.threshold(precision=goal) for goal in (1, 0.75, 0.5)]
-    assert thresholds == pytest.approx([0.9, 0.6, 0.5])
-    tied = await report_for(str, ("a", '"a"'), ("a", '"b"'))
-    assert tied.threshold(precision=0.9) == math.inf
+async def test_a_threshold_needs_enough_rows_and_the_report_says_how_many():
+    sure, unsure = ("a", with_probability("a", 0.9)), ("a", with_probability("b", 0.5))
+    report = await report_for(str, *[sure] * 30, *[unsure] * 10)
+    thresholds = [report.threshold(precision=goal) for goal in (1, 0.95, 0.9, 0.6)]
+    assert thresholds == pytest.approx([math.inf, math.inf, 0.9, 0.5])
+    assert report.threshold(0.9, confidence=0.99) == math.inf
+    assert re.search(r"90% +0\.9\d* +75%\n95% +needs about 30 more rows", str(report))
+    one = await report_for(str, sure)
+    assert one.threshold(0.9) == math.inf
+    assert re.search(r"99% +needs about 2\d0 more rows", str(one))
+    assert "never" in str(await report_for(str, unsure))
+    with pytest.raises(ConfigError, match="`confidence`"):
+        report.threshold(0.9, confidence=90)
     with pytest.raises(ConfigError, match="at most 1"):
         report.threshold(precision=95)
     with pytest.raises(ConfigError, match="evidence=False"):
@@ -159,3 +214,10 @@ async def test_bad_pairs_are_refused_before_the_model_runs():
 async def test_scoring_an_example_warns():
     with pytest.warns(UserWarning, match="1 of the 2 prompts are examples"):
         await report_for(int, (1, "1"), (1, "1"), examples=Examples([("0", 1)]))
+
+
+async def test_a_row_that_is_an_example_does_not_count_towards_a_threshold():
+    examples = [(str(index), 1) for index in range(20)]
+    with pytest.warns(UserWarning, match="Thresholds leave them out"):
+        report = await report_for(int, *[(1, "1")] * 30, examples=examples)
+    assert report.threshold(0.9) == math.inf
