@@ -21,7 +21,7 @@ from asyncsdk.batch import (
     split_options,
 )
 from asyncsdk.calls.call import Call
-from asyncsdk.calls.model_input import check_task
+from asyncsdk.calls.model_input import can_score, check_task
 from asyncsdk.calls.options import check_options, merge_options
 from asyncsdk.calls.prompt import check_prompt
 from asyncsdk.calls.samples import draw_samples
@@ -37,7 +37,18 @@ from asyncsdk.support.checks import positive_int, reject_unknown
 from asyncsdk.support.threads import import_in_thread
 from asyncsdk.tasks.report import Report
 from asyncsdk.tasks.tools import Conversation, Tool
-from asyncsdk.types import Backend, Options, Pair, Plan, PromptInput, Rendering, Result, Stats, Step
+from asyncsdk.types import (
+    Backend,
+    Options,
+    Pair,
+    Plan,
+    Prompt,
+    PromptInput,
+    Rendering,
+    Result,
+    Stats,
+    Step,
+)
 from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
@@ -202,7 +213,7 @@ class Client:
                 vendor: str
                 total: float
 
-            result = await client.generate("Acme billed 12.50", schema=Invoice, temperature=0)
+            result = await client.generate("Acme billed 12.50", schema=Invoice)
             print(result.value.total)
         """
         merged = self._merged(options, schema)
@@ -476,13 +487,19 @@ class Client:
             AsyncSDKError: As for `map`.
 
         Example:
-            report = await client.evaluate(held_out, schema=Invoice, temperature=0)
+            report = await client.evaluate(held_out, schema=Invoice)
             print(report.f1, report.threshold(precision=0.9))
         """
         await import_in_thread("asyncsdk.tasks.evaluate")
         from asyncsdk.tasks.evaluate import evaluate
 
-        generation, settings = self._prepare_run(schema, {"evidence": True, **options})
+        # Evidence for a `Choice` means scoring it. Where that cannot be, `generate` writes it.
+        is_written = isinstance(schema, Choice) and not can_score(
+            self._host, await resolve(schema), Prompt.from_text("")
+        )
+        evidence = options.pop("evidence", None)
+        options["evidence"] = not is_written if evidence is None else evidence
+        generation, settings = self._prepare_run(schema, options)
         return await evaluate(
             pairs,
             schema,
@@ -503,8 +520,8 @@ class Client:
     ) -> Result[list[Any]]:
         """List the items in a text of any length, in reading order and with their evidence.
 
-        The text is cut into overlapping pieces, and each is a prompt. An item that two pieces see
-        is listed once: by its quotes' spans or, if it has none, by equality.
+        The text is cut into overlapping pieces, and each is a prompt. An item in the text that two
+        pieces share is listed once. A piece that runs out of tokens is split and asked again.
 
         Args:
             document: The text.
@@ -532,9 +549,13 @@ class Client:
         size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"
         given = {**options, "on_limit": on_limit}
-        run = self._prepare_run(await list_of(schema), _with_evidence(given, "extract"))
+        listing = await list_of(schema)
+        run = self._prepare_run(listing, _with_evidence(given, "extract"))
         return await extract(
-            document, size, lambda pieces: map_rows(pieces, lambda at: document[slice(*at)], *run)
+            document,
+            size,
+            listing,
+            lambda pieces: map_rows(pieces, lambda piece: document[piece.start : piece.end], *run),
         )
 
     @overload
@@ -741,9 +762,11 @@ class Client:
     def _merged(self, options: Mapping[str, Any], schema: object) -> Options:
         return merge_options(self._defaults, options, schema)
 
-    def _call(self, prompt: PromptInput, schema: object, options: Options) -> Call[Any]:
+    def _call(
+        self, prompt: PromptInput, schema: object, options: Options, salt: str | None = None
+    ) -> Call[Any]:
         checked = check_prompt(prompt, options, self._engine.context_length)
-        return Call(self._host, checked, schema, options)
+        return Call(self._host, checked, schema, options, salt=salt)
 
     def _conversation(
         self, prompt: PromptInput, schema: object, options: Mapping[str, Any]
@@ -755,8 +778,9 @@ class Client:
     def _prepare_run(self, schema: object, given: Mapping[str, Any]) -> tuple[Generation, Settings]:
         settings, options = split_options(given, max_concurrency=self._max_in_flight)
         merged = merge_options(self._defaults, options, schema)
+        salt = self._host.salts.choose(merged)
         generation = Generation(
-            call=lambda prompt: self._call(prompt, schema, merged),
+            call=lambda prompt: self._call(prompt, schema, merged, salt),
             check=check_task,
             schema=schema,
             options=merged,

@@ -14,10 +14,13 @@ AsyncSDKError
     └── OverloadedError
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from asyncsdk.types import Usage
+
+Error = TypeVar("Error", bound=Exception)
 
 _NO_USAGE = Usage()
 
@@ -28,11 +31,6 @@ class AsyncSDKError(Exception):
 
 class ConfigError(AsyncSDKError):
     """A bad engine argument or option, or vLLM is not installed."""
-
-    def __init__(self, *args: object, _for_operator: bool = False) -> None:
-        super().__init__(*args)
-        # No request could avoid it, so a web app logs it and does not blame its visitor.
-        self._for_operator = _for_operator
 
 
 class SchemaError(AsyncSDKError):
@@ -108,3 +106,23 @@ class EngineDeadError(EngineError):
 
 class OverloadedError(EngineError):
     """There is no room for this request now. Try again later."""
+
+
+def private(error: Error) -> Error:
+    """Mark an error whose message may quote the program's own data, so that no visitor sees it."""
+    vars(error)["_is_private"] = True
+    return error
+
+
+def is_private(error: Exception) -> bool:
+    return "_is_private" in vars(error)
+
+
+@contextmanager
+def privately() -> Iterator[None]:
+    """Mark any error that is raised inside as private."""
+    try:
+        yield
+    except Exception as error:
+        private(error)
+        raise

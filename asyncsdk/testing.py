@@ -67,9 +67,9 @@ class ScriptedEngine(Engine):
     Example:
         engine = ScriptedEngine(Invoice(vendor="Acme", total=12.5))
         async with Client(engine) as client:
-            result = await client.generate("Read it.", schema=Invoice, temperature=0)
+            result = await client.generate("Read it.", schema=Invoice, max_tokens=50)
         assert result.value.total == 12.5
-        assert engine.requests[0].options["temperature"] == 0
+        assert engine.requests[0].options["max_tokens"] == 50
     """
 
     model = "scripted"
@@ -194,7 +194,7 @@ def writable(schema: object, text: str, backend: Backend = "auto") -> bool:
 
     Writable is not the same as valid. The masks allow one JSON layout: keys in their declared
     order, on one line, with one space after each `,` and `:`. They also cut off very long runs of
-    digits and whitespace. And they allow a text that breaks only an unenforced rule, such as a
+    decimals and whitespace. And they allow a text that breaks only an unenforced rule, such as a
     Pydantic validator.
 
     The answer is for a tokenizer that has a token for each character of the text. A token that

@@ -9,7 +9,7 @@ LINE = "alpha beta gamma delta.\n"
 PROMPT = LINE * 6 + "alpha"
 """The model copies it, so most of the answer is drafted."""
 COPY = " beta gamma delta.\nalpha beta gamma delta.\n"
-BASE = {"prompt": PROMPT, "raw": True, "temperature": 0, "max_tokens": 11}
+BASE = {"cache_salt": "fields", "prompt": PROMPT, "raw": True, "temperature": 0, "max_tokens": 11}
 CHAT = {"prompt": "Reply with yes or no: is fire hot?", "raw": False}
 END, PERIOD, ZERO, VOCABULARY = 2, 30, 32, 49152
 BAD_TOKEN_IDS = ([VOCABULARY], [-1], [2**70], ["x"], [1.5], 5, "none")

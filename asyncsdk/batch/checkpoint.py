@@ -6,15 +6,15 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 import anyio
 from pydantic import TypeAdapter
 
-from asyncsdk.batch.locking import locked_connection
-from asyncsdk.errors import ConfigError
+from asyncsdk.batch.locking import OWNER_ONLY, locked_connection
+from asyncsdk.errors import ConfigError, private
 from asyncsdk.schemas.forms import label_text
 from asyncsdk.support.threads import wait_for
 from asyncsdk.types import Result
@@ -34,6 +34,7 @@ CREATE TABLE results (
     PRIMARY KEY (position, digest)
 )
 """
+_CREATE_OUTPUTS = "CREATE TABLE IF NOT EXISTS outputs (digest BLOB PRIMARY KEY)"
 _STORED_RESULT = TypeAdapter(Result[str])
 _NOT_STORED = ("value", "source", "messages")  # They follow from the text and the prompt.
 _CAUSES = {
@@ -93,6 +94,22 @@ class Checkpoint:
         statement = "INSERT OR REPLACE INTO results VALUES (?, ?, ?)"
         await self._in_thread(lambda: self._execute(statement, position, digest, _encode(result)))
 
+    async def add_output(self, digest: bytes) -> None:
+        """Record a file that the `batch` command is about to write."""
+        await self._in_thread(lambda: self._execute(_CREATE_OUTPUTS))
+        statement = "INSERT OR IGNORE INTO outputs VALUES (?)"
+        await self._in_thread(lambda: self._execute(statement, digest))
+
+    async def has_output(self, digest: bytes) -> bool | None:
+        """Say whether a file is on record, or `None` if there are results but no record at all."""
+
+        def look_up() -> bool | None:
+            if self._execute("SELECT 1 FROM sqlite_master WHERE name = 'outputs'"):
+                return bool(self._execute("SELECT 1 FROM outputs WHERE digest = ?", digest))
+            return None if self._execute("SELECT 1 FROM results LIMIT 1") else False
+
+        return await self._in_thread(look_up)
+
     async def _in_thread(self, work: Callable[[], T]) -> T:
         try:
             return await wait_for(self._thread.submit(work))
@@ -121,6 +138,9 @@ class Checkpoint:
         if (version := self._execute("PRAGMA user_version")) != FORMAT_VERSION:
             raise self._unusable(f"its format version, {version}, needs a newer asyncsdk")
         self._execute("COMMIT")
+        for path in (self._path, f"{self._path}-wal"):  # They hold the answers.
+            with suppress(OSError):  # It is missing, or someone else owns it.
+                os.chmod(path, os.stat(path).st_mode & OWNER_ONLY)
         # Commits then do not wait for the disk. A power cut may lose the last rows, not the file.
         self._execute("PRAGMA journal_mode = WAL")
         self._execute("PRAGMA synchronous = NORMAL")
@@ -131,7 +151,7 @@ class Checkpoint:
         return rows[0][0] if rows else None
 
     def _unusable(self, cause: str) -> ConfigError:
-        return ConfigError(f"The checkpoint {self._path} cannot be used: {cause}.")
+        return private(ConfigError(f"The checkpoint {self._path} cannot be used: {cause}."))
 
 
 # Both use the `json` module, since Pydantic's own parser and writer refuse lone surrogates.

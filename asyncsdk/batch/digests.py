@@ -13,8 +13,8 @@ from typing import Any
 
 from asyncsdk.types import Image, Options, PromptInput, Spec
 
-# These decide whether a row finishes, not what it says, and users raise them to retry failed rows.
-_UNHASHED_OPTIONS = ("timeout", "priority", "retries")
+# These decide whether and how soon a row finishes, not what it says.
+_UNHASHED_OPTIONS = ("timeout", "priority", "retries", "cache_salt")
 _MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".jinja", ".model"}
 _SAMPLES = 1024
 _SAMPLE_BYTES = 4096

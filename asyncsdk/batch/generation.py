@@ -24,7 +24,7 @@ class RowCall(Protocol):
     @property
     def has_images(self) -> bool: ...
     async def drain(self) -> Result[Any]: ...
-    async def examples_shown(self) -> object: ...
+    async def examples_shown(self) -> list[object]: ...
     async def restore(self, stored: Result[str]) -> Result[Any]: ...
 
 
@@ -83,14 +83,16 @@ async def open_step(
     ) -> Outcome[Any, Any]:
         prompt = await prompt_for(row, previous)
         call = generation.call(prompt)
-        examples = await call.examples_shown()
-        hashing = partial(row_digest, shared_digest, prompt, examples)
-        digest = await offload_native(hashing) if examples or call.has_images else hashing()
-        if stored := await checkpoint.load(index, digest):
-            with suppress(OutputError):  # A validator may be stricter than when the row was saved.
-                return Outcome(index, row, await call.restore(stored), restored=True)
+        digests = []
+        for examples in await call.examples_shown():
+            hashing = partial(row_digest, shared_digest, prompt, examples)
+            digest = await offload_native(hashing) if examples or call.has_images else hashing()
+            digests.append(digest)
+            if stored := await checkpoint.load(index, digest):
+                with suppress(OutputError):  # A validator may be stricter than when it was saved.
+                    return Outcome(index, row, await call.restore(stored), restored=True)
         result = await call.drain()
-        await checkpoint.save(index, digest, result)
+        await checkpoint.save(index, digests[0], result)
         return Outcome(index, row, result)
 
     async with checkpoint.opened():

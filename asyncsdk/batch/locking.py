@@ -12,9 +12,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
+
+OWNER_ONLY = 0o600
 
 _POLL_SECONDS = 0.02
 _open_files: WeakSet[FileIO] = WeakSet()
@@ -27,7 +30,7 @@ def locked_connection(path: str, wait_seconds: float) -> Iterator[sqlite3.Connec
         with closing(sqlite3.connect(path, wait_seconds, isolation_level=None)) as database:
             yield database
         return
-    with FileIO(path, "a+") as file:
+    with FileIO(path, "a+", opener=partial(os.open, mode=OWNER_ONLY)) as file:
         _open_files.add(file)
         _wait_for_lock(file, time.monotonic() + wait_seconds)
         without_locks = f"{Path(path).as_uri()}?vfs=unix-none"  # They would conflict with ours.

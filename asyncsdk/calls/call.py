@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
+from asyncsdk.calls.answers import Answer, Output, answer_in
 from asyncsdk.calls.evidence import evidence_for
-from asyncsdk.calls.images import has_images
+from asyncsdk.calls.images import has_images, with_images_salted
 from asyncsdk.calls.model_input import ModelInput, build_input, source_for
+from asyncsdk.calls.options import chooses_sampling
 from asyncsdk.calls.prompt import with_feedback
-from asyncsdk.calls.tools import Toolbox, WrittenCalls, calls_as_text, calls_in
+from asyncsdk.calls.tools import Toolbox, assistant_turn, calls_as_text, calls_in
 from asyncsdk.calls.tracing import RequestSpan, start_span
 from asyncsdk.engines.host import EngineHost, Mailbox
 from asyncsdk.errors import (
@@ -21,7 +23,6 @@ from asyncsdk.errors import (
     InvalidOutputError,
     OutputError,
     RequestError,
-    TruncatedOutputError,
 )
 from asyncsdk.schemas.constraint import Constraint, resolve
 from asyncsdk.support.threads import offload
@@ -49,6 +50,10 @@ class Call(Generic[T]):
 
     A call has four stages: `resolve`, `compose`, `send` and `result`. Each runs the earlier ones
     if they have not run, and may be awaited again. After a failure, each raises that error.
+
+    Args:
+        salt: That of the run or job which the call is part of. Otherwise it gets its own.
+        samples: Whether it is one of `sample`'s, which are never greedy by default.
     """
 
     def __init__(
@@ -58,12 +63,17 @@ class Call(Generic[T]):
         schema: object,
         options: Options,
         tools: Toolbox | None = None,
+        *,
+        salt: str | None = None,
+        samples: bool = False,
     ) -> None:
         self._host = host
         self._prompt = prompt
         self._schema = schema
         self._options = options
         self._tools = tools
+        self._salt = salt
+        self._samples = samples
 
         self._started_at: float | None = None
         self._deadline = Deadline()
@@ -123,6 +133,7 @@ class Call(Generic[T]):
             try:
                 result = await self._validated_result(await self.send())
                 self._end_span(result)
+                self._remember(result)
                 self._finish(replace(result, usage=self._earlier_usage + result.usage))
             except OutputError as error:
                 self._retry_or_fail(error, retries)
@@ -142,21 +153,27 @@ class Call(Generic[T]):
     async def render(self) -> Rendering:
         """Return what the model would be given. Nothing is generated, so nothing is traced."""
         model_input = await self._compose_untraced()
-        request = Request.new(model_input.prompt, None, self._options)
+        request = Request.new(model_input.prompt, None, model_input.options)
         return await self._before_deadline(self._host.render(request))
 
     @property
     def has_images(self) -> bool:
         return has_images(self._prompt)
 
-    async def examples_shown(self) -> object:
-        """Return what the examples add to the input, as plain data for a checkpoint's digest."""
+    async def examples_shown(self) -> list[object]:
+        """Return what the examples add to the input, as plain data for a checkpoint's digest.
+
+        A new row is stored under the first entry, and a stored one may be under any.
+        """
         if not self._options.get("examples"):
-            return None
+            return [None]
         shown = await self._compose_untraced()
         pairs = [(example.prompt.messages, example.answer) for example in shown.examples]
         # Rounded, since the last digits of an embedding vary from one machine to the next.
-        return pairs, {label: round(prior, 2) for label, prior in (shown.labels or {}).items()}
+        votes = {label: round(prior, 2) for label, prior in (shown.labels or {}).items()}
+        if votes and not self._options.get("evidence"):  # A label that was written had no votes.
+            return [(pairs, votes), (pairs, {})]
+        return [(pairs, votes)]
 
     async def restore(self, stored: Result[Any]) -> Result[T]:
         """Validate a checkpoint's result again, and give it back what was not stored."""
@@ -227,13 +244,15 @@ class Call(Generic[T]):
         return self._tools is not None and self._tools.use.required
 
     async def _build_input(self, constraint: Constraint | None) -> ModelInput:
-        building = build_input(self._host, self._prompt, constraint, self._options, self._tools)
+        building = build_input(
+            self._host, self._prompt, constraint, self._options, self._tools, samples=self._samples
+        )
         return await self._before_deadline(building)
 
     def _submit(self, model_input: ModelInput) -> Mailbox:
         if self._deadline.has_passed():
             raise self._deadline.error()
-        prompt, options = model_input.prompt, self._options
+        prompt, options = model_input.prompt, model_input.options
         if self._last_failure is not None:
             prompt = with_feedback(prompt, self._last_failure)
         if options.get("evidence") and not model_input.labels:
@@ -241,11 +260,16 @@ class Call(Generic[T]):
         spec = self._constraint.spec if self._constraint and not self._must_call else None
         if "thinking_budget" in options and not (spec or self._tools):
             spec = _ANY_TEXT  # The mask is what ends the thinking.
+        is_typed = self._constraint is not None or self._tools is not None
+        self._salt = self._salt or self._host.salts.choose(options, self._prompt)
         request = replace(
-            Request.new(prompt, spec, options, self._deadline),
+            Request.new(with_images_salted(prompt, self._salt), spec, options, self._deadline),
             source=model_input.source,
             labels=model_input.labels,
             tools=self._tools.use if self._tools else None,
+            greedy=is_typed and not (self._samples or chooses_sampling(options)),
+            salt=self._salt,
+            stand_ins=model_input.stand_ins,
         )
         self._request_id = request.id
         if self._span:
@@ -254,16 +278,16 @@ class Call(Generic[T]):
 
     async def _validated_result(self, mailbox: Mailbox) -> Result[T]:
         assert self._started_at is not None
+        assert self._input is not None
         summary = await self._wait_for_end(mailbox)
         text = "".join(delta.text for delta in mailbox.deltas)
         logprobs = tuple(entry for delta in mailbox.deltas for entry in delta.logprobs or ())
         reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None
         calls = calls_in(mailbox.deltas) if self._tools else []
         try:
-            is_unanswered = self._must_call or (reasoning and not text.strip())
-            if summary.finish_reason == "length" and (self._constraint or calls or is_unanswered):
-                raise _truncated(summary, self._options, has_thought=bool(reasoning))
-            value = await self.validate_in_time(self._validate(text, calls))
+            output, source = Output(text, reasoning, calls, summary), self._input.source
+            answering = answer_in(output, self._constraint, self._tools, source, self._options)
+            answer = await self.validate_in_time(answering)
         except OutputError as error:
             error.text, error.reasoning = text + calls_as_text(calls), reasoning
             error.usage = summary.usage
@@ -271,17 +295,17 @@ class Call(Generic[T]):
                 self._tools = replace(self._tools, use=replace(self._tools.use, required=True))
             raise
         evidence: dict[str, Any] = {}
-        if self._options.get("evidence") and not calls:
-            evidence = await self.validate_in_time(self._evidence(text, mailbox, summary))
+        if not calls and (self._options.get("evidence") or self._input.labels):
+            evidence = await self.validate_in_time(self._evidence(answer, mailbox, summary))
         return Result(
-            value=value,
-            text=text,
+            value=answer.value,
+            text=answer.text,
             reasoning=reasoning,
-            finish_reason=summary.finish_reason,
+            finish_reason="stop" if self._constraint else summary.finish_reason,
             usage=summary.usage,
             backend=summary.backend if self._constraint else None,
             attempts=self._attempt,
-            closed_early=summary.closed_early,
+            closed_early=summary.closed_early or bool(answer.changed),
             logprobs=logprobs if "logprobs" in self._options else None,
             request_id=self._request_id,
             first_token_seconds=mailbox.first_token_at - self._started_at,
@@ -289,27 +313,23 @@ class Call(Generic[T]):
             **evidence,
         )
 
-    async def _evidence(self, text: str, mailbox: Mailbox, summary: Summary) -> dict[str, Any]:
-        """Return the fields of a result that the `evidence` option fills."""
+    async def _evidence(self, answer: Answer, mailbox: Mailbox, summary: Summary) -> dict[str, Any]:
+        """Return the fields of a result that scoring and the `evidence` option fill."""
         assert self._input is not None
         constraint, source = self._constraint, self._input.source
         if constraint and (labels := self._input.labels):
             # A scripted engine writes its label, and gives no shares.
-            shares = summary.shares or {label: float(label == text) for label in labels}
-            evidence = {"": Evidence(shares[text])}
+            shares = summary.shares or {label: float(label == answer.text) for label in labels}
+            evidence = {"": Evidence(shares[answer.text])} if self._options.get("evidence") else {}
             return {"evidence": evidence, "probabilities": _by_label(constraint, shares)}
         shape = constraint.shape if constraint else None
-        evidence = await offload(partial(evidence_for, shape, text, mailbox.deltas, source))
-        return {"evidence": evidence, "source": source}
+        finding = partial(evidence_for, shape, answer.text, mailbox.deltas, source, answer.changed)
+        return {"evidence": await offload(finding), "source": source}
 
-    async def _validate(self, text: str, calls: WrittenCalls) -> Any:
-        assert self._input is not None
-        source = self._input.source
-        if self._tools and calls:
-            return await self._tools.validate(calls, text, source)
-        if self._must_call:
-            raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
-        return await self._constraint.validate(text, source) if self._constraint else text
+    def _remember(self, result: Result[Any]) -> None:
+        if self._salt and self._prompt.messages and "cache_salt" not in self._options:
+            turn, is_typed = assistant_turn(result), self._constraint is not None
+            self._host.salts.remember(self._salt, self._prompt, turn, is_typed=is_typed)
 
     def _retry_or_fail(self, error: OutputError, retries: int) -> None:
         self._end_span(error)
@@ -345,18 +365,6 @@ class Call(Generic[T]):
         except Exception as error:
             self._finish(error)
             raise
-
-
-def _truncated(summary: Summary, options: Options, *, has_thought: bool) -> TruncatedOutputError:
-    closing = options.get("on_limit") == "close"
-    advice = "no valid ending fits" if closing else 'or pass on_limit="close"'
-    remedy = f"Raise max_tokens or shorten the prompt ({advice})."
-    if has_thought and "thinking_budget" not in options:
-        remedy = "The thinking counts too: raise max_tokens, or limit it with `thinking_budget`."
-    elif has_thought:
-        remedy = "Raise max_tokens, or lower `thinking_budget`, which counts towards it."
-    tokens = summary.usage.completion_tokens
-    return TruncatedOutputError(f"The output was cut off after {tokens} tokens. {remedy}")
 
 
 def _by_label(constraint: Constraint, shares: Mapping[str, float]) -> dict[object, float]:

@@ -1,15 +1,16 @@
-"""Puts together all that an engine is given for a call, apart from its options."""
+"""Puts together all that an engine is given for a call."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
 from asyncsdk.calls.images import has_images, with_images_loaded
-from asyncsdk.calls.prompt import Example, compose_prompt
+from asyncsdk.calls.options import for_scoring, needs_writing
+from asyncsdk.calls.prompt import Example, compose_prompt, stand_ins
 from asyncsdk.calls.tools import Toolbox
 from asyncsdk.engines.host import EngineHost
 from asyncsdk.engines.prompt_rules import TOO_LONG
-from asyncsdk.errors import RequestError, SchemaError
+from asyncsdk.errors import RequestError, SchemaError, privately
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import DEFAULT_MAX_TOKENS, ExamplePool, Options, Prompt, Request, ToolUse
@@ -23,6 +24,10 @@ _ANSWER_SHARE = 4  # Examples leave the answer its `max_tokens`, up to a quarter
 class ModelInput:
     prompt: Prompt
     """With the system text, the shown schema and the examples in place."""
+    stand_ins: tuple[Prompt, ...]
+    """The same, with other texts in place of all that depends on the user."""
+    options: Options
+    """The call's, adapted if its labels are scored."""
     examples: list[Example]
     source: str | None
     """The text to quote from, if the schema has a quote."""
@@ -36,13 +41,21 @@ async def build_input(
     constraint: Constraint | None,
     options: Options,
     tools: Toolbox | None,
+    *,
+    samples: bool,
 ) -> ModelInput:
     """Compose the prompt. A pool's examples are dropped, the farthest first, until it fits."""
     source = source_for(prompt, [constraint, *(tools.constraints.values() if tools else ())])
-    labels = labels_to_score(constraint, options)
+    labels: list[str] = []
+    if constraint and constraint.labels and options.get("evidence"):
+        labels = scorable_labels(constraint)
+    elif not (samples or tools or needs_writing(options)) and can_score(host, constraint, prompt):
+        assert constraint is not None
+        labels, options = scorable_labels(constraint), for_scoring(options)
     chosen = Chosen([])
     if given := options.get("examples"):
-        chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
+        with privately():
+            chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
     schema_prompt = constraint.schema_prompt if constraint else None
     if schema_prompt and tools and tools.use.definitions:  # Or a model makes up its answer at once.
         schema_prompt = f"{_TOOLS_FIRST}\n{schema_prompt}"
@@ -59,7 +72,11 @@ async def build_input(
         composed = compose_prompt(prompt, options, schema_prompt, shown)
     examples = chosen.examples[len(chosen.examples) - len(shown) :]
     priors = chosen.priors or dict.fromkeys(labels, 0.0)
-    return ModelInput(composed, examples, source, priors or None)
+    fixed = [] if isinstance(given, ExamplePool) else shown  # The nearest depend on the text.
+    others = tuple(
+        compose_prompt(each, options, schema_prompt, fixed) for each in stand_ins(prompt)
+    )
+    return ModelInput(composed, others, options, examples, source, priors or None)
 
 
 def source_for(prompt: Prompt, constraints: Iterable[Constraint | None]) -> str | None:
@@ -70,10 +87,19 @@ def source_for(prompt: Prompt, constraints: Iterable[Constraint | None]) -> str 
     return source
 
 
-def labels_to_score(constraint: Constraint | None, options: Options) -> list[str]:
-    """Return the labels of a `Choice` under `evidence`, which are scored and not written."""
-    if constraint is None or not constraint.labels or not options.get("evidence"):
-        return []
+def can_score(host: EngineHost, constraint: Constraint | None, prompt: Prompt) -> bool:
+    """Whether the constraint is a `Choice`, and the engine can find its likeliest whole label."""
+    if constraint is None or not constraint.labels or not host.can_score(prompt):
+        return False
+    try:
+        scorable_labels(constraint)
+    except SchemaError:
+        return False
+    return True
+
+
+def scorable_labels(constraint: Constraint) -> list[str]:
+    """Return the labels of a `Choice`, or raise if they cannot be scored."""
     labels = [text for text, _ in constraint.labels]
     limits.check("list of labels", len(labels), limits.LABELS, "labels")
     seen: set[str] = set()
@@ -108,6 +134,8 @@ async def _fits(host: EngineHost, prompt: Prompt, options: Options, tools: ToolU
 
 async def check_task(constraint: Constraint | None, options: Options) -> None:
     """Raise what would fail a call whatever its prompt: bad labels, or a bad example."""
-    labels_to_score(constraint, options)
+    if constraint and constraint.labels and options.get("evidence"):
+        scorable_labels(constraint)
     if examples := options.get("examples"):
-        await check_examples(examples, constraint)
+        with privately():
+            await check_examples(examples, constraint)

@@ -9,13 +9,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.engines.extra import without_effect
-from asyncsdk.errors import ConfigError
+from asyncsdk.errors import ConfigError, privately
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.support.checks import config_error, reject_unknown
 from asyncsdk.types import ExamplePool, Options
 
 # Options that only act on a schema, each with its default value.
 _SCHEMA_ONLY = {"backend": "auto", "while_compiling": None, "retries": 0, "on_limit": "raise"}
+# Greedy decoding would ignore these, so setting one asks for sampling.
+_SAMPLING_ONLY = ("top_p", "top_k", "min_p", "seed")
 # Options that act on how a text is written. Labels are scored, so they cannot change the result.
 _WRITING_ONLY = (
     *("top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
@@ -38,7 +40,8 @@ def check_options(options: Mapping[str, Any]) -> Options:
     except ValidationError as error:
         raise config_error(error, "option") from None
     if not isinstance(examples := options.get("examples"), ExamplePool | None):
-        checked["examples"] = checked_pairs(examples, "examples")
+        with privately():
+            checked["examples"] = checked_pairs(examples, "examples")
     return checked
 
 
@@ -91,14 +94,31 @@ def merge_options(
     return cast(Options, merged)
 
 
+def chooses_sampling(options: Mapping[str, Any]) -> bool:
+    """Whether the caller has said how to sample, so that the SDK's default does not apply."""
+    return any(name in options for name in ("temperature", *_SAMPLING_ONLY))
+
+
+def needs_writing(options: Mapping[str, Any]) -> bool:
+    """Whether an option only has its effect on a label that is written token by token."""
+    samples = chooses_sampling(options) and options.get("temperature") != 0
+    thinks = options.get("thinking") or "thinking_budget" in options
+    extra = (options.get("extra") or {}).keys() - {"chat_template_kwargs", "cache_salt"}
+    others = (options.get(name, "auto") for name in _WRITING_ONLY if name not in _SAMPLING_ONLY)
+    return bool(samples or thinks or extra or any(value != "auto" for value in others))
+
+
+def for_scoring(options: Options) -> Options:
+    # Scoring needs no list of the labels, and a small model favours those that a list starts with.
+    return {"show_schema": False, **options, "thinking": False}
+
+
 def _adapt_to_scoring(merged: dict[str, Any], own: Mapping[str, Any]) -> None:
     if own.get("thinking"):
         raise ConfigError(
             "thinking=True cannot go with labels that are scored, as none is written."
         )
-    merged["thinking"] = False
-    # Scoring needs no list of the labels, and a small model favours those that a list starts with.
-    merged.setdefault("show_schema", False)
+    merged.update(for_scoring(cast(Options, merged)))
     extra = dict(merged.pop("extra", None) or {})
     if arguments := extra.pop("chat_template_kwargs", None):
         merged["extra"] = {"chat_template_kwargs": arguments}

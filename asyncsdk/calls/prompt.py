@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from asyncsdk.types.images import is_pil_image
 from asyncsdk.types.messages import SYSTEM_ROLES, Part, text_field, texts_of, with_system_text
 
 MAX_PROMPT_CHARACTERS = 16_000_000
+_STAND_IN_TEXTS = ("A", "0")
 _URL = re.compile(r"(?i)(data|https?|file):")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 
@@ -54,6 +56,16 @@ def compose_prompt(
         is_new = len(shown.messages or ()) > len(prompt.messages or ())
         prompt = replace(shown, adds_to_default_system=is_new)
     return prompt
+
+
+def stand_ins(prompt: Prompt) -> list[Prompt]:
+    """Return two prompts that agree in the opening system messages, and in nothing that follows."""
+    if prompt.messages is None:
+        return []
+    if prompt.text is not None:
+        return [Prompt.from_text(text) for text in _STAND_IN_TEXTS]
+    opening = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, prompt.messages))
+    return [Prompt((*opening, {"role": "user", "content": text}), None) for text in _STAND_IN_TEXTS]
 
 
 def _with_examples(prompt: Prompt, examples: Sequence[Example]) -> Prompt:

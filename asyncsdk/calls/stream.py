@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from asyncsdk.calls.call import Call
 from asyncsdk.calls.views import ItemReader, JsonReader, View
-from asyncsdk.errors import ConfigError, OutputError
+from asyncsdk.engines.host import Mailbox
+from asyncsdk.errors import ConfigError, OutputError, TruncatedOutputError
 from asyncsdk.support.threads import offload
 from asyncsdk.types import Delta, Partial, Result
 
@@ -132,7 +133,7 @@ class Stream(Generic[T]):
         mailbox = await self._call.send()
         delta = await mailbox.receive()
         if delta is None:
-            await self.result()  # Raises if the request failed, or its output is not valid.
+            await self._check_end(mailbox, shows_all_text=True)
             raise StopAsyncIteration
         return delta
 
@@ -174,7 +175,11 @@ class Stream(Generic[T]):
         reader.catch_up(mailbox)
         while not reader.ready:
             if await mailbox.receive() is None:
-                await self.result()  # Raises first, so that a cut-off number is never shown.
+                # This raises first, so that a cut-off number is never shown.
+                if not await self._check_end(
+                    mailbox, shows_all_text=reader is self._partial_reader
+                ):
+                    raise StopAsyncIteration
                 reader.catch_up(mailbox)
                 reader.parser.finish()
                 if not reader.ready:
@@ -182,3 +187,15 @@ class Stream(Generic[T]):
             if skip_stale:
                 mailbox.skip_backlog()
             reader.catch_up(mailbox)
+
+    async def _check_end(self, mailbox: Mailbox, *, shows_all_text: bool) -> bool:
+        """Raise if the request failed. Return whether the result holds all that was written."""
+        result = await self.result()
+        written = "".join(delta.text for delta in mailbox.deltas)
+        if written != result.text and shows_all_text:
+            message = (
+                "The output was cut off inside a value that this view has begun to show. Raise "
+                "max_tokens, or read `items()` or `result()`, which leave that part out."
+            )
+            raise TruncatedOutputError(message, text=written, usage=result.usage)
+        return written == result.text

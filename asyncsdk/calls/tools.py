@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from asyncsdk.errors import InvalidOutputError
+from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.protocol.tool_calls import joined_calls
 from asyncsdk.schemas.constraint import Constraint
-from asyncsdk.types import CallDelta, Delta, Message, ToolCall, ToolUse
+from asyncsdk.types import CallDelta, Delta, Message, Result, ToolCall, ToolUse
 from asyncsdk.types.tools import new_call_id
 
 WrittenCalls = list[tuple[str, str]]
@@ -33,7 +33,8 @@ class Toolbox:
         """Check a turn's calls. `text` is what the model said before them."""
         calls, as_sent = [], []
         for name, arguments in written:
-            call = ToolCall(new_call_id(), name, await self._arguments(name, arguments, source))
+            with privately():
+                call = ToolCall(new_call_id(), name, await self._arguments(name, arguments, source))
             function = {"name": name, "arguments": arguments}
             calls.append(call)
             as_sent.append({"id": call.id, "type": "function", "function": function})
@@ -48,6 +49,12 @@ class Toolbox:
         except InvalidOutputError as error:
             message = f"The call of {name!r} does not fit its signature. {error}"
             raise InvalidOutputError(message, errors=error.errors) from error
+
+
+def assistant_turn(result: Result[Any]) -> Message:
+    if isinstance(result.value, CalledTools):
+        return result.value.message
+    return {"role": "assistant", "content": result.text}
 
 
 def calls_in(deltas: Iterable[Delta]) -> WrittenCalls:

@@ -3,15 +3,21 @@
 At every step the closer knows an ending: a text that would complete the output. While that fits
 with room to spare, the mask is unchanged. Near the limit, it looks for an ending after each allowed
 token or, if there are many, after one token from each class of similar tokens.
+
+It never chooses an exact value, such as a number, for the model. If one then does not fit, the
+output reaches `max_tokens`, and `calls/closing.py` decides what is left of it.
 """
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asyncsdk.decoding import exact_values
 from asyncsdk.decoding.backends.base import Matcher
 from asyncsdk.decoding.endings import Ending, EndingSearch
+from asyncsdk.decoding.exact_values import Place
 from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary, pack, unpack
 from asyncsdk.schemas.programs import Hints
@@ -24,6 +30,16 @@ _UNTRIED_MARGIN = 12
 _CLASS_MARGIN = 2
 """The spare tokens needed to allow a whole class after trying one of its members."""
 _REMEMBERED_STEPS = 64
+
+# A long string or list ends early, to leave room for the exact values that follow it.
+_TOKENS_PER_VALUE = 12
+_MAX_RESERVE = 64
+_RESERVE_SHARE = 4  # Nor is it more than a quarter of the budget.
+_LONG_STRING_BYTES = 40
+_LONG_OUTPUT_TOKENS = 32
+_ENDS_STRING = re.compile(rb'"')
+_ADDS_NO_ITEM = re.compile(rb"[^,]*(?:\]|\Z)")
+_ENDS_LIST = re.compile(rb'"?\}*\]')
 
 _EndingAfterToken = Callable[[int], Ending | None]
 
@@ -42,6 +58,8 @@ class Closer:
         self._search = EndingSearch(matcher, vocabulary, hints)
         self._max_growth = hints.reach
         """The most that one token can lengthen the shortest ending."""
+        self._optional_keys = hints.optional_keys
+        self._max_reserve = min(_MAX_RESERVE, budget // _RESERVE_SHARE)
         self._latest_ending: Ending | None = None
         self._endings_by_position: dict[int, _EndingAfterToken] = {}
         """For each recently narrowed mask, the endings that justified its tokens."""
@@ -76,17 +94,41 @@ class Closer:
             self._unchecked = range(position, position + self._backoff)
             return False
         slack = remaining - 1 - ending.tokens
-        if abs(slack) > self._max_growth:
+        distance = max(-slack, slack - self._max_reserve)
+        if distance > self._max_growth:
             # So far under or over the budget that the next few tokens cannot change the outcome.
-            self._unchecked = range(position, position + abs(slack) // (self._max_growth + 1))
+            self._unchecked = range(position, position + distance // (self._max_growth + 1))
             return False
 
         allowed = unpack(mask)
-        kept = self._tokens_that_fit(allowed, state, ending, position, remaining - 2)
+        kept = allowed
+        if slack <= self._max_growth:
+            kept = self._tokens_that_fit(allowed, state, ending, position, remaining - 2)
+        if pattern := self._making_room(state, ending, position, slack):
+            narrower = kept & self._vocabulary.matching(pattern)
+            kept = narrower if narrower.any() else kept
         if not kept.any() and ending.text:
             return False
+        if lost := self._lost_texts(allowed & ~kept, kept):
+            last_byte = self._vocabulary.decode(written[-1:])[-1:]
+            place = Place(state, last_byte, ending.text, self._search.next_bytes())
+            if place.decides_exact_value(self._shortest_texts(kept), lost):
+                return False
         mask[:] = pack(kept)
-        return self._rules_out_text(np.flatnonzero(allowed & ~kept), kept)
+        return bool(lost)
+
+    def _making_room(
+        self, state: TextState, ending: Ending, position: int, slack: int
+    ) -> re.Pattern[bytes] | None:
+        """If a long string or list must end for the values after it, return the tokens that do."""
+        if not state.is_json or slack > self._max_reserve:
+            return None
+        values = exact_values.count_in(state, ending.text) + self._optional_keys
+        if len(state.open_string or b"") >= _LONG_STRING_BYTES:
+            return _ENDS_STRING if slack < values * _TOKENS_PER_VALUE else None
+        may_end_list = values and position >= _LONG_OUTPUT_TOKENS and _ENDS_LIST.match(ending.text)
+        # A further item would need room too.
+        return _ADDS_NO_ITEM if may_end_list and slack < (values + 2) * _TOKENS_PER_VALUE else None
 
     def _current_ending(self, state: TextState, candidates: list[Ending | None]) -> Ending | None:
         """Return the first candidate that completes the output, or else search for an ending."""
@@ -167,12 +209,34 @@ class Closer:
             self._endings_by_token[token] = found
         return found
 
-    def _rules_out_text(self, banned: NDArray[np.intp], kept: NDArray[np.bool_]) -> bool:
-        """Say whether any text is lost. Banning a prefix of a kept token does not count."""
-        if not len(banned) or len(banned) > _MAX_TOKENS_TRIED:
-            return bool(len(banned))
-        pieces = self._vocabulary.pieces
-        kept_pieces = [pieces[token] for token in np.flatnonzero(kept)[:_MAX_TOKENS_TRIED]]
-        return not all(
-            any(piece.startswith(pieces[token]) for piece in kept_pieces) for token in banned
-        )
+    def _shortest_texts(self, selected: NDArray[np.bool_]) -> list[bytes]:
+        ordered = self._vocabulary.shortest_first
+        tokens = ordered[selected[ordered]][:_MAX_TOKENS_TRIED]
+        return [self._vocabulary.pieces[token] for token in tokens]
+
+    def _lost_texts(self, banned: NDArray[np.bool_], kept: NDArray[np.bool_]) -> list[bytes]:
+        """Return some of the texts that cannot be written without the banned tokens.
+
+        A token that only starts a kept one loses nothing, unless something else can follow it.
+        """
+        kept_texts = self._shortest_texts(kept)
+
+        def starts_kept(text: bytes) -> bool:
+            return any(other.startswith(text) for other in kept_texts)
+
+        lost = []
+        for text in self._shortest_texts(banned):
+            if starts_kept(text) and (longer := self._one_byte_longer(text)):
+                lost += [each for each in longer if not starts_kept(each)]
+            else:
+                lost.append(text)
+        return lost
+
+    def _one_byte_longer(self, text: bytes) -> list[bytes]:
+        """Return the ways to go on after a text, or none if the output may end there."""
+        consumed = self._matcher.consume(self._vocabulary.byte_tokens(text))
+        try:
+            following = b"" if self._matcher.is_complete() else self._search.next_bytes()
+        finally:
+            self._matcher.rollback(consumed)
+        return [text + bytes([byte]) for byte in following]

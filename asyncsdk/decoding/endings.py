@@ -58,6 +58,10 @@ class EndingSearch:
         self._matcher.rollback(consumed)
         return complete
 
+    def next_bytes(self) -> bytes:
+        """Return the printable ASCII bytes that may come next."""
+        return self._accepted_among(_COMMON_BYTES)
+
     def find(self, state: TextState, known: Ending | None = None) -> Ending | None:
         """Search greedily for a short ending. Return `None` if the search gives up.
 

@@ -1,6 +1,5 @@
 """`Guide`: one request's progress through its constraint, with rules that all backends share."""
 
-import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 
@@ -13,9 +12,9 @@ from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import EngineError, RequestError
 from asyncsdk.protocol.hook import Report
 
-# A run of digits or whitespace grows past these lengths only if the constraint allows nothing else.
-LONGEST_NUMBER = 32
-LONGEST_DIGIT_RUN = 128
+# A fraction or a run of whitespace grows past these lengths only if nothing else is allowed.
+# Other digits have no limit, since ending them would change the value.
+MOST_DECIMALS = 32
 LONGEST_BLANK_RUN = 64
 _ANSWER_SHARE = 4  # Under closing, thinking leaves the answer at least a quarter of the tokens.
 
@@ -167,8 +166,15 @@ class Guide:
             place = f"after {text!r}" if text else "at its start"
             message = f"Because of {self._bans.options}, the constraint allows no token {place}."
             return Report.of_failure(RequestError(message))
-        closed_early = any(position <= self._position for position in self._steered)
-        return Report(backend, closed_early=closed_early)
+        steered = [position for position in self._steered if position <= self._position]
+        return Report(backend, closed_early=bool(steered), steered_at=self._offsets(steered))
+
+    def _offsets(self, positions: list[int]) -> tuple[int, ...]:
+        """Turn the positions that lie in the answer into offsets in its characters."""
+        thought = len(self._thinking or ())
+        counts = sorted(position - thought for position in positions if position >= thought)
+        texts = (self.vocabulary.decode(self.answer[:count]) for count in counts)
+        return tuple(len(text.decode(errors="ignore")) for text in texts)
 
     @property
     def _position(self) -> int:
@@ -242,11 +248,8 @@ class Guide:
         return steered
 
     def _runaway_tokens(self) -> Mask | None:
-        """Return the tokens that would extend a run past its limit, or overflow a float."""
+        """Return the tokens that would extend a run past its limit."""
         state = self.text_state
-        in_number = state.is_json and state.open_string is None
-        if state.trailing_digits >= (LONGEST_NUMBER if in_number else LONGEST_DIGIT_RUN):
-            return self.vocabulary.digit_mask
-        if (state.exponent or 0) * 10 > sys.float_info.max_10_exp:
+        if (state.decimals or 0) >= MOST_DECIMALS:
             return self.vocabulary.digit_mask
         return self.vocabulary.blank_mask if state.trailing_blanks >= LONGEST_BLANK_RUN else None

@@ -54,21 +54,25 @@ class Router:
         self._compilers: dict[BackendName, Compiler] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def route(self, guidance: Guidance) -> Future[Compiled]:
+    def route(self, guidance: Guidance, salt: str | None = None) -> Future[Compiled]:
         """Compile a request's constraint in the background.
 
         If the wanted backend has no result yet, the `while_compiling` backend serves this request
         instead, unless either of them refuses the constraint.
 
+        A constraint that holds a user's text is cached under the `salt` too, or the time that it
+        takes would show whether someone else has sent that text.
+
         Cancelling the future gives up the compiles that nothing else awaits.
         """
         guidance = replace(guidance, close=False, thinking=None, thinking_budget=None)
+        owner = None if guidance.source is None else salt
         if guidance.calls is not None:
-            compile_calls = partial(self._with_calls, guidance, guidance.calls)
-            return self._calling.get(_digest(guidance.encode()), "tools", compile_calls)
+            compile_calls = partial(self._with_calls, guidance, guidance.calls, owner)
+            return self._calling.get((_digest(guidance.encode()), owner), "tools", compile_calls)
         if guidance.source is not None:
             compile_quotes = partial(self._with_quotes, guidance, guidance.source)
-            return self._quoting.get(_digest(guidance.encode()), "quotes", compile_quotes)
+            return self._quoting.get((_digest(guidance.encode()), owner), "quotes", compile_quotes)
         assert guidance.spec is not None
         wanted = self._lookup(guidance.spec, guidance.backend)
         if guidance.while_compiling is None or wanted.done():
@@ -96,24 +100,24 @@ class Router:
         compiled = self._awaited(replace(guidance, source=None))
         return self._compiler(compiled.backend).quoting(compiled, source)
 
-    def _with_calls(self, guidance: Guidance, rules: CallRules) -> Compiled:
+    def _with_calls(self, guidance: Guidance, rules: CallRules, salt: str | None) -> Compiled:
         """Join the cached constraints of the tools' arguments, and that of the answer."""
         arguments = {}
         for name, schema in rules.schemas.items():
             spec = Spec("json", json.dumps(schema, separators=(",", ":")))
             try:
-                own = self._awaited(Guidance(spec, "llguidance", source=guidance.source))
+                own = self._awaited(Guidance(spec, "llguidance", source=guidance.source), salt)
             except SchemaError as error:
                 raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from None
             arguments[name] = own.program
         calls = self._compiler("llguidance").compile_program(calls_program(rules, arguments))
         if guidance.spec is not None:
-            answer = self._awaited(replace(guidance, calls=None))
+            answer = self._awaited(replace(guidance, calls=None), salt)
             calls = calls_or_answer(calls, answer, self.vocabulary)
         return with_tag_tokens(calls, rules.format, self.vocabulary) if arguments else calls
 
-    def _awaited(self, guidance: Guidance) -> Compiled:
-        future = self.route(guidance)
+    def _awaited(self, guidance: Guidance, salt: str | None = None) -> Compiled:
+        future = self.route(guidance, salt)
         try:
             while not wait([future], _POLL_SECONDS).done:
                 take_turns()

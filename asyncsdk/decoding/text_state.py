@@ -2,36 +2,31 @@
 
 from typing import NamedTuple
 
-_QUOTE, _BACKSLASH = b'"\\'
+_QUOTE, _BACKSLASH, _POINT = b'"\\.'
 _BLANKS = b" \t\r\n"
 _MAX_STRING_BYTES_KEPT = 256
 
 
 class TextState(NamedTuple):
-    """Whether a text ends inside a JSON string, a number or a run of whitespace."""
+    """Whether a text ends inside a JSON string, a fraction or a run of whitespace."""
 
     is_json: bool
     open_string: bytes | None = None
     """The first bytes of the unfinished JSON string. `None` outside one, and in other text."""
     escaped: bool = False
     """Whether the last byte is a backslash that starts an escape."""
-    trailing_digits: int = 0
     trailing_blanks: int = 0
-    exponent: int | None = None
-    """The absolute value so far of the exponent, if the text ends in that part of a JSON number."""
+    decimals: int | None = None
+    """The count of digits after the point, if the text ends in that part of a JSON number."""
 
     def after(self, piece: bytes) -> "TextState":
         """Return the state once `piece` has been appended to the text."""
-        is_json, string, escaped, digits, blanks, exponent = self
+        is_json, string, escaped, blanks, decimals = self
         for byte in piece:
-            if exponent is not None:
-                if 0x30 <= byte <= 0x39:
-                    exponent = exponent * 10 + byte - 0x30
-                elif byte not in b"+-":
-                    exponent = None
-            elif digits and byte in b"eE" and is_json and string is None:
-                exponent = 0
-            digits = digits + 1 if 0x30 <= byte <= 0x39 else 0
+            if decimals is not None and 0x30 <= byte <= 0x39:
+                decimals += 1
+            else:
+                decimals = 0 if byte == _POINT and is_json and string is None else None
             blanks = blanks + 1 if byte in _BLANKS else 0
             if string is None:
                 string = b"" if is_json and byte == _QUOTE else None
@@ -41,4 +36,4 @@ class TextState(NamedTuple):
                 escaped = byte == _BACKSLASH and not escaped
                 if len(string) < _MAX_STRING_BYTES_KEPT:
                     string += bytes((byte,))
-        return TextState(is_json, string, escaped, digits, blanks, exponent)
+        return TextState(is_json, string, escaped, blanks, decimals)

@@ -118,6 +118,7 @@ def _joined(hints: Sequence[Hints]) -> Hints:
         tuple(sorted({tail for each in hints for tail in each.tails}, key=lambda t: (len(t), t))),
         tuple(example for each in hints for example in each.examples),
         max((each.reach for each in hints), default=0),
+        max((each.optional_keys for each in hints), default=0),
     )
 
 

@@ -58,6 +58,7 @@ class Vocabulary:
         self._lengths = np.zeros(self.mask_length * 32, np.int32)
         self._lengths[: self.size] = [len(piece) for piece in self.pieces]
         self._longer_than: dict[int, Mask] = {}
+        self._matching: dict[re.Pattern[bytes], NDArray[np.bool_]] = {}
         self._variants: dict[frozenset[int], Vocabulary] = {}
 
     @classmethod
@@ -132,6 +133,12 @@ class Vocabulary:
     def shortest_first(self) -> NDArray[np.int64]:
         """All token ids, sorted by length in bytes."""
         return np.argsort(self._lengths[: self.size], kind="stable")
+
+    def matching(self, pattern: re.Pattern[bytes]) -> NDArray[np.bool_]:
+        """Return, for each token, whether it starts with a match."""
+        if pattern not in self._matching:
+            self._matching[pattern] = unpack(self._mask_where(lambda x: bool(pattern.match(x))))
+        return self._matching[pattern]
 
     @cached_property
     def shape_classes(self) -> NDArray[np.int32]:

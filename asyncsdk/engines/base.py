@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 
-from asyncsdk.types import Backend, Event, Plan, Rendering, Request, Spec, Stats
+from asyncsdk.types import Backend, Event, Plan, Prompt, Rendering, Request, Spec, Stats
 
 
 class Engine(ABC):
@@ -40,6 +40,10 @@ class Engine(ABC):
     @abstractmethod
     async def stats(self) -> Stats:
         """Ask the engine for its load and cache figures. An answer also shows it is alive."""
+
+    def can_score(self, prompt: Prompt) -> bool:
+        """Whether a request with this prompt may have `labels`."""
+        return True
 
     def identity(self) -> dict[str, object]:
         """Identifies the model in a checkpoint's digests. If it changes, rows are recomputed."""

@@ -101,4 +101,5 @@ def summarise(finish_reason: str | None, report: Report, usage: Usage) -> Summar
         usage=usage,
         backend=report.backend,
         closed_early=report.closed_early,
+        steered_at=report.steered_at,
     )

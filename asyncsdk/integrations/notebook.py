@@ -22,7 +22,7 @@ __all__ = ["show", "to_dataframe"]
 T = TypeVar("T")
 
 _REDRAW_SECONDS = 0.1
-_RESERVED_COLUMNS = ("error", "prompt_tokens", "completion_tokens")
+_RESERVED_COLUMNS = ("error", "prompt_tokens", "completion_tokens", "cut_off")
 
 
 async def show(stream: Stream[T]) -> Result[T]:
@@ -97,6 +97,10 @@ def to_dataframe(outcomes: Iterable["Outcome[Any, Any]"]) -> "pandas.DataFrame":
     columns["error"] = [error and f"{type(error).__name__}: {error}" for error in errors]
     columns["prompt_tokens"] = [usage and usage.prompt_tokens for usage in usages]
     columns["completion_tokens"] = [usage and usage.completion_tokens for usage in usages]
+    results = [outcome.result for outcome in outcomes]
+    columns["cut_off"] = [
+        bool(x and (x.finish_reason == "length" or x.closed_early)) for x in results
+    ]
 
     pd = _import_extra("pandas")
     for label, cells in columns.items():

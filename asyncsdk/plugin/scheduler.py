@@ -23,6 +23,7 @@ from asyncsdk.decoding.thinking import PromptEnds, Thinking
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.errors import RequestError
+from asyncsdk.plugin import prefix_cache
 from asyncsdk.plugin.drafts import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar
 from asyncsdk.protocol import hook
@@ -72,6 +73,7 @@ class _Hook:
         self._stock_finish_requests = scheduler.finish_requests
         scheduler.finish_requests = self._finish_requests
         setattr(EngineCore, hook.UTILITY, staticmethod(self._answer))
+        prefix_cache.install()
         install_drafts(scheduler, config, vocabulary)
 
     def _grammar_init(self, request: Any) -> None:
@@ -85,7 +87,7 @@ class _Hook:
         is_trial = guidance.spec in (hook.TRIAL, hook.DRAFT_TRIAL)
         router = Router(self._router.vocabulary) if is_trial else self._router
         request.structured_output_request.grammar = _then(
-            _track(self._compiling, request, router.route(guidance)),
+            _track(self._compiling, request, router.route(guidance, request.cache_salt)),
             lambda compiled: GuidedGrammar(self._new_guide(request, guidance, compiled)),
         )
 

@@ -1,7 +1,7 @@
 """The messages between a client and the hook, which is our code inside vLLM's core process.
 
-They are JSON strings, so that both vLLM's own channels and HTTP can carry them. A client and a
-server may be of different releases, so the field names must not change.
+They are JSON strings, so that both vLLM's own channels and HTTP can carry them. A change to
+their fields needs a new `server.VERSION`.
 """
 
 import asyncio
@@ -92,6 +92,8 @@ class Report:
     backend: str | None = None
     unenforced: tuple[Rule, ...] = ()
     closed_early: bool = False
+    steered_at: tuple[int, ...] = ()
+    """The offsets in the answer at which closing ruled out some text."""
     error: dict[str, Any] | None = None
 
     @classmethod
@@ -107,7 +109,8 @@ class Report:
     @classmethod
     def decode(cls, text: str) -> Self:
         fields = json.loads(text.removeprefix(_REPORT_PREFIX))
-        return cls(**fields | {"unenforced": tuple(Rule(*rule) for rule in fields["unenforced"])})
+        fields["unenforced"] = tuple(Rule(*rule) for rule in fields["unenforced"])
+        return cls(**fields | {"steered_at": tuple(fields["steered_at"])})
 
     @classmethod
     def from_stop_reason(cls, reason: object) -> Self:

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from asyncsdk.protocol.tool_calls import CallRules
 from asyncsdk.types import Backend, BackendName, Spec
 
+VERSION = 2
+"""Of all that a client and a server exchange. A client refuses a server with another."""
+
 # These are relative to `/v1`, because vLLM checks the API key only there.
 FEATURES_ROUTE = "asyncsdk"
 STATS_ROUTE = "asyncsdk/stats"
@@ -34,14 +37,9 @@ class ServerFeatures(BaseModel):
     thinking: bool
     speculates: bool
     default_temperature: float
-    extends_renderer: bool = False
-    """Whether it reads `PLAIN_MESSAGES` and keeps system messages. The first release does not."""
+    version: int = 1
     speculation_limits_sampling: bool = True
     """Whether its vLLM refuses `min_p` and `logit_bias` beside speculation."""
-    quotes_and_labels: bool = False
-    """Whether it reads `GuidanceOptions.source`, and can safely be asked to score labels."""
-    tools_and_budgets: bool = False
-    """Whether it holds tool calls to their schemas, and reads `GuidanceOptions.thinking_budget`."""
 
 
 class GuidanceOptions(BaseModel):

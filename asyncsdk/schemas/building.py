@@ -16,7 +16,7 @@ from asyncsdk.schemas import budget, limits, validate
 from asyncsdk.schemas.base import Constraint
 from asyncsdk.schemas.forms import Choice, Grammar, Regex, label_text
 from asyncsdk.schemas.grammar import detect_syntax, load_grammar
-from asyncsdk.schemas.json import UNENFORCED, Document, json_schema_of, reachable, rewrite
+from asyncsdk.schemas.json import UNENFORCED, Document, Shape, json_schema_of, reachable, rewrite
 from asyncsdk.schemas.partial import JsonStructure
 from asyncsdk.schemas.regex import compile_pattern, source_with_flags
 from asyncsdk.schemas.schema_prompt import describe_choice, describe_schema
@@ -97,10 +97,17 @@ def _from_json_schema(given: dict[str, Any]) -> Constraint:
 def _json_constraint(document: Document, parse: Callable[[str], Any], **others: Any) -> Constraint:
     root, _ = rewrite(document)
     has_quotes = any(shape.quoted or shape.quoted_keys for shape in reachable(root))
+    if any(map(_takes_any_keys, reachable(root))):
+        parse = partial(validate.with_distinct_keys, parse)
     spec = Spec("json", document.source)
     return Constraint(
         spec, parse, describe_schema(root), shape=root, has_quotes=has_quotes, **others
     )
+
+
+def _takes_any_keys(shape: Shape) -> bool:
+    is_open = shape.kind == "object" and (shape.rest or shape.pattern_properties)
+    return bool(is_open) or shape.kind == "any"
 
 
 def _json_spec(schema: object) -> Spec:

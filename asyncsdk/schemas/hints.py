@@ -20,6 +20,8 @@ class Hints(NamedTuple):
     """Short matches of patterns."""
     reach: int = _DEFAULT_REACH
     """The most that one token can add to the shortest ending, in bytes."""
+    optional_keys: int = 0
+    """How many declared keys an ending may leave out."""
 
 
 def hints_for_example(example: str) -> Hints:
@@ -31,7 +33,7 @@ def hints_for_shape(root: Shape) -> Hints:
     """Return the hints for a rewritten JSON Schema."""
     tails: dict[str, None] = {}
     examples: dict[str, None] = {}
-    reach = 0
+    reach = optional_keys = 0
     for shape in reachable(root):
         if shape.kind == "object" and len(tails) < _MAX_HINTS:
             tail = "}"
@@ -42,10 +44,12 @@ def hints_for_shape(root: Shape) -> Hints:
         if shape.patterns and shape.example and len(examples) < _MAX_HINTS:
             examples[shape.example[1:]] = None
         reach = max(reach, _longest_optional_part(shape))
+        optional_keys += len(shape.properties.keys() - shape.required)
     return Hints(
         tuple(sorted((tail.encode() for tail in tails), key=len)),
         tuple(example.encode() for example in examples),
         reach + _REACH_MARGIN,
+        optional_keys,
     )
 
 

@@ -1,20 +1,46 @@
 """The text that quotes are copied from: where a quote may start and end, and where one occurs."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from itertools import accumulate
 
 import regex
 
 Span = tuple[int, int]
 
-_UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-_UNSPACED = "".join(rf"\p{{Script={script}}}" for script in _UNSPACED_SCRIPTS) + "ーｰ"
-_WORD_CHARACTER = rf"[^\W{_UNSPACED}]"
-_UNIT = regex.compile(rf"{_WORD_CHARACTER}+|.", regex.DOTALL)
-_WORD = regex.compile(rf"{_WORD_CHARACTER}+|\w")
-_INSIDE_WORD = regex.compile(rf"(?<={_WORD_CHARACTER})(?={_WORD_CHARACTER})")
+
+def _of_scripts(*names: str) -> str:
+    return "".join(rf"\p{{Script={name}}}" for name in names)
+
+
+_UNSPACED = _of_scripts("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+_UNSPACED += "ーｰ"
+_WORD = regex.compile(rf"[^\W{_UNSPACED}]+|\w")
+
+# These join particles and case endings to a name, so a quote may end after any syllable.
+_SUFFIXING = _of_scripts("Hangul", "Bengali", "Gujarati", "Kannada", "Malayalam", "Tamil", "Telugu")
+_SEMITIC = _of_scripts("Hebrew", "Arabic")
+_LETTER = rf"[^\W\d{_UNSPACED}{_SUFFIXING}{_SEMITIC}]"
+_SEMITIC_LETTER = rf"(?=\w)[{_SEMITIC}](?<!\d)"
+# Hebrew and Arabic join "and", "in", "the" and the like to the start of a word.
+_PREFIX_LETTER = r"[ובכלמשהوفبكلا]\p{M}*"
+_PREFIX = rf"(?<=(?<!\w)(?:{_PREFIX_LETTER}){{0,3}})(?={_PREFIX_LETTER}\w\w)\X"
+
+# A run such as 1,2,3 or 13.03.2026 is several numbers, since no one number is written like that.
+_GROUPED = (
+    r"\d{1,3}(?P<mark>[,.'’٬，\u00a0\u2009\u202f])(?:\d{2,3}(?P=mark)){0,8}\d{3}"
+    r"(?!(?P=mark)?\d)(?:[.,٫．]\d+)?"
+)
+_DECIMAL = r"(?<!\d\.)\d+[.٫．]\d++(?!\.\d)|(?<!\d,)\d+,\d++(?!,\d)|(?<![\w.])\.\d+"
+_NUMBER = rf"(?:{_GROUPED}|{_DECIMAL}|\d+)(?:[eE][+\-−]\d+)?(?:(?=\p{{M}})\X)?"
+# A dash between two words or numbers is a hyphen or a range.
+_MINUS = rf"(?<!{_LETTER}|[{_SEMITIC}\d%)\]\-]|\d\w)[\-−–－]\p{{Sc}}?(?=\.?\d)"
+
+_UNIT = regex.compile(
+    r"[\s\x1c-\x1f]+"
+    rf"|(?:{_MINUS})?(?:{_NUMBER}|(?={_LETTER})\X)++"
+    rf"|{_PREFIX}|(?:(?={_SEMITIC_LETTER})\X)++|\X"
+)
 _BLANKS = re.compile(r"\s+")
 
 
@@ -31,38 +57,29 @@ class Source:
     """A text that is quoted from."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        self._spaced = _BLANKS.sub(" ", text)
+        self.text = text
+        units = [match[0] for match in _UNIT.finditer(text)]
+        self._units = [unit if unit.isalnum() else _BLANKS.sub(" ", unit) for unit in units]
+        self._spaced = "".join(self._units)
+        spaced, original = (accumulate(map(len, each), initial=0) for each in (self._units, units))
+        self._edges = dict(zip(spaced, original, strict=True))
+        """Maps each edge's offset in the single-spaced text to its offset in the original."""
 
     def units(self) -> list[str]:
-        """Split the text into words, spaces and other characters. A quote is a run of these."""
-        return _UNIT.findall(self._spaced.strip())
+        """Return the words, numbers, spaces and other graphemes. A quote is a run of these."""
+        return self._units
+
+    def edges(self) -> list[int]:
+        """Return the offsets between the units, with those of the text's start and end."""
+        return list(self._edges.values())
 
     def holds(self, quote: str) -> bool:
-        return next(self._starts(quote), None) is not None
+        return next(self.spans(quote), None) is not None
 
     def spans(self, quote: str) -> Iterator[Span]:
         """Yield each occurrence, as offsets into the original text."""
-        for start in self._starts(quote):
-            yield self._original_offset(start), self._original_offset(start + len(quote))
-
-    def _starts(self, quote: str) -> Iterator[int]:
-        text = self._spaced
-        start = text.find(quote) if quote and quote == quote.strip() else -1
+        start = self._spaced.find(quote) if quote and quote == quote.strip() else -1
         while start >= 0:
-            if not any(_INSIDE_WORD.match(text, edge) for edge in (start, start + len(quote))):
-                yield start
-            start = text.find(quote, start + 1)
-
-    def _original_offset(self, offset: int) -> int:
-        index = bisect_right(self._removed, offset, key=lambda entry: entry[0])
-        return offset + self._removed[index - 1][1]
-
-    @cached_property
-    def _removed(self) -> list[tuple[int, int]]:
-        """Offsets in the single-spaced text, each with how many blanks were removed before it."""
-        entries = [(0, 0)]
-        for run in re.finditer(r"\s{2,}", self._text):
-            removed = entries[-1][1] + len(run[0]) - 1
-            entries.append((run.end() - removed, removed))
-        return entries
+            if start in self._edges and (end := start + len(quote)) in self._edges:
+                yield self._edges[start], self._edges[end]
+            start = self._spaced.find(quote, start + 1)

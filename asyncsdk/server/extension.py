@@ -141,9 +141,7 @@ async def features(request: Request) -> server.ServerFeatures:
         thinking=bool(config.structured_outputs_config.reasoning_parser),
         speculates=config.speculative_config is not None,
         default_temperature=config.model_config.get_diff_sampling_param().get("temperature", 1.0),
-        extends_renderer=True,
-        quotes_and_labels=True,
-        tools_and_budgets=True,
+        version=server.VERSION,
         speculation_limits_sampling=installation.speculation_limits_sampling(),
     )
 

@@ -118,7 +118,7 @@ def _parser() -> Any:
         "--drafts", action=BooleanOptionalAction, help="Guess tokens ahead from schema and prompt."
     )
     make_arg_parser(parser)
-    parser.set_defaults(host=_HOST, port=_PORT, enable_prompt_tokens_details=True)
+    parser.set_defaults(host=_HOST, port=_PORT)
     return parser
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from io import BytesIO
 from typing import cast
 
-from asyncsdk.errors import ConfigError, RequestError
+from asyncsdk.errors import ConfigError, RequestError, private
 from asyncsdk.types.images import Image, check_pixels, content_of
 
 try:
@@ -97,7 +97,12 @@ def _naming(image: Image) -> Iterator[None]:
     try:
         yield
     except PIL.UnidentifiedImageError:
-        raise RequestError(f"{image!r} cannot be used: it is no PNG, JPEG or WebP file.") from None
+        raise _refusal(image, "it is no PNG, JPEG or WebP file") from None
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise RequestError(f"{image!r} cannot be used: {reason}.") from error
+        raise _refusal(image, reason) from error
+
+
+def _refusal(image: Image, reason: str) -> RequestError:
+    error = RequestError(f"{image!r} cannot be used: {reason}.")
+    return error if isinstance(image.source, bytes) else private(error)  # It may name a path.

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
-from asyncsdk.schemas.source import Span
+from asyncsdk.schemas.source import Source, Span
 
 # A full stop ends no sentence after an initial or a short title, as in "J. Smith" or "Mr. Smith".
 _SENTENCE = re.compile(
@@ -11,6 +13,61 @@ _SENTENCE = re.compile(
     re.MULTILINE,
 )
 _PARTS_OF_A_LONG_SENTENCE = 4
+_BRIDGE_REACH = 64
+_SHORT_SENTENCE = 64
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    seam: Span | None = None
+    """Makes it a *bridge*, for the items that run from before one offset to after the other.
+
+    These are the start of one piece and the end of the one before, so neither holds such an item.
+    """
+
+
+def pieces_of(document: str, size: int, within: Piece | None = None) -> list[Piece]:
+    """Cut a document, or a piece of it, and bridge the seams at which little text is shared.
+
+    The bridges come last, since a checkpoint knows each piece by its index.
+    """
+    start, end, seam = within or Piece(0, len(document))
+    pieces = [Piece(start + a, start + b) for a, b in cut(document[start:end], size)]
+    bridges = (_bridge(document, first, second, size) for first, second in pairwise(pieces))
+    found = [*pieces, *filter(None, bridges)]
+    if seam is None:
+        return found
+    return [each._replace(seam=seam) for each in found if crosses(each[:2], seam)]
+
+
+def split(document: str, piece: Piece) -> list[Piece] | None:
+    """Cut a piece into shorter ones. Return `None` if it is one short sentence or line."""
+    text = document[piece.start : piece.end]
+    longest = max(len(sentence.rstrip()) for sentence in _SENTENCE.findall(text))
+    size = max(2 * len(text) // 3, min(longest, _SHORT_SENTENCE))
+    return pieces_of(document, size, piece) if size < len(text) else None
+
+
+def crosses(span: Span, seam: Span) -> bool:
+    return span[0] < seam[0] and seam[1] < span[1]
+
+
+def _bridge(document: str, first: Piece, second: Piece, size: int) -> Piece | None:
+    """A full stop may end only an abbreviation, and an item may take several lines."""
+    reach, shared = min(size // 2, _BRIDGE_REACH), first.end - second.start
+    if shared >= reach // 2:
+        return None
+    middle = (first.end + second.start) // 2
+    low, high = max(middle - reach, first.start), min(middle + reach, second.end)
+    around = document[first.start : second.end]
+    edges = [first.start + edge for edge in Source(around).edges()]
+    inside = [edge for edge in edges if low <= edge <= high]
+    if not inside or not (text := document[inside[0] : inside[-1]]).strip():
+        return None
+    start = inside[0] + len(text) - len(text.lstrip())
+    end, seam = start + len(text.strip()), (second.start, first.end)
+    return Piece(start, end, seam) if start < min(seam) and max(seam) < end else None
 
 
 def cut(document: str, size: int) -> list[Span]:

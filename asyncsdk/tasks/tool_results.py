@@ -33,7 +33,9 @@ def _plain_data(value: Any) -> object:
     for method in ("to_dicts", "to_pylist", "to_list", "tolist"):  # Polars, Arrow, NumPy, PyTorch
         if hasattr(value, method):
             return getattr(_with_readable_times(value), method)()
-    has_own_text = isinstance(value, type) or type(value).__str__ is not object.__str__
+    has_own_text = isinstance(value, type) or any(
+        "__str__" in vars(kind) for kind in type(value).__mro__[:-1]
+    )
     if has_own_text and not isinstance(value, Sized):
         return str(value)
     raise TypeError(f"it holds a value of the type {type(value).__name__}")

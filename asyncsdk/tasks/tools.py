@@ -13,9 +13,9 @@ import anyio.to_thread
 
 from asyncsdk.calls.call import Call
 from asyncsdk.calls.stream import Stream
-from asyncsdk.calls.tools import CalledTools, Toolbox
+from asyncsdk.calls.tools import CalledTools, Toolbox, assistant_turn
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.errors import ClosedError, ConfigError, SchemaError
+from asyncsdk.errors import ClosedError, ConfigError, SchemaError, private, privately
 from asyncsdk.protocol.tool_definitions import check_tool_count, checked_definition, tool_use
 from asyncsdk.schemas.constraint import Constraint, constraint_for
 from asyncsdk.support.threads import offload, take_turns
@@ -45,6 +45,7 @@ class Conversation:
         self._schema = schema
         self._options = options
         self._messages = list(prompt.messages or ())
+        self._salt = host.salts.choose(options, prompt)
         self._deadline = Deadline.after(options.get("timeout"))
 
     async def step(self, tools: Sequence[Tool], choice: object) -> Step[Any]:
@@ -83,17 +84,17 @@ class Conversation:
         if not isinstance(tools, list | tuple):
             raise ConfigError(f"`tools` must be a list (got {tools!r:.60}).")
         check_tool_count(tools)
-        return await self._in_time(offload(partial(_toolbox_for, tools, choice)))
+        with privately():
+            return await self._in_time(offload(partial(_toolbox_for, tools, choice)))
 
     def _call(self, toolbox: Toolbox) -> Call[Any]:
         prompt = Prompt(tuple(self._messages), None)
-        return Call(self._host, prompt, self._schema, self._options, toolbox)
+        return Call(self._host, prompt, self._schema, self._options, toolbox, salt=self._salt)
 
     async def _step(self, toolbox: Toolbox) -> Step[Any]:
         result = await self._in_time(self._call(toolbox).drain())
         called = result.value if isinstance(result.value, CalledTools) else None
-        turn = called.message if called else {"role": "assistant", "content": result.text}
-        self._messages.append(turn)
+        self._messages.append(assistant_turn(result))
         return Step(
             tool_calls=called.calls if called else (),
             answer=None if called else replace(result, messages=list(self._messages)),
@@ -142,7 +143,7 @@ async def _run_together(
             results[call.id] = await offload(partial(result_text, call.name, value))
         except Exception as error:
             error.add_note(f"The model called the tool {call.name!r} with {call.arguments!r:.200}.")
-            failures.append(error)
+            failures.append(private(error))
         finally:
             if call.id not in results:
                 unfinished.append(call.name)
@@ -161,7 +162,8 @@ async def _run_together(
         raise failures[0]
     if unfinished:  # A task group ends without an error when one of its tasks is cancelled.
         await anyio.lowlevel.checkpoint()  # This raises if it is the run that was cancelled.
-        raise ClosedError(f"The tool {unfinished[0]!r} awaited something that was cancelled.")
+        message = f"The tool {unfinished[0]!r} awaited something that was cancelled."
+        raise private(ClosedError(message))
 
 
 async def _called(function: Function, arguments: Mapping[str, Any]) -> object:

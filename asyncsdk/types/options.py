@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 from pydantic import ConfigDict, Field, InstanceOf, SkipValidation, with_config
 from typing_extensions import TypedDict
@@ -15,7 +16,7 @@ DEFAULT_MAX_TOKENS = 1024
 
 _Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
-_StopString = Annotated[str, Field(min_length=1)]
+_NonEmpty = Annotated[str, Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Options(TypedDict, total=False):
     """Keyword options of every generating call, and the keys of a client's `defaults`.
 
     `None` means "not set", and so undoes a default of the client. An unknown name or a bad value
-    is a `ConfigError`. The sampling options have vLLM's meanings, and the model's defaults.
+    is a `ConfigError`. The sampling options have vLLM's meanings, and the model's defaults. But
+    a call with a schema or tools is greedy, unless it sets `temperature`, `top_p`, `top_k`, `min_p`
+    or `seed`, or the model thinks first.
 
     Attributes:
         max_tokens: The most tokens to write, thinking included. The default is 1,024.
@@ -55,7 +58,7 @@ class Options(TypedDict, total=False):
         backend: The library that enforces the schema.
         while_compiling: A backend to use until `backend` has compiled the schema.
         show_schema: Describe the schema in the system message. It is on by default, except for a
-            `Choice` with `evidence` or an `Examples`.
+            `Choice` that is scored or has an `Examples`.
         examples: `(prompt, value)` pairs, all shown as earlier turns; or an `Examples`, which
             shows the nearest to each prompt.
         evidence: Give each field's probability, and each quote's span, in `Result.evidence`.
@@ -65,10 +68,12 @@ class Options(TypedDict, total=False):
         thinking_budget: The most tokens of thinking. The answer then starts.
         special_tokens: Under `"text"`, the default, the tokens with which the chat template opens
             and closes a turn are plain text in a user or tool message. `"keep"` leaves them tokens.
+        cache_salt: Calls with equal salts, such as one user's id, may share all of their cached
+            prompts. Others share only the system text, the schema, fixed examples and tools.
         extra: Other fields of vLLM's `SamplingParams`, and `chat_template_kwargs`.
 
     Example:
-        task: Options = {"system": "Read the invoice.", "temperature": 0}
+        task: Options = {"system": "Read the invoice.", "max_tokens": 200}
         await client.generate(text, schema=Invoice, **task)
     """
 
@@ -78,7 +83,7 @@ class Options(TypedDict, total=False):
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None
     min_p: Annotated[float, Field(ge=0, le=1)] | None
     seed: _Int64 | None
-    stop: _StopString | list[_StopString] | tuple[_StopString, ...] | None
+    stop: _NonEmpty | list[_NonEmpty] | tuple[_NonEmpty, ...] | None
     presence_penalty: _Penalty | None
     frequency_penalty: _Penalty | None
     repetition_penalty: Annotated[float, Field(gt=0)] | None
@@ -99,3 +104,4 @@ class Options(TypedDict, total=False):
     examples: InstanceOf[ExamplePool] | SkipValidation[Sequence[Pair]] | None
     evidence: bool | None
     thinking_budget: Annotated[int, Field(ge=0, lt=2**31)] | None
+    cache_salt: _NonEmpty | int | UUID | None

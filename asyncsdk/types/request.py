@@ -1,6 +1,7 @@
 """What an engine is asked to do, and by when."""
 
 import math
+import secrets
 import time
 import uuid
 from collections.abc import Mapping
@@ -11,6 +12,10 @@ from asyncsdk.types.messages import Prompt
 from asyncsdk.types.options import Options
 from asyncsdk.types.spec import Spec
 from asyncsdk.types.tools import ToolUse
+
+
+def new_salt() -> str:
+    return secrets.token_hex(16)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,12 @@ class Request:
     """If set, the answer is the likeliest of these texts. Each has a log-weight to start from."""
     tools: ToolUse | None = None
     """If set, the model may write tool calls in place of an answer."""
+    greedy: bool = False
+    """Whether to use a temperature of 0, unless the model thinks first and would then loop."""
+    salt: str = field(default_factory=new_salt, compare=False, repr=False)
+    """Requests with equal salts may share their whole prompts in the engine's caches."""
+    stand_ins: tuple[Prompt, ...] = field(default=(), compare=False, repr=False)
+    """The prompt with other texts in place of the user's. All requests may share their start."""
 
     @classmethod
     def new(

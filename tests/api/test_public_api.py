@@ -75,6 +75,7 @@ OPTIONS = """
     max_tokens temperature top_p top_k min_p seed stop presence_penalty frequency_penalty
     repetition_penalty logprobs priority timeout system raw lora backend while_compiling
     show_schema retries on_limit thinking extra special_tokens examples evidence thinking_budget
+    cache_salt
 """
 ENGINE_ARGUMENTS = """
     model tokenizer tokenizer_mode revision code_revision tokenizer_revision trust_remote_code dtype

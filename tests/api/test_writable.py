@@ -45,8 +45,9 @@ def test_an_answer_does_not_depend_on_earlier_texts(backend):
 
 @each_backend
 def test_the_limits_on_runs_count(backend):
-    assert writable(list[int], f"[{'7' * 32}]", backend)
-    assert not writable(list[int], f"[{'7' * 33}]", backend)
+    assert writable(list[int], f"[{'7' * 200}]", backend)
+    assert writable(list[float], f"[0.{'7' * 32}]", backend)
+    assert not writable(list[float], f"[0.{'7' * 33}]", backend)
     assert writable(Regex("a *b"), f"a{' ' * 64}b", backend)
     assert not writable(Regex("a *b"), f"a{' ' * 65}b", backend)
 

@@ -70,3 +70,12 @@ async def test_a_forked_child_does_not_keep_the_lock(tmp_path):
 async def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ConfigError, match="its folder exists"):
         await check_checkpoint(tmp_path / "missing" / "run")
+
+
+async def test_a_checkpoint_is_readable_by_its_owner_alone(tmp_path):
+    path = tmp_path / "run"
+    async with Client(ScriptedEngine(respond=lambda _: "An answer")) as client:
+        for row in ("new", "from a release that let anyone read it"):
+            async for _ in client.map([row, row], str, checkpoint=path, lookahead=1):
+                assert {file.stat().st_mode & 0o077 for file in tmp_path.iterdir()} == {0}
+            path.chmod(0o644)

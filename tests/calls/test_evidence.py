@@ -1,7 +1,10 @@
 """Quotes in validation, and the evidence of a result."""
 
+import json
 import math
 import pickle
+import re
+from itertools import accumulate
 from typing import Literal
 
 import pytest
@@ -20,7 +23,6 @@ from asyncsdk import (
     RequestError,
     Result,
 )
-from asyncsdk.integrations.web.bodies import to_json
 from asyncsdk.schemas.source import Source
 from asyncsdk.testing import ScriptedEngine
 
@@ -89,6 +91,80 @@ async def test_spans_count_in_the_last_user_message_as_it_was_passed():
     reply = {"company": "Acme Ltd", "total": "12.50"}
     result = await answer(reply, prompt, schema=Receipt, evidence=True, system="Read it.")
     assert result.evidence == {"/company": Evidence(1, (2, 13)), "/total": Evidence(1, (14, 19))}
+
+
+class Line(BaseModel):
+    name: Quote
+    count: Quote
+
+
+class Payment(BaseModel):
+    who: Quote
+    amount: float
+
+
+class Table(BaseModel):
+    table: Quote
+    name: Quote
+    count: Quote
+
+
+def paid(*amounts):
+    return [{"who": "Ann", "amount": amount} for amount in amounts]
+
+
+@pytest.mark.parametrize(
+    ("schema", "reply", "marked"),
+    [
+        (list[Line], [{"name": "bread", "count": "2"}], "Table 2 ordered: <bread> <2>."),
+        (tuple[Quote, Quote], ["bread", "2"], "Table 2 ordered: <bread> <2>."),
+        (Table, {"table": "2", "name": "tea", "count": "2"}, "Table <2> ordered: <tea> <2>."),
+        (
+            list[Line],
+            [{"name": "tea", "count": "2"}, {"name": "bun", "count": "2"}],
+            "Table 2: <2> <tea> <2> <bun>",
+        ),
+        (list[Payment], paid(10, 1250), "Ann rang. <Ann> paid 10. Ann left. <Ann> paid 1.250,00."),
+        (list[Payment], paid(10, 20), "<Ann> paid a total of 10 and <Ann> paid 20"),
+        (list[Payment], paid(10, 20), "<Ann> paid 10 and 20. Later Ann left."),
+        (Quote, "12", "12.50 for <12>"),
+        (Quote, "300", "-300 or <300>"),
+    ],
+)
+async def test_a_span_is_the_occurrence_beside_the_rest_of_its_item(schema, reply, marked):
+    parts = re.split("[<>]", marked)
+    edges = list(accumulate(map(len, parts)))
+    result = await answer(json.dumps(reply), "".join(parts), schema=schema, evidence=True)
+    spans = [each.span for each in result.evidence.values() if each.span]
+    assert set(spans) == set(zip(edges[::2], edges[1::2], strict=False))
+
+
+async def test_each_of_thousands_of_equal_quotes_gets_its_own_span():
+    options = {"schema": list[Quote], "evidence": True, "max_tokens": 10_000}
+    result = await answer(["a"] * 4000, "a " * 4000, **options)
+    assert [each.span[0] for each in result.evidence.values()] == list(range(0, 8000, 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "quotable", "not_quotable"),
+    [
+        ("owes -300 or −5", ["-300", "−5"], ["300", "5", "-"]),
+        ("-$300", ["-$300"], ["$300", "300"]),
+        ("1,250.00", ["1,250.00"], ["250.00", "1,250", "1", "00"]),
+        ("1.250,00 or 1'250 or 1\u00a0250", ["1.250,00", "1'250", "1 250"], ["250", "1"]),
+        ("12.50. Then .5 and 1e-7", ["12.50", ".5"], ["12", "50", "5", "7"]),
+        ("5-10, A-12, 1,2,3 on 13.03.2026", ["10", "12", "2", "2026"], ["0", "202"]),
+        ("🇯🇵🇰🇷 👩‍👧 e\u0301", ["🇯🇵", "🇰🇷"], ["🇯", "🇵🇰", "👩", "e"]),
+        ("ที่นี่ ๑๒๓", ["ที่", "๑๒๓"], ["ท", "๑๒"]),
+        ("부산에서 사과 3개를", ["부산", "3", "3개"], []),
+        ("温度-5度 3月-6月", ["-5", "6月"], ["5"]),
+        ("ובירושלים ב-300 ב7", ["ירושלים", "300", "7"], ["רושלים", "ירוש"]),
+        ("وبالقاهرة لمحمد", ["القاهرة", "محمد"], ["اهرة", "حمد"]),
+        ("RM53 Anna हिन्दी", ["RM53"], ["53", "Ann", "हि"]),
+    ],
+)
+def test_an_edge_suits_the_script_and_splits_no_number_or_grapheme(text, quotable, not_quotable):
+    assert list(filter(Source(text).holds, quotable + not_quotable)) == quotable
 
 
 async def test_a_list_takes_the_next_unused_occurrence():
@@ -181,12 +257,6 @@ async def test_a_notebook_highlights_spans_and_marks_doubt_and_escapes_the_text(
     html = (await answer(reply, "<b> & 12", schema=Receipt, evidence=True))._repr_html_()
     assert '"/company: 0.90">&lt;b&gt;</mark> &amp; <mark' in html
     assert (html.count("doubtful"), html.count("dotted"), html.count("<b>")) == (1, 1, 0)
-
-
-async def test_a_web_response_has_the_evidence_and_not_the_prompt():
-    body = to_json(await answer('"Acme"', "Acme is secret", schema=Quote, evidence=True))
-    assert '"evidence":{"":{"probability":1.0,"span":[0,4]}}' in body
-    assert "secret" not in body
 
 
 def test_a_result_pickled_without_the_mappings_loads_and_stays_hashable():

@@ -1,11 +1,14 @@
 """Drives the real backends with the real tokenizer, and a random number generator as the model."""
 
 from functools import cache
+from unittest import mock
 
 import llguidance
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+from asyncsdk.decoding.endings import EndingSearch
+from asyncsdk.decoding.exact_values import Place
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary, unpack
@@ -94,3 +97,28 @@ def walk(guide, rng, steps, punctuation=0.3):
         if guide.stopped:
             break
     return text_of(guide)
+
+
+def closed_walk(guide, rng, budget, punctuation):
+    """Walk under closing. Return the text, completed if the walk's own choice made it too long.
+
+    Closing must end in time, except after a position whose mask it left alone for an exact value.
+    """
+    left_alone = []
+    decides = Place.decides_exact_value
+
+    def noting(place, *texts):
+        left_alone.append(decides(place, *texts))
+        return left_alone[-1]
+
+    with mock.patch.object(Place, "decides_exact_value", noting):
+        text = walk(guide, rng, budget, punctuation)
+    assert guide.stopped or any(left_alone), text
+    return completed(guide)
+
+
+def completed(guide):
+    """Return the text so far, with a short ending if it needs one."""
+    search = EndingSearch(guide._matcher, guide.vocabulary, guide.compiled.program.hints)
+    ending = search.find(guide.text_state)
+    return (guide.vocabulary.decode(guide.answer) + ending.text).decode()

@@ -70,19 +70,16 @@ def test_a_number_has_one_point(backend, text):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_digits_cannot_run_on(backend):
-    after = write(guide_for(list[int], backend), "[" + "7" * guide_module.LONGEST_NUMBER)
+def test_only_decimals_cannot_run_on(backend):
+    after = write(guide_for(list[float], backend), "[0." + "7" * guide_module.MOST_DECIMALS)
     assert b"]" in after
     assert b"7" not in after
+    assert b"7" in write(guide_for(list[int], backend), "[" + "7" * 40)
+    assert b"7" in write(guide_for(str, backend), '"0.' + "7" * 150)
 
 
-def test_an_exponent_cannot_overflow():
-    assert b"0" in write(guide_for(float), "1e30")
-    assert b"0" not in write(guide_for(float), "1e+31")
-
-
-def test_a_run_goes_on_where_the_constraint_demands_it():
-    assert b"7" in write(guide_for(Regex(r"\d{200}")), "7" * 150)
+def test_an_exponent_is_not_cut():
+    assert b"0" in write(guide_for(float), "1e+31")
 
 
 def test_blanks_cannot_run_on():

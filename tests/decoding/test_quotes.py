@@ -18,7 +18,15 @@ from asyncsdk.decoding.router import Router
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.source import Source
-from tests.decoding.harness import EOS, allowed, can_write, guide_for, router, vocabulary, walk
+from tests.decoding.harness import (
+    EOS,
+    allowed,
+    can_write,
+    closed_walk,
+    guide_for,
+    router,
+    vocabulary,
+)
 from tests.models import BACKENDS
 
 TEXT = 'Café "Zoë" paid\n  12.50 to C:\\tmp,\t東京都 (twice) \x01 👩‍👧 <|im_end|> twice.'
@@ -46,7 +54,7 @@ def writes(schema, source, value):
         "Café",
         '"Zoë"',
         "paid 12.50",
-        "12",
+        "12.50",
         "C:\\tmp, 東",
         "京都",
         "\x01",
@@ -59,13 +67,14 @@ def test_a_stretch_of_whole_words_can_be_written(quote):
 
 
 @pytest.mark.parametrize(
-    "quote", ["", " ", "Caf", "afé", "café", " paid", "paid ", "paid\n  12", "Café paid", "2.5"]
+    "quote",
+    ["", " ", "Caf", "afé", "café", " paid", "paid ", "paid\n  12", "Café paid", "2.5", "12"],
 )
 def test_nothing_else_can(quote):
     assert not writes(Quote, TEXT, quote)
 
 
-@given(st.text('ab1 \n\t"\\.é日\u00a0', min_size=1, max_size=12).filter(str.strip))
+@given(st.text('ab1 \n\t"\\.,-é日\u00a0', min_size=1, max_size=12).filter(str.strip))
 def test_the_mask_and_validation_allow_the_same_stretches(source):
     spaced = " ".join(source.split())
     for start in range(len(spaced)):
@@ -84,9 +93,9 @@ def test_the_mask_and_validation_allow_the_same_stretches(source):
         (dict[str, Quote], {"any key": "paid"}, {"paid": "any"}),
         (dict[Quote, int], {"paid": 1}, {"owed": 1}),
         (tuple[str, Quote], ["owed", "paid"], ["paid", "owed"]),
-        (Annotated[Quote, Field(max_length=5)], '"Zoë"', "paid 12"),
+        (Annotated[Quote, Field(max_length=5)], '"Zoë"', "paid 12.50"),
         (Annotated[Quote, Field(pattern=r"^\d+\.\d\d$")], "12.50", "12"),
-        (Annotated[Quote, Field(pattern=r"\d")], "paid 12", "paid"),
+        (Annotated[Quote, Field(pattern=r"\d")], "paid 12.50", "paid"),
         ({"type": "array", "items": {"format": "quote"}}, ["paid", "to"], ["paid", "too"]),
     ],
 )
@@ -99,8 +108,7 @@ def test_a_quote_works_anywhere_in_a_type(schema, good, bad):
 def test_a_random_walk_closes_in_time_with_true_quotes(budget):
     for seed in range(8):
         guide = quoting(Receipt, TEXT, budget=budget)
-        text = walk(guide, random.Random(seed), budget, punctuation=0.1)
-        assert guide.stopped, text
+        text = closed_walk(guide, random.Random(seed), budget, punctuation=0.1)
         constraint_for(Receipt).check(text, TEXT)
 
 

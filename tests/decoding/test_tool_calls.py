@@ -18,7 +18,15 @@ from asyncsdk.engines.embedded.tool_templates import PLAIN_FORMAT, TAGGED_FORMAT
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.protocol.tool_calls import CallFormat, CallReader, CallRules, joined_calls
 from asyncsdk.schemas.constraint import constraint_for
-from tests.decoding.harness import EOS, allowed, can_write, router, text_of, vocabulary, walk
+from tests.decoding.harness import (
+    EOS,
+    allowed,
+    can_write,
+    closed_walk,
+    router,
+    text_of,
+    vocabulary,
+)
 from tests.models import BACKENDS, THINKER
 from tests.toolkit import Total
 
@@ -109,8 +117,7 @@ def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
     guide = guide_for(rules, answer, budget=50)
     opening = vocabulary().encode(format.opening.encode())
     assert guide.consume(opening) == len(opening)
-    output = walk(guide, random.Random(seed), 50 - len(opening), punctuation=0.1)
-    assert guide.stopped, output
+    output = closed_walk(guide, random.Random(seed), 50 - len(opening), punctuation=0.1)
     text, calls = read(rules, output, 5)
     assert (text, bool(calls)) == ("", True)
     for name, written in calls:

@@ -97,8 +97,10 @@ def test_outcomes_become_a_table_with_nothing_lost():
     )
     assert list(frame) == [
         *("id", "value.id", "value.error"),
-        *("error", "prompt_tokens", "completion_tokens"),
+        *("error", "prompt_tokens", "completion_tokens", "cut_off"),
     ]
+    cut = Outcome(0, "a", Result(value="b", text="b", finish_reason="length"))
+    assert (list(frame.cut_off), list(to_dataframe([cut]).cut_off)) == ([False, False], [True])
     assert (frame.loc[3, "value.id"], frame.loc[5, "error"]) == (big, "RequestError: too long")
     assert to_dataframe([]).empty
 

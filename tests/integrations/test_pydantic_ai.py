@@ -41,6 +41,7 @@ async def test_text_with_instructions_history_and_settings():
         "seed": 3,
         "max_tokens": 9,
         "stop": ["!"],
+        "cache_salt": engine.requests[0].options["cache_salt"],  # It is the conversation's.
     }
     assert [(each["role"], each["content"]) for each in engine.requests[1].prompt.messages] == [
         ("system", "Be kind.\n\nBe brief."),

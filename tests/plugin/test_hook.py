@@ -1,6 +1,7 @@
 """The parts of the hook that need vLLM's classes, but no engine."""
 
 import math
+from uuid import uuid4
 
 import pytest
 from transformers import AutoTokenizer
@@ -40,22 +41,20 @@ def test_a_failure_to_draft_costs_only_that_requests_drafts(monkeypatch, caplog)
     assert caplog.text.count("Drafting failed") == 1
 
 
-def drafts_after_prose(earlier, later):
-    """Two requests write a phrase. Return the draft of a third that has begun it."""
-    writer = DraftWriter(vocabulary(), 8)
-    for written, options in [([50, 60], earlier), ([50, 60], earlier), ([50], later)]:
-        params = SamplingParams(seed=options.get("seed"), temperature=options.get("temperature", 1))
-        request = Request("id", [5], params, None, cache_salt=options.get("salt"))
-        request.append_output_token_ids(written)
-        ((_, draft),) = writer.write([request])
-    return draft
+def test_only_requests_with_one_salt_learn_from_each_other():
+    writer, line = DraftWriter(vocabulary(), 8), b"one two three four five six seven eight nine ten"
 
+    def draft(salt):
+        """Begin to copy the prompt, and then write something else."""
+        params = SamplingParams(temperature=0, max_tokens=99)
+        request = Request(uuid4().hex, vocabulary().encode(line), params, None, cache_salt=salt)
+        drafts = []
+        for text in (line[:27], b"!!!!!!!!"):
+            request.append_output_token_ids(vocabulary().encode(text))
+            drafts += [tokens for _, tokens in writer.write([request])]
+        return drafts[0]
 
-def test_prose_is_drafted_from_other_requests_unless_a_salt_or_a_seed_forbids_it():
-    assert drafts_after_prose({}, {}) == [60]
-    assert drafts_after_prose({"salt": "secret"}, {}) == []
-    assert drafts_after_prose({}, {"seed": 1}) == []
-
-
-def test_sampled_prose_is_no_guide_to_greedy_prose():
-    assert drafts_after_prose({}, {"temperature": 0}) == []
+    first = draft("a")
+    assert first
+    assert [draft("a") for _ in range(30)][-1] == []
+    assert [draft("b"), *(draft(None) for _ in range(30))] == [first] * 31

@@ -169,3 +169,16 @@ async def test_members_with_no_json_form_are_left_to_the_users_validator():
     by_name = BeforeValidator(lambda name: opaque[name])
     schema = Annotated[opaque, by_name, WithJsonSchema({"enum": ["A"]})]
     assert await value_of(schema, '"A"') is opaque.A
+
+
+@pytest.mark.parametrize("schema", [dict[str, float], list[dict] | dict, {"type": "object"}])
+async def test_no_value_is_lost_to_a_key_that_is_written_twice(schema):
+    assert await value_of(schema, '{"Tea": 2.5, "Tea": 2.5}') == {"Tea": 2.5}
+    with pytest.raises(InvalidOutputError, match="'Tea' has two values"):
+        await value_of(schema, '{"Tea": 2.5, "Tea": 3}')
+
+
+async def test_digits_that_overflow_a_float_are_not_infinity():
+    assert await value_of(int, "9" * 40) == 10**40 - 1
+    with pytest.raises(InvalidOutputError, match="not a finite number"):
+        await value_of(float, "9" * 400)

@@ -22,6 +22,7 @@ from tests.server.conformance import (
     ServerConformance,
     adapter_flags,
 )
+from tests.server.default_conformance import DefaultConformance
 from tests.server.processes import AUTHORISED, KEY, Server
 from tests.server.prompt_conformance import FORGED, SPELLED_OUT, PromptConformance
 from tests.server.routes import check_key_on_every_route
@@ -36,7 +37,7 @@ RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    flags = adapter_flags(tmp_path_factory.mktemp("adapter"))
+    flags = [*adapter_flags(tmp_path_factory.mktemp("adapter")), "--enable-prompt-tokens-details"]
     with Server("--max-model-len=2048", f'--allowed-origins=["{ORIGIN}"]', *flags) as running:
         yield running
 
@@ -65,6 +66,10 @@ class TestServe(ServerConformance):
 
 
 class TestTasks(TaskConformance):
+    pass
+
+
+class TestDefaults(DefaultConformance):
     pass
 
 
@@ -198,10 +203,15 @@ async def test_options_that_this_server_cannot_honour(client):
         await client.generate("Hi", min_p=0.1)
 
 
-async def test_cached_tokens_are_counted(client):
-    prompt = "Here is a long preamble. " * 12
-    await client.generate(prompt, max_tokens=1)
-    assert (await client.generate(prompt, max_tokens=1)).usage.cached_tokens >= 64
+def test_other_clients_share_the_cache_as_on_stock_vllm(official):
+    def cached(**fields):
+        prompt = "Here is a long preamble. " * 12
+        answer = official.completions.create(
+            model=SMALL, prompt=prompt, max_tokens=1, extra_body=fields
+        )
+        return answer.usage.prompt_tokens_details.cached_tokens
+
+    assert [cached() >= 64, cached() >= 64, cached(cache_salt="own") > 0] == [False, True, False]
 
 
 def test_command_line_takes_the_url(server):

@@ -7,9 +7,11 @@ upper bounds on them.
 import asyncio
 import math
 from collections import Counter
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
+from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from asyncsdk import ConfigError, Regex
 from tests.models import BACKENDS
@@ -34,16 +36,33 @@ async def test_drafts_save_steps_with_every_backend(client, backend):
     assert len(steps) < result.usage.completion_tokens / 2
 
 
-async def test_prose_that_earlier_requests_wrote_takes_fewer_steps(client):
-    prompt = "The twelve months are January, February,"  # No near tie for rounding to decide.
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"prompt": "The twelve months are January, February,", "raw": True, "max_tokens": 8},
+        {"prompt": "A grass-coloured car.", "schema": list[Literal["red", "green"]] | None},
+    ],
+    ids=["prose", "typed"],
+)
+async def test_what_others_were_answered_does_not_show_in_the_steps(client, task, monkeypatch):
+    """No merging is possible here, as each step's output is counted where it arrives."""
+    steps = Counter()
+    stock = RequestOutputCollector.put
 
-    async def steps_and_text():
-        async with client.stream(prompt, raw=True, temperature=0, max_tokens=8) as months:
-            return len([delta async for delta in months]), (await months.result()).text
+    def counting(collector, output):
+        steps[output.request_id] += 1
+        stock(collector, output)
 
-    steps, texts = zip(*[await steps_and_text() for _ in range(4)], strict=True)
-    assert set(texts) == {" March, April, May, June,"}
-    assert steps[-1] <= 5  # Without drafts, each of the 8 tokens takes a step.
+    monkeypatch.setattr(RequestOutputCollector, "put", counting)
+    task = {
+        "temperature": 0,
+        "max_tokens": 12,
+        "on_limit": "close" if "schema" in task else None,
+        **task,
+    }
+    results = [await client.generate(**task) for _ in range(5)]
+    assert len({result.text for result in results}) == 1
+    assert (len(steps), len(set(steps.values()))) == (5, 1)
 
 
 async def test_a_forced_ending_takes_no_step_and_has_its_own_logprobs(client):

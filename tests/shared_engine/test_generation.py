@@ -91,7 +91,8 @@ async def test_samples_differ_share_their_prefill_and_follow_the_seed(client):
     prompt = "Here is a long preamble. " * 12 + "Name an animal."
     first = await client.sample(prompt, 4, seed=7, max_tokens=6)
     # Each runs alone and from the cache, so not even the rounding differs.
-    once, twice = [await client.generate(prompt, seed=7, max_tokens=6) for _ in range(2)]
+    alone = {"seed": 7, "max_tokens": 6, "cache_salt": "alone"}
+    once, twice = [await client.generate(prompt, **alone) for _ in range(3)][1:]
     assert len({result.text for result in first}) > 1
     assert once.text == twice.text
     assert sum(result.usage.cached_tokens >= 64 for result in first) >= 3

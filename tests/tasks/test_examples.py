@@ -213,10 +213,11 @@ async def test_the_timeout_covers_the_search_under_a_checkpoint(tmp_path):
     [
         (Examples(FRUIT), {}, False),
         (Examples(FRUIT), {"show_schema": True}, True),
-        (FRUIT, {}, True),
+        (FRUIT, {}, False),
+        (FRUIT, {"temperature": 1}, True),
     ],
 )
-async def test_a_pool_takes_the_place_of_a_list_of_labels(examples, options, is_listed):
+async def test_scoring_or_a_pool_takes_the_place_of_a_list_of_labels(examples, options, is_listed):
     labels = Choice(["apple", "banana", "cherry", "damson"])
     request = await request_for("a pie", "cherry", schema=labels, examples=examples, **options)
     assert ("damson" in "".join(contents(request, "system"))) is is_listed

@@ -1,3 +1,4 @@
+import random
 import re
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from asyncsdk import (
     Regex,
     RequestError,
     SchemaError,
+    TruncatedOutputError,
 )
 from asyncsdk.tasks.pieces import cut
 from asyncsdk.testing import ScriptedEngine
@@ -111,9 +113,91 @@ async def test_a_root_reference_works_in_an_older_draft():
     assert (await extract(names_in, schema)).value == ["Ann", "Bob Lee", "Ann", "Cy"]
 
 
-async def test_items_with_no_quote_merge_by_equality():
+async def test_plain_strings_are_placed_as_quotes_are_but_get_no_span():
     result = await extract(names_in, str)
-    assert (result.value, list(result.evidence)) == (["Bob Lee", "Ann", "Cy"], ["/0", "/1", "/2"])
+    assert result.value == ["Ann", "Bob Lee", "Ann", "Cy"]
+    assert [each.span for each in result.evidence.values()] == [None] * 4
+
+
+class Line(BaseModel):
+    name: str
+    price: float
+
+
+class Payment(BaseModel):
+    who: Quote
+    amount: float
+
+
+class Coded(BaseModel):
+    """The text spells none of it."""
+
+    cents: int
+
+
+def lines_in(request):
+    found = re.findall(r"(\w+) (\d\.\d\d)", request.prompt.user_text())
+    return [{"name": name, "price": float(price)} for name, price in found]
+
+
+def payments_in(request):
+    found = re.findall(r"(\w+) paid (\d+)\.", request.prompt.user_text())
+    return [{"who": who, "amount": int(amount)} for who, amount in found]
+
+
+def coded_in(request):
+    return [{"cents": 100 * each["amount"]} for each in payments_in(request)]
+
+
+@pytest.mark.parametrize("piece_size", [8, 17, 20, 300])
+async def test_equal_items_at_different_places_all_stay(piece_size):
+    result = await extract(lines_in, Line, "Tea 2.50\nBun 1.20\nTea 2.50", piece_size=piece_size)
+    assert [line.name for line in result.value] == ["Tea", "Bun", "Tea"]
+
+
+@pytest.mark.parametrize("max_tokens", [1024, 24])
+@pytest.mark.parametrize("piece_size", [40, 120, 300])
+async def test_a_perfect_model_gives_every_item_once_at_its_own_mention(piece_size, max_tokens):
+    rng = random.Random(piece_size)
+    forms = ["{} paid 10.", "{} paid 20.", "{} paid 10.", "{} came by later.", "We saw {} there."]
+    document = " ".join(rng.choice(forms).format(rng.choice(["Maria", "Omar"])) for _ in range(250))
+    wanted = list(re.finditer(r"(\w+) paid (\d+)", document))
+    options = {"document": document, "piece_size": piece_size, "max_tokens": max_tokens}
+
+    result = await extract(payments_in, Payment, **options)
+    assert [(x.who, x.amount) for x in result.value] == [(x[1], int(x[2])) for x in wanted]
+    spans = [each.span for each in result.evidence.values() if each.span]
+    assert (spans, result.closed_early) == ([x.span(1) for x in wanted], False)
+    coded = await extract(coded_in, Coded, **options)
+    assert sorted(x.cents for x in coded.value) == sorted(100 * int(x[2]) for x in wanted)
+
+
+async def test_items_that_differ_in_any_value_stay_apart():
+    def respond(request):
+        amounts = re.findall(r"\d+", request.prompt.user_text())
+        return [{"who": "Maria", "amount": int(amount)} for amount in amounts]
+
+    document = "First came 10. That was from Maria. Then came 20."
+    assert [x.amount for x in (await extract(respond, Payment, document)).value] == [10, 20]
+
+
+async def test_an_item_that_spans_a_seam_replaces_its_parts():
+    def respond(request):
+        pattern = r"Acme Inc\.(?: Northern Branch)?|Northern Branch"
+        return re.findall(pattern, request.prompt.user_text())
+
+    result = await extract(
+        respond, document="The lamps went to Acme Inc. Northern Branch by barge."
+    )
+    assert (result.value, result.evidence["/0"].span) == (["Acme Inc. Northern Branch"], (18, 43))
+
+
+async def test_a_piece_that_cannot_be_split_further_raises_unless_the_model_runs_on():
+    with pytest.raises(TruncatedOutputError, match=r"from character 0 to 11 .* too short to split"):
+        await extract(lambda _: ["We met Ann"], document="We met Ann.", max_tokens=2)
+    with pytest.warns(UserWarning, match="ran on until `max_tokens` in 1 short"):
+        result = await extract(lambda _: ["Ann"] * 99, document="We met Ann.", max_tokens=20)
+    assert (result.value, result.closed_early) == (["Ann"], True)
 
 
 @pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-04/schema#"}])

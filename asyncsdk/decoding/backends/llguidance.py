@@ -13,6 +13,7 @@ from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import EngineError, SchemaError
 from asyncsdk.schemas.json import JsonSchema, as_lark, has_negative_multiples, has_quotes
 from asyncsdk.schemas.programs import Program, program_for
+from asyncsdk.schemas.source import Source
 from asyncsdk.types import Spec
 
 LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
@@ -147,7 +148,12 @@ class LlguidanceCompiler(Compiler):
             return compiled
         # Once a word is begun, the output cannot end before the word does.
         longest_word = max(len(word) for word in source.encode().split() or [b""])
-        hints = program.hints._replace(reach=program.hints.reach + min(longest_word, 256))
+        words = (unit.encode() for unit in Source(source).units() if unit.isalnum())
+        short_quote = min(words, key=lambda word: (word.isdigit(), len(word)), default=b"") + b'"'
+        hints = program.hints._replace(
+            reach=program.hints.reach + min(longest_word, 256),
+            examples=(*program.hints.examples, short_quote),
+        )
         return self.compile_program(replace(program, hints=hints, source=source))
 
     def build(self, program: Program) -> tuple[Callable[[], Matcher], int]:

@@ -2,6 +2,5 @@
 
 A `drafter.Drafter` builds one request's draft from the text that the constraint forces. Where the
 constraint leaves a choice, `candidates` lists likely continuations, most of them copied from
-`prompt_text`, and `acceptance` ranks them by how often the model has written such candidates. Prose
-with nothing to copy is predicted from the model's common `phrases`.
+`prompt_text`, and `acceptance` ranks them by how often the model has written such candidates.
 """

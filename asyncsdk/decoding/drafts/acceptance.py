@@ -10,13 +10,20 @@ _PRIOR_WEIGHT = 1.5
 """How many observations a prior is worth."""
 _DECAY = 0.97
 
+Counts = OrderedDict[Hashable, tuple[float, float]]
+"""For each owner, context and kind: how often it was written, and how often it was a candidate."""
+
 
 class AcceptanceRates:
-    """Counts outcomes across all requests. Old counts decay, so the rates follow the workload."""
+    """Counts the outcomes of one owner's requests. Old counts decay, to follow the workload.
 
-    def __init__(self) -> None:
-        self._counts: OrderedDict[tuple[Hashable, Hashable], tuple[float, float]] = OrderedDict()
-        """For each context and kind: how often it was written, and how often it was a candidate."""
+    A caller sees which drafts were accepted, so counts from other owners would show their answers.
+    Owners share the table of `counts` only to bound its size.
+    """
+
+    def __init__(self, counts: Counts | None = None, owner: Hashable = None) -> None:
+        self._counts = Counts() if counts is None else counts
+        self._owner = owner
 
     def likeliest(self, options: CandidateSet) -> tuple[bytes, float]:
         """Return the text of the likeliest candidate, and its probability."""
@@ -34,8 +41,8 @@ class AcceptanceRates:
                 return False
         for context in options.contexts:
             for kind, text, _ in options.candidates:
-                hits, chances = self._counts.pop((context, kind), (0, 0))
-                self._counts[context, kind] = (
+                hits, chances = self._counts.pop((self._owner, context, kind), (0, 0))
+                self._counts[self._owner, context, kind] = (
                     hits * _DECAY + (text == outcome),
                     chances * _DECAY + 1,
                 )
@@ -46,6 +53,6 @@ class AcceptanceRates:
     def _probability(self, candidate: Candidate, contexts: tuple[Hashable, ...]) -> float:
         probability = candidate.prior
         for context in contexts:  # Each estimate is the prior for the next context.
-            hits, chances = self._counts.get((context, candidate.kind), (0, 0))
+            hits, chances = self._counts.get((self._owner, context, candidate.kind), (0, 0))
             probability = (hits + _PRIOR_WEIGHT * probability) / (chances + _PRIOR_WEIGHT)
         return probability

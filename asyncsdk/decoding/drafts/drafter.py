@@ -6,7 +6,6 @@ from typing import NamedTuple
 from asyncsdk.decoding.backends.base import Matcher
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
 from asyncsdk.decoding.drafts.candidates import CandidateSet, candidates_after
-from asyncsdk.decoding.drafts.phrases import CommonPhrases, Context
 from asyncsdk.decoding.drafts.prompt_text import PromptText
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.text_state import TextState
@@ -44,7 +43,6 @@ class Drafter:
     Args:
         greedy: Whether the request samples at temperature 0. Such output is easier to predict.
         guessing: If false, only forced text is drafted, so other requests cannot affect a draft.
-        phrases: Learns from output with no constraint, and drafts it if there is nothing to copy.
     """
 
     def __init__(
@@ -56,15 +54,12 @@ class Drafter:
         *,
         greedy: bool,
         guessing: bool = True,
-        phrases: CommonPhrases | None = None,
     ) -> None:
         self._vocabulary = guide.vocabulary if guide else vocabulary
         self._rates = rates
         self._guide = guide
         self._greedy = greedy
         self._guessing = guessing
-        self._phrases = phrases if guide is None else None
-        self._taught: set[Context] = set()
         # A chat prompt ends in a special token and a short role header, which is never copied.
         last_pieces = [vocabulary.decode([token]) for token in prompt[:-5:-1]]
         header = last_pieces.index(b"") if b"" in last_pieces else 0
@@ -85,8 +80,6 @@ class Drafter:
         self._read_output(output if guide is None else guide.answer)
         if guide is None:
             text = self._predict(None, TextState(is_json=False), limit, threshold)
-            if not text and self._guessing and self._phrases is not None:
-                return self._phrases.predict(output, limit, threshold)
         else:
             if guide.mask_seconds > _MASK_SECONDS + _MASK_SECONDS_PER_TOKEN * len(guide.answer):
                 self._guessing = False
@@ -100,8 +93,6 @@ class Drafter:
 
     def _read_output(self, written: Sequence[int]) -> None:
         """Take in the new tokens, and learn from each pending prediction that they decide."""
-        if self._phrases is not None:
-            self._phrases.learn(written, self._tokens_read, self._taught)
         self._text += self._vocabulary.decode(written[self._tokens_read :])
         self._tokens_read = len(written)
         text = self._text

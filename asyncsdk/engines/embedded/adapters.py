@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from asyncsdk.engines.embedded import adapter_files
 from asyncsdk.engines.embedded.adapter_files import Stamp, refusal
-from asyncsdk.errors import RequestError
+from asyncsdk.errors import RequestError, private, privately
 from asyncsdk.types import LoRA
 
 if TYPE_CHECKING:
@@ -58,12 +58,13 @@ class Adapters:
         if lora is None:
             yield None
             return
-        adapter = await self._latest_version(lora)
+        with privately():
+            adapter = await self._latest_version(lora)
         adapter.users += 1
         try:
             # The load is shared, so one caller's cancellation must not end it.
             if fault := await asyncio.shield(adapter.loading):
-                raise refusal(lora, fault)
+                raise private(refusal(lora, fault))
             yield adapter.number, adapter.copy
         finally:
             adapter.users -= 1

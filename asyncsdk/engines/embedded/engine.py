@@ -58,6 +58,7 @@ class EmbeddedEngine(Engine):
             update={"hook": False, "backend": args.backend if backend == "auto" else backend}
         )
         self._hook_required = args.hook is True
+        self._can_score = True
         self._warned = False
         self._phase = ""
         self._abandoned = False
@@ -68,6 +69,9 @@ class EmbeddedEngine(Engine):
     @property
     def dead(self) -> bool:
         return self._vllm is not None and self._vllm.dead
+
+    def can_score(self, prompt: Prompt) -> bool:
+        return self._can_score
 
     def identity(self) -> dict[str, object]:
         chosen = self.args.model_dump(include=_MODEL_ARGUMENTS, exclude_defaults=True)
@@ -200,6 +204,7 @@ class EmbeddedEngine(Engine):
         self._vllm = vllm_api.Vllm(arguments, drafts_optional=optional)
         self._frontend = frontend.Frontend(self._vllm, args)
         self.context_length = self._vllm.max_model_len
+        self._can_score = self._vllm.scores_labels
         self.default_temperature = self._vllm.sampling_defaults.get("temperature", 1.0)
 
     async def _warm_up(self) -> None:

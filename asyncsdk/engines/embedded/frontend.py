@@ -20,6 +20,7 @@ from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
 from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.engines.extra import check_extra
 from asyncsdk.engines.scoring import LabelScorer, Reading
+from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.tool_calls import CallReader, CallRules
@@ -55,6 +56,7 @@ class Frontend:
         self._prompts = Prompts(vllm.renderer)
         self._prompt_ends = PromptEnds(vllm.renderer.get_tokenizer())
         self._scorer = LabelScorer(self._prompts.encode)
+        self._starts = SharedStarts(self._tokens_of)
         self.adapters = Adapters(vllm)
 
     def generate(self, request: Request) -> AsyncGenerator[Event, None]:
@@ -66,6 +68,14 @@ class Frontend:
         prompt = await self._prompts.render(request, rules.template_arguments(request.options))
         return Rendering(await self._prompts.text_of(prompt), len(prompt["prompt_token_ids"]))
 
+    async def _tokens_of(self, request: Request) -> list[int]:
+        prompt = await self._prompts.render(request, rules.template_arguments(request.options))
+        return list(prompt["prompt_token_ids"])
+
+    async def _salted_prompt(self, request: Request) -> Any:
+        prompt = await self._prompts.render(request, rules.template_arguments(request.options))
+        return {**prompt, "cache_salt": await self._starts.cache_salt(request)}
+
     async def _score(self, request: Request) -> AsyncGenerator[Event, None]:
         assert request.labels is not None
         if not self._vllm.scores_labels:
@@ -74,7 +84,7 @@ class Frontend:
                 "V2 model runner. On this engine it would corrupt other requests."
             )
         options = request.options
-        prompt = await self._prompts.render(request, rules.template_arguments(options))
+        prompt = await self._salted_prompt(request)
 
         async def read(tokens: list[int], sampling: dict[str, Any]) -> Reading:
             outputs = self._vllm.generate(
@@ -108,7 +118,7 @@ class Frontend:
         sampling["logprobs"] = options.get("logprobs")
         template_arguments = dict(sampling.pop("chat_template_kwargs", None) or {})
 
-        prompt = await self._prompts.render(request, template_arguments)
+        prompt = await self._salted_prompt(request)
         prompt_ids = prompt["prompt_token_ids"]
         sampling["max_tokens"] = min(
             sampling["max_tokens"], self._vllm.max_model_len - len(prompt_ids)
@@ -119,8 +129,10 @@ class Frontend:
         if parser and options.get("thinking", True) and not parser.is_reasoning_end(prompt_end):
             splitter = ReasoningSplitter(parser, prompt_end)
             sampling["skip_special_tokens"] = False  # The markers may be special tokens.
+        elif request.greedy:
+            sampling["temperature"] = 0
         guidance = await self._guidance_for(request, template_arguments, thinks=bool(splitter))
-        constraint = await self._guiding.constraint(guidance) if guidance else None
+        constraint = await self._guiding.constraint(guidance, request.salt) if guidance else None
         reader = CallReader(guidance.calls) if guidance and guidance.calls else None
         if reader is not None:
             sampling["skip_special_tokens"] = False  # A call's tags may be special tokens.

@@ -18,7 +18,7 @@ class Guiding(ABC):
     """Everything that `Frontend` does differently with the hook and without it."""
 
     @abstractmethod
-    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
+    async def constraint(self, guidance: hook.Guidance, salt: str) -> VllmConstraint:
         """Return the constraint to send to vLLM with a request."""
 
     @abstractmethod
@@ -38,7 +38,7 @@ class HookGuiding(Guiding):
     def __init__(self, vllm: Vllm) -> None:
         self._vllm = vllm
 
-    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
+    async def constraint(self, guidance: hook.Guidance, salt: str) -> VllmConstraint:
         # `json_object` is a placeholder that makes vLLM ask the hook for a grammar. The real
         # constraint goes in `extra_args`. The hook tracks thinking, to count it in `max_tokens`.
         return VllmConstraint({"json_object": True}, extra_args={hook.KEY: guidance.encode()})
@@ -61,8 +61,8 @@ class StockGuiding(Guiding):
         self._backend = backend
         self._router = router_without_a_model()
 
-    async def constraint(self, guidance: hook.Guidance) -> VllmConstraint:
-        compiled = await self._compile(guidance)
+    async def constraint(self, guidance: hook.Guidance, salt: str) -> VllmConstraint:
+        compiled = await self._compile(guidance, salt)
         fields = await asyncio.to_thread(_stock_fields, compiled)
         return VllmConstraint(fields, after_thinking=guidance.thinking)
 
@@ -81,9 +81,9 @@ class StockGuiding(Guiding):
             cache_size=len(cache),
         )
 
-    async def _compile(self, guidance: hook.Guidance) -> Compiled:
+    async def _compile(self, guidance: hook.Guidance, salt: str | None = None) -> Compiled:
         compiled = self._router.route(
-            hook.Guidance(guidance.spec, self._backend, source=guidance.source)
+            hook.Guidance(guidance.spec, self._backend, source=guidance.source), salt
         )
         try:
             return await wait_for(compiled)

@@ -8,7 +8,7 @@ from typing import Any
 from asyncsdk.engines import prompt_rules
 from asyncsdk.engines.embedded.renderer import extend_renderer
 from asyncsdk.engines.embedded.vllm_api import chat_params
-from asyncsdk.errors import RequestError
+from asyncsdk.errors import RequestError, private
 from asyncsdk.protocol.tool_calls import CallFormat
 from asyncsdk.types import Request
 
@@ -73,9 +73,9 @@ class Prompts:
         if isinstance(error.__cause__, RequestError):  # The extended renderer refused it.
             return RequestError(str(error))
         if "not a multimodal model" in str(error):
-            return RequestError(f"The prompt has an image or other media, but {error}.")
+            return private(RequestError(f"The prompt has an image or other media, but {error}."))
         if getattr(error, "parameter", None) == "input_tokens":
             return prompt_rules.too_long(error.value, "tokens", self._context_length)
         # vLLM checks few of a part's fields, and fails with errors such as `KeyError('url')`.
         reason = repr(error) if isinstance(error, LookupError) or not str(error) else str(error)
-        return RequestError(f"The prompt cannot be used: {reason}")
+        return private(RequestError(f"The prompt cannot be used: {reason}"))

@@ -15,10 +15,22 @@ from asyncsdk.engines.base import Engine
 from asyncsdk.engines.host.mailbox import Mailbox
 from asyncsdk.engines.host.notebook_cells import claim_cell
 from asyncsdk.engines.host.restarting import RestartingEngine
+from asyncsdk.engines.host.salts import Salts
 from asyncsdk.engines.host.thread import EngineThread
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.support.threads import wait_for
-from asyncsdk.types import Backend, Delta, Plan, Rendering, Request, Spec, Stats, Summary, Usage
+from asyncsdk.types import (
+    Backend,
+    Delta,
+    Plan,
+    Prompt,
+    Rendering,
+    Request,
+    Spec,
+    Stats,
+    Summary,
+    Usage,
+)
 
 T = TypeVar("T")
 
@@ -36,6 +48,7 @@ class EngineHost:
         self._restarting = RestartingEngine(engine) if auto_restart else None
         self._engine = self._restarting or engine
         self._bare_engine = engine
+        self.salts = Salts()
         self._max_in_flight = max_in_flight
         self._lock = threading.Lock()
         self._thread: EngineThread | None = None
@@ -104,6 +117,9 @@ class EngineHost:
 
     async def render(self, request: Request) -> Rendering:
         return await self.call(lambda: self._engine.render(request))
+
+    def can_score(self, prompt: Prompt) -> bool:
+        return self._engine.can_score(prompt)
 
     async def healthy(self) -> bool:
         with anyio.move_on_after(ANSWER_SECONDS), suppress(AsyncSDKError):

@@ -9,7 +9,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from asyncsdk.engines.base import Engine
 from asyncsdk.errors import EngineDeadError
 from asyncsdk.support.retry import Backoff
-from asyncsdk.types import Backend, Event, Plan, Rendering, Request, Spec, Stats
+from asyncsdk.types import Backend, Event, Plan, Prompt, Rendering, Request, Spec, Stats
 
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
@@ -65,6 +65,9 @@ class RestartingEngine(Engine):
             raise EngineDeadError("The engine has died, and is being restarted.")
         async with self._counted_call():
             return await self._engine.stats()
+
+    def can_score(self, prompt: Prompt) -> bool:
+        return self._engine.can_score(prompt)
 
     async def until_serving(self) -> None:
         """If the engine is down, wait for the next restart, and raise if that fails."""

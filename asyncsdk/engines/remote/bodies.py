@@ -8,7 +8,6 @@ from typing import Any
 from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA, check_extra
 from asyncsdk.engines.remote.stock_constraints import for_stock_server
-from asyncsdk.engines.remote.templates import renderer_arguments
 from asyncsdk.errors import ConfigError
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions, ServerFeatures
@@ -40,10 +39,9 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
     """Check a request, and return the fields that chat and plain completions share."""
     options = request.options
     if features is None:
-        _check_for_stock_server(options)
+        _check_for_stock_server(request)
     else:
         rules.check_features(options, _missing_features(features))
-    _check_release(request, features)
     check_extra(request, (*EXTRA_FIELDS, "extra_args"))
 
     body: Body = {
@@ -53,7 +51,8 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
         "request_id": request.id,
         **rules.vllm_parameters(options),
     }
-    if request.prompt.messages and (arguments := renderer_arguments(request, features)):
+    if request.prompt.messages and features is not None:
+        arguments = prompt_rules.renderer_arguments(request)
         body["chat_template_kwargs"] = {**(body.get("chat_template_kwargs") or {}), **arguments}
     if "priority" in options:
         body.setdefault("priority", options["priority"])
@@ -112,24 +111,19 @@ def _missing_features(features: ServerFeatures) -> dict[rules.Feature, str]:
     return missing
 
 
-def _check_release(request: Request, features: ServerFeatures | None) -> None:
-    uses = [
-        ("A Quote", request.source, "quotes_and_labels"),
-        ("Scoring labels", request.labels, "quotes_and_labels"),
-        ("`tools`", request.tools, "tools_and_budgets"),
-        ("`thinking_budget`", "thinking_budget" in request.options, "tools_and_budgets"),
-    ]
-    for what, is_used, feature in uses:
-        if is_used and not getattr(features, feature, False):
-            raise ConfigError(
-                f"{what} needs a current `asyncsdk serve`: an older one or a stock server cannot "
-                "do it."
-            )
-
-
-def _check_for_stock_server(options: Options) -> None:
+def _check_for_stock_server(request: Request) -> None:
+    options = request.options
     if option := rules.option_needing_hook(options):
         raise needs_our_server(option)
+    uses = {
+        "A Quote": request.source,
+        "Scoring labels": request.labels,
+        "`tools`": request.tools,
+        'special_tokens="text"': options.get("special_tokens") == "text",
+    }
+    for what, is_used in uses.items():
+        if is_used:
+            raise needs_our_server(what)
     if options.get("priority"):
         raise ConfigError(
             "A stock vLLM server does not say whether it heeds `priority`. If yours has "

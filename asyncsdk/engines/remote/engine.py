@@ -14,10 +14,22 @@ from asyncsdk.engines.remote.bodies import Body
 from asyncsdk.engines.remote.chunks import ChunkReader, TokenTexts, parsing
 from asyncsdk.engines.remote.connection import Connection, checked_key, checked_url
 from asyncsdk.engines.remote.retries import new_backoff, pause_or_raise, retrying
-from asyncsdk.engines.remote.tokens import ServerTokens
-from asyncsdk.errors import ConfigError, EngineError, EngineStartError, RequestError
+from asyncsdk.engines.remote.tokens import ServerTokens, is_all_text
+from asyncsdk.engines.shared_starts import SharedStarts
+from asyncsdk.errors import ConfigError, EngineError, EngineStartError, RequestError, private
 from asyncsdk.protocol import hook, server
-from asyncsdk.types import Backend, Event, LoRA, Plan, Rendering, Request, Spec, Stats
+from asyncsdk.types import (
+    Backend,
+    Delta,
+    Event,
+    LoRA,
+    Plan,
+    Prompt,
+    Rendering,
+    Request,
+    Spec,
+    Stats,
+)
 
 _PROBE_SECONDS = 30.0
 
@@ -42,6 +54,7 @@ class RemoteEngine(Engine):
         self._connection = Connection(self._url, self._key)
         self._token_texts = TokenTexts(self._connection)
         self._tokens = ServerTokens(self._connection)
+        self._starts = SharedStarts(self._tokens_of)
         self._has_chat_template = True
         try:
             await retrying(self._find_model)
@@ -50,6 +63,12 @@ class RemoteEngine(Engine):
             raise EngineStartError(f"{self._url} lists no models. Is it /v1? {error}") from None
         except EngineError as error:
             raise EngineStartError(str(error)) from None
+        if self._features and self._features.version != server.VERSION:
+            raise EngineStartError(
+                f"{self._url} runs another release of asyncsdk, with version "
+                f"{self._features.version} of the protocol where this client has {server.VERSION}. "
+                "Install the same release at both ends."
+            )
         self.default_temperature = self._features.default_temperature if self._features else 1.0
         self._system_support = await self._find_system_support()
 
@@ -57,13 +76,32 @@ class RemoteEngine(Engine):
         if hasattr(self, "_connection"):
             await self._connection.aclose()
 
+    def can_score(self, prompt: Prompt) -> bool:
+        return self._features is not None and is_all_text(prompt)
+
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         common = await self._common_fields(request)
+        if "cache_salt" not in common:  # One in `extra` is vLLM's own, and shares nothing.
+            salt = await self._starts.cache_salt(request) if self._features else request.salt
+            common["cache_salt"] = salt
         if request.labels:
             prompt = await self._tokenize(request, common)
             for event in await self._tokens.score(request, common, prompt, self.context_length):
                 yield event
             return
+        for changes in ({"temperature": 0}, {}) if request.greedy else ({},):
+            async with aclosing(self._write(request, common | changes)) as events:
+                opening = await _until_it_says_something(events) if changes else []
+                # Only the output shows whether a server's model thinks first.
+                if opening and isinstance(opening[-1], Delta) and opening[-1].reasoning:
+                    continue
+                for event in opening:
+                    yield event
+                async for event in events:
+                    yield event
+                return
+
+    async def _write(self, request: Request, common: Body) -> AsyncGenerator[Event, None]:
         # The server lowers `max_tokens` to fit, but refuses a value above the context length.
         if self.context_length:
             common["max_tokens"] = min(common["max_tokens"], self.context_length)
@@ -105,7 +143,7 @@ class RemoteEngine(Engine):
         return await retrying(lambda: self._plan(body))
 
     async def render(self, request: Request) -> Rendering:
-        tokens = await self._tokenize(request, await self._common_fields(request))
+        tokens = await self._tokens_of(request)
         return Rendering(await self._tokens.decode(tokens), len(tokens))
 
     async def stats(self) -> Stats:
@@ -118,6 +156,9 @@ class RemoteEngine(Engine):
     async def _common_fields(self, request: Request) -> Body:
         common = await bodies.common_fields(request, self._features)
         return common | {"model": self._served_name(request.options.get("lora"))}
+
+    async def _tokens_of(self, request: Request) -> list[int]:
+        return await self._tokenize(request, await self._common_fields(request))
 
     async def _tokenize(self, request: Request, common: Body) -> list[int]:
         support = self._system_support
@@ -163,10 +204,10 @@ class RemoteEngine(Engine):
             self._is_vllm = any(card.get("owned_by") == "vllm" for card in cards)
         if self.model not in names:
             message = f"The server has no model {self.model!r}. It has {names}."
-            raise ConfigError(message, _for_operator=True)
+            raise private(ConfigError(message))
         if several and self._requested_model is None:
             message = f"The server has several models, so pass `model`: one of {names}."
-            raise ConfigError(message, _for_operator=True)
+            raise private(ConfigError(message))
 
     async def _find_features(self) -> server.ServerFeatures | None:
         # A gateway in front of a stock server may forbid the route, or answer with a page.
@@ -176,8 +217,7 @@ class RemoteEngine(Engine):
         return None
 
     async def _find_system_support(self) -> prompt_rules.SystemSupport:
-        keeps_system_messages = self._features is not None and self._features.extends_renderer
-        if self._is_vllm and not keeps_system_messages:  # A gateway has no `/tokenize`.
+        if self._is_vllm and self._features is None:  # A gateway has no `/tokenize`.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PROBE_SECONDS):
                     return await templates.find_system_support(self._connection, self.model)
@@ -193,3 +233,13 @@ class RemoteEngine(Engine):
             )
         path = os.fspath(adapter.path)
         return adapter.name or self._adapter_names.get(path, path)
+
+
+async def _until_it_says_something(events: AsyncGenerator[Event, None]) -> list[Event]:
+    """Read up to the first event that is more than a token with no text, such as `<think>`."""
+    opening = []
+    async for event in events:
+        opening.append(event)
+        if type(event) is not Delta or event.text or event.reasoning:
+            break
+    return opening

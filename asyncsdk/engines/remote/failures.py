@@ -13,6 +13,7 @@ from asyncsdk.errors import (
     OverloadedError,
     RequestError,
     SchemaError,
+    private,
 )
 from asyncsdk.protocol.hook import Report
 
@@ -36,9 +37,9 @@ def error_from_response(status: int, body: Any, redact: Callable[[str], str]) ->
         return SchemaError(error["message"], **error["details"])
     if status in (401, 403):
         message = f"The server refuses access (HTTP {status}). Check `api_key`."
-        return ConfigError(message, _for_operator=True)
+        return private(ConfigError(message))
     if status in (429, 503):
-        return OverloadedError(f"The server has no room (HTTP {status}): {message}")
+        return private(OverloadedError(f"The server has no room (HTTP {status}): {message}"))
     if status in (502, 504) or _ENGINE_DIED in message:
         return EngineDeadError(f"The server's engine is down (HTTP {status}): {message}")
     if not 400 <= status < 500:
@@ -47,5 +48,5 @@ def error_from_response(status: int, body: Any, redact: Callable[[str], str]) ->
         return RequestError(TOO_LONG + message.removeprefix(TOO_LONG))
     # A validation error quotes the prompt, which may itself contain a word such as "grammar".
     if status == 400 and _ABOUT_A_CONSTRAINT.search(message) and "validation error" not in message:
-        return SchemaError(f"The server refuses the constraint: {message}")
-    return RequestError(f"The server refuses the request (HTTP {status}): {message}")
+        return private(SchemaError(f"The server refuses the constraint: {message}"))
+    return private(RequestError(f"The server refuses the request (HTTP {status}): {message}"))

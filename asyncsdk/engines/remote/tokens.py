@@ -10,10 +10,16 @@ from asyncsdk.engines.remote.connection import Connection
 from asyncsdk.engines.remote.retries import retrying
 from asyncsdk.engines.scoring import LabelScorer, Reading
 from asyncsdk.errors import ConfigError
-from asyncsdk.types import Delta, Request, Summary
+from asyncsdk.types import Delta, Prompt, Request, Summary
 from asyncsdk.types.messages import parts_of, text_field
 
 _PROMPT_FIELDS = ("model", "messages", "prompt", "chat_template_kwargs")
+_SHARED_FIELDS = ("model", "priority", "cache_salt")
+
+
+def is_all_text(prompt: Prompt) -> bool:
+    parts = (part for message in prompt.messages or () for part in parts_of(message.get("content")))
+    return all(isinstance(x, str) or (isinstance(x, Mapping) and text_field(x)) for x in parts)
 
 
 class ServerTokens:
@@ -33,11 +39,9 @@ class ServerTokens:
         self, request: Request, common: Body, prompt: list[int], context_length: int | None
     ) -> tuple[Delta, Summary]:
         assert request.labels is not None
-        for message in request.prompt.messages or ():
-            for part in parts_of(message.get("content")):
-                if isinstance(part, Mapping) and not text_field(part):
-                    raise ConfigError("On a server, labels can be scored for text prompts only.")
-        shared = {name: common[name] for name in ("model", "priority") if name in common}
+        if not is_all_text(request.prompt):
+            raise ConfigError("On a server, labels can be scored for text prompts only.")
+        shared = {name: common[name] for name in _SHARED_FIELDS if name in common}
         read = partial(self._read, shared | {"logprobs": 0, "return_tokens_as_token_ids": True})
         return await self._scorer.answer(request.labels, prompt, context_length, read)
 

@@ -99,6 +99,9 @@ class LocalModel(Model[Any]):
         instructions = self._get_instruction_parts(history, parameters) or ()
         messages = as_messages(history, (part.content for part in instructions))
         options = as_options(settings, parameters)
+        conversation_id = history[-1].conversation_id
+        if conversation_id and self._client._defaults.get("cache_salt") is None:
+            options["cache_salt"] = f"Pydantic AI {conversation_id}"
         output = parameters.output_object
         schema = output.json_schema if output and parameters.output_mode == "native" else None
         tools, choice = as_tools(settings.get("tool_choice"), parameters)

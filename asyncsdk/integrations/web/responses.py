@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from asyncsdk import AsyncSDKError, ClosedError, ConfigError, Delta, Result, Stream
-from asyncsdk.integrations.web.bodies import to_json
+from asyncsdk.integrations.web.bodies import result_data, to_json
 from asyncsdk.integrations.web.statuses import error_body, response_for
 
 ViewName = Literal["deltas", "partials", "items"]
@@ -106,7 +106,7 @@ class SSEResponse(EventSourceResponse):
             else:
                 async for item in stream.items(field):
                     yield _event("item", item)
-            last = _event("result", await stream.result())
+            last = _event("result", result_data(await stream.result()))
         except Exception as error:
             if not self._headers_sent:
                 raise
@@ -174,12 +174,10 @@ class ResultResponse(Response):
             await response_for(result_or_error, self.background)(scope, receive, send)
         elif isinstance(result_or_error, Exception):
             raise result_or_error
-        elif (
-            result_or_error is None
-        ):  # The client has disconnected, but middleware expects a response.
+        elif result_or_error is None:  # The visitor has left, but middleware expects a response.
             await Response(status_code=499, background=self.background)(scope, receive, send)
         else:
-            self.body = to_json(result_or_error).encode()
+            self.body = to_json(result_data(result_or_error)).encode()
             self.headers["Content-Length"] = str(len(self.body))
             await super().__call__(scope, receive, send)
 

@@ -19,6 +19,7 @@ from asyncsdk import (
     SchemaError,
     TruncatedOutputError,
 )
+from asyncsdk.errors import is_private
 from asyncsdk.integrations.web.bodies import to_json
 
 logger = logging.getLogger("asyncsdk.web")
@@ -46,10 +47,10 @@ async def error_response(_request: object, error: Exception) -> Response:
     Args:
         _request: The HTTP request, which the framework passes. It is not used.
         error: An `AsyncSDKError` or a `TimeoutError`. Any other gets status 500, as does a
-            `ConfigError` for a key or a model that the remote server refuses.
+            `ConfigError` about the app's own examples, tools, key or model.
 
     Raises:
-        Nothing. An engine failure's message, which may name paths and hosts, is logged to
+        Nothing. A message that may hold the app's own data, or name a path, is logged to
         `asyncsdk.web` and not sent.
 
     Example:
@@ -69,8 +70,9 @@ def response_for(error: Exception, background: BackgroundTask | None = None) -> 
 def error_body(error: Exception) -> dict[str, Any]:
     status = _status_of(error)
     body: dict[str, Any] = {"type": type(error).__name__, "status": status}
-    if status == 500 or (isinstance(error, EngineError) and not isinstance(error, OverloadedError)):
-        # Such a message may name paths and hosts, which the HTTP client must not see.
+    is_failure = isinstance(error, EngineError) and not isinstance(error, OverloadedError)
+    if status == 500 or is_failure or is_private(error):
+        # Such a message may name paths and hosts, or quote the app's prompts, examples and tools.
         logger.error("A request failed.", exc_info=error)
         return body | {"message": "The request failed. The server's log has the cause."}
     body["message"] = str(error)
@@ -81,6 +83,6 @@ def error_body(error: Exception) -> dict[str, Any]:
 
 
 def _status_of(error: Exception) -> int:
-    if isinstance(error, ConfigError) and error._for_operator:
+    if isinstance(error, ConfigError) and is_private(error):
         return 500
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)

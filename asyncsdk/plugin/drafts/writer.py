@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
+from asyncsdk.decoding.drafts.acceptance import AcceptanceRates, Counts
 from asyncsdk.decoding.drafts.drafter import Drafter, min_probability
-from asyncsdk.decoding.drafts.phrases import CommonPhrases
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin.grammar import guide_of
 
@@ -20,8 +19,7 @@ class DraftWriter:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         self.max_tokens = max_tokens
         self._vocabulary = vocabulary
-        self._rates = AcceptanceRates()
-        self._phrases = {greedy: CommonPhrases() for greedy in (True, False)}
+        self._counts = Counts()
         self._drafters: WeakKeyDictionary[Any, Drafter] = WeakKeyDictionary()
         self._failed: WeakSet[Any] = WeakSet()
 
@@ -53,14 +51,12 @@ class DraftWriter:
         greedy = params.temperature == 0
         self._drafters[request] = drafter = Drafter(
             self._vocabulary,
-            self._rates,
+            AcceptanceRates(self._counts, request.cache_salt or request.request_id),
             request.prompt_token_ids or (),
             guide_of(request),
             greedy=greedy,
             # Verifying a draft uses up random numbers, and guesses depend on other requests.
             # A seeded request must not, so it gets only forced text.
             guessing=greedy or params.seed is None,
-            # A salt asks that timing show others nothing of the request.
-            phrases=None if request.cache_salt else self._phrases[greedy],
         )
         return drafter

@@ -19,6 +19,7 @@ from asyncsdk.schemas.validate.outputs import (
     parse_json,
     parse_regex,
     parse_typed,
+    with_distinct_keys,
 )
 from asyncsdk.schemas.validate.patterns import uses_python_re
 from asyncsdk.schemas.validate.quotes import check_quotes
@@ -41,4 +42,5 @@ __all__ = [
     "union_choices",
     "uses_python_re",
     "walk",
+    "with_distinct_keys",
 ]

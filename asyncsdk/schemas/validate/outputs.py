@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from typing import Any
 
@@ -22,7 +22,7 @@ from asyncsdk.types.paths import Path
 
 _MAX_ERRORS = 20
 _MAX_UNION_ERRORS = 5_000
-_HUGE_EXPONENT = regex.compile(r"[0-9][eE]\+?[0-9]{3}")
+_HUGE_NUMBER = regex.compile(r"[0-9][eE]\+?[0-9]{3}|[0-9]{200}")
 
 
 def parse_typed(validator: TypeValidator, pattern_guard: Document | None, text: str) -> Any:
@@ -36,7 +36,7 @@ def parse_typed(validator: TypeValidator, pattern_guard: Document | None, text: 
     if pattern_guard is not None:
         errors = _schema_errors(pattern_guard, load_json(text))
         _raise_if_any([error for error in errors if is_about_patterns(error)])
-    elif _HUGE_EXPONENT.search(text):
+    elif _HUGE_NUMBER.search(text):
         load_json(text)  # Pydantic would read `1e999` as infinity.
     try:
         with nullcontext() if pattern_guard is None else within_limits():
@@ -54,6 +54,22 @@ def parse_json(document: Document, text: str) -> Any:
     """Validate JSON against a JSON Schema, and return it as plain data."""
     value = load_json(text)
     _raise_if_any(_schema_errors(document, value))
+    return value
+
+
+def with_distinct_keys(parse: Callable[[str], Any], text: str) -> Any:
+    """Parse JSON whose keys the model chooses. Given two values for a key, parsers drop one."""
+
+    def checked(members: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, member in members:
+            if found.setdefault(key, member) != member:
+                raise _single_error("repeated_key", f"the key {key!r:.100} has two values")
+        return found
+
+    value = parse(text)
+    with suppress(ValueError, RecursionError):  # Only validation says what is too long or too deep.
+        json.loads(text, object_pairs_hook=checked)
     return value
 
 
@@ -100,8 +116,12 @@ def load_json(text: str) -> Any:
             raise ValueError(f"{number:.40} is not a finite number")
         return value
 
+    def whole(number: str) -> int:
+        finite(number)
+        return int(number)
+
     try:
-        return json.loads(text, parse_float=finite, parse_constant=finite)
+        return json.loads(text, parse_float=finite, parse_int=whole, parse_constant=finite)
     except (ValueError, RecursionError) as error:
         raise _single_error("json_invalid", f"it is not JSON: {error}") from None
 

@@ -6,7 +6,10 @@ from collections import deque
 from contextlib import suppress
 from http import HTTPStatus
 
+from asyncsdk.protocol.server import VERSION
+
 OURS = {"priority": True, "thinking": False, "speculates": False, "default_temperature": 0}
+OURS["version"] = VERSION
 USAGE = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 1}}
 HANG_UP, STALL = object(), object()
 
@@ -61,8 +64,11 @@ class FakeServer:
         if method == "GET":
             return self.lookups.get(path, refusal(404))
         size = int(head.lower().partition("content-length:")[2].split()[0])
+        body = json.loads(await reader.readexactly(size))
+        if path == "/tokenize" and "/v1/asyncsdk" in self.lookups:  # For the salt's shared start.
+            return 200, {"tokens": [1, 2]}, {}
         self.paths.append(path)
-        self.bodies.append(json.loads(await reader.readexactly(size)))
+        self.bodies.append(body)
         return self.replies.popleft()
 
     async def _reply(self, reply, reader, writer):

@@ -9,6 +9,7 @@ import traceback
 import pytest
 
 from asyncsdk import (
+    Choice,
     Client,
     ConfigError,
     EngineDeadError,
@@ -262,3 +263,21 @@ async def test_reasoning_comes_apart_from_the_answer(server, client):
 async def test_message_that_is_not_json_fails_alone(client):
     with pytest.raises(RequestError, match="JSON"):
         await client.generate([{"role": "user", "content": [object()]}])
+
+
+async def test_a_typed_call_is_greedy_unless_the_model_turns_out_to_think(server):
+    thought = [token(""), {"choices": [{"delta": {"reasoning": "Hm."}, "token_ids": [2]}]}]
+    server.replies += [says("1"), thought + says("2"), thought + says("3")]
+    async with Client.remote(server.url) as client:
+        results = [await client.generate("Count.", schema=int) for _ in range(2)]
+    assert [(each.value, each.reasoning) for each in results] == [(1, None), (3, "Hm.")]
+    assert [body.get("temperature") for body in server.bodies] == [0, 0, None]
+    salts = [body["cache_salt"] for body in server.bodies]
+    assert salts[0] != salts[1] == salts[2]
+
+
+async def test_a_stock_server_writes_a_choice_that_it_cannot_score(server):
+    server.replies += [says("no")] * 2
+    async with Client.remote(server.url) as client:
+        assert (await client.generate("Is it?", schema=Choice(["yes", "no"]))).value == "no"
+        assert (await client.evaluate([("Is it?", "no")], schema=Choice(["yes", "no"]))).f1 == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from asyncsdk import Client, ConfigError
+from asyncsdk import Client, ConfigError, EngineStartError
 from asyncsdk.protocol.server import PLAIN_MESSAGES
 from tests.engines.remote.fake_server import OURS, FakeServer, refusal, says
 
@@ -20,7 +20,7 @@ def tokens(*ids):
 
 
 async def test_our_server_is_told_which_messages_are_plain_text(server):
-    server.lookups["/v1/asyncsdk"] = (200, OURS | {"extends_renderer": True}, {})
+    server.lookups["/v1/asyncsdk"] = (200, OURS, {})
     server.lookups["/v1/models"] = VLLM
     server.replies += [says("a")] * 2
     async with Client.remote(server.url) as client:
@@ -30,12 +30,16 @@ async def test_our_server_is_told_which_messages_are_plain_text(server):
     assert sent == [{"a": 1, PLAIN_MESSAGES: [1]}, {PLAIN_MESSAGES: []}]
 
 
-@pytest.mark.parametrize("features", [refusal(404), (200, OURS, {})], ids=["stock", "released"])
-async def test_other_servers_cannot_promise_plain_text(server, features):
-    server.lookups["/v1/asyncsdk"] = features
+async def test_a_server_of_another_release_is_refused(server):
+    server.lookups["/v1/asyncsdk"] = (200, OURS | {"version": 1}, {})
+    with pytest.raises(EngineStartError, match="same release at both ends"):
+        await Client.remote(server.url).start()
+
+
+async def test_a_stock_server_cannot_promise_plain_text(server):
     server.replies += [says("a")] * 3
     async with Client.remote(server.url, defaults={"special_tokens": "text"}) as client:
-        with pytest.raises(ConfigError, match="needs a current `asyncsdk serve`"):
+        with pytest.raises(ConfigError, match="needs `asyncsdk serve`"):
             await client.generate("Hi")
         for options in ({"special_tokens": "keep"}, {"special_tokens": None}, {"raw": True}):
             await client.generate("Hi", **options)

@@ -1,0 +1,75 @@
+"""Turns a finished output into a validated answer, or into the error that says why not."""
+
+from collections.abc import Set
+from typing import Any, NamedTuple
+
+from asyncsdk.calls.tools import Toolbox, WrittenCalls
+from asyncsdk.errors import InvalidOutputError, TruncatedOutputError
+from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.types import Options, Summary
+from asyncsdk.types.paths import Path
+
+
+class Output(NamedTuple):
+    text: str
+    reasoning: str | None
+    calls: WrittenCalls
+    summary: Summary
+
+
+class Answer(NamedTuple):
+    text: str
+    """The output's, unless closing has left out its unfinished end."""
+    value: Any
+    changed: Set[Path] = frozenset()
+    """The fields that closing ended early or left out."""
+
+
+async def answer_in(
+    output: Output,
+    constraint: Constraint | None,
+    tools: Toolbox | None,
+    source: str | None,
+    options: Options,
+) -> Answer:
+    text, reasoning, calls, summary = output
+    must_call = tools is not None and tools.use.required
+    is_whole = summary.finish_reason == "stop"
+    if not is_whole:
+        is_unanswered = calls or must_call or (reasoning and not text.strip())
+        if is_unanswered or (constraint and options.get("on_limit") != "close"):
+            raise _truncated(output, options)
+    if tools and calls:
+        called = await tools.validate(calls, text, source)
+        if summary.steered_at:
+            from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
+
+            name, arguments = calls[-1]
+            if may_lack_arguments(tools.constraints[name], arguments):
+                raise _truncated(output, options)
+        return Answer(text, called)
+    if must_call:
+        raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
+    if constraint is None:
+        return Answer(text, text, {()} if summary.steered_at else set())
+    if is_whole and not summary.steered_at:
+        return Answer(text, await constraint.validate(text, source))
+
+    from asyncsdk.calls.closing import what_is_left
+
+    left = await what_is_left(constraint, text, source, summary.steered_at, is_whole=is_whole)
+    if left is None:
+        raise _truncated(output, options)
+    return Answer(*left)
+
+
+def _truncated(output: Output, options: Options) -> TruncatedOutputError:
+    remedy = 'Raise max_tokens or shorten the prompt (or pass on_limit="close").'
+    if output.reasoning and "thinking_budget" in options:
+        remedy = "Raise max_tokens, or lower `thinking_budget`, which counts towards it."
+    elif options.get("on_limit") == "close":
+        remedy = "Raise max_tokens: no valid ending fits without changing a value."
+    elif output.reasoning:
+        remedy = "The thinking counts too: raise max_tokens, or limit it with `thinking_budget`."
+    tokens = output.summary.usage.completion_tokens
+    return TruncatedOutputError(f"The output was cut off after {tokens} tokens. {remedy}")

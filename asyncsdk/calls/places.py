@@ -1,0 +1,192 @@
+"""Finds where in its source each value of an answer stands.
+
+A value may occur many times. The right occurrence is the one beside the rest of its *item*: the
+values of one element of a list, or those outside all lists. So numbers and plain strings are placed
+too, where the source spells them, although only a quote's place is reported as its span.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import regex
+
+from asyncsdk.schemas.json import Fitting, Shape
+from asyncsdk.schemas.source import Source, Span, single_spaced
+from asyncsdk.support.threads import take_turns
+from asyncsdk.types.paths import Path, field_of
+
+_BREAK = regex.compile(r"([\n\r。！？]|[.!?](?=\s))|[,;，、；](?!\d)|\s")
+_DIGITS = regex.compile(r"\d(?:.*\d)?")
+# The costs of standing apart, in words.
+_CLAUSE, _TAKEN, _SENTENCE = 4, 8, 1000
+_OCCURRENCES_TRIED = 32
+
+
+@dataclass
+class Leaf:
+    path: Path
+    is_quote: bool
+    occurrences: list[Span]
+    """In order. Leaves with equal values share the list."""
+    span: Span = (0, 0)
+    anchor: int = 0
+    """Where its item stands."""
+
+
+def placed_leaves(shape: Shape, data: Any, source: str) -> list[Leaf]:
+    """Return the leaves of valid data that occur in the source, each with its `span`."""
+    text = _Text(source)
+    items: defaultdict[Path, list[Leaf]] = defaultdict(list)
+    item_at: dict[Path, Path] = {}
+    for path, value, own in Fitting(text.holds).parts(shape, data):
+        item = item_at.setdefault(path, item_at.get(path[:-1], ()))
+        is_quote = bool(own and own.quoted)
+        if isinstance(value, list) and not (own and own.prefix):  # A tuple is one item.
+            item_at.update({(*path, at): (*path, at) for at in range(len(value))})
+        elif occurrences := text.occurrences(value, is_quote):
+            items[item].append(Leaf(path, is_quote, occurrences))
+    placer = _Placer(text)
+    for leaves in items.values():
+        take_turns()
+        placer.place(leaves)
+    placed = [leaf for leaves in items.values() for leaf in leaves]
+    _put_in_order(placed, text)
+    return placed
+
+
+class _Text(Source):
+    """A source in which any value can be looked up, and distances measured."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._found: dict[tuple[str, bool], list[Span]] = {}
+        self._breaks, self._costs = [-1], [0]
+        for match in _BREAK.finditer(text):
+            self._breaks.append(match.start())
+            cost = _SENTENCE if match[1] else 1 if match[0].isspace() else _CLAUSE
+            self._costs.append(self._costs[-1] + cost)
+        self._sentence_ends = [match.start() for match in _BREAK.finditer(text) if match[1]]
+
+    def occurrences(self, value: object, is_quote: bool) -> list[Span]:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return self._numbers.get(abs(value), [])
+        if not isinstance(value, str):
+            return []
+        if (value, is_quote) not in self._found:
+            within = self if is_quote else self._lowered
+            wanted = value if is_quote else _lower(single_spaced(value))
+            self._found[value, is_quote] = list(within.spans(wanted))
+        return self._found[value, is_quote]
+
+    def distance(self, one: Span, other: Span) -> int:
+        start, end = min(one[1], other[1]), max(one[0], other[0])
+        before, after = (self._costs[bisect_left(self._breaks, at) - 1] for at in (start, end))
+        return max(after - before, 0)
+
+    def sentence_of(self, span: Span) -> int:
+        return bisect_left(self._sentence_ends, span[0])
+
+    @cached_property
+    def _lowered(self) -> Source:
+        return Source(_lower(self.text))
+
+    @cached_property
+    def _numbers(self) -> dict[float, list[Span]]:
+        found = defaultdict(list)
+        for start, end in zip(edges := self.edges(), edges[1:], strict=False):
+            if digits := _DIGITS.search(self.text, start, end):
+                for number in set(_readings(digits[0])):
+                    found[number].append((start, end))
+        return found
+
+
+def _lower(text: str) -> str:
+    return text.replace("İ", "I").lower()  # That letter alone would change the offsets.
+
+
+def _readings(digits: str) -> Iterator[float]:
+    """Yield the number with a point, and then with a comma, as its decimal mark."""
+    for mark in ".,":
+        with suppress(ValueError):
+            yield float(regex.sub(rf"[^\w{mark}]", "", digits).replace(mark, "."))
+
+
+class _Placer:
+    """Places one item after another. Each field of a list prefers text that it has not used."""
+
+    def __init__(self, text: _Text) -> None:
+        self._text = text
+        self._taken: defaultdict[str, set[int]] = defaultdict(set)
+        self._untried: dict[tuple[str, int], list[Span]] = {}
+
+    def place(self, leaves: list[Leaf]) -> None:
+        """Try each place of the rarest leaf, and keep the one with the others closest to it."""
+        rarest, anchors = min(
+            ((leaf, self._unused(leaf)) for leaf in leaves),
+            key=lambda pair: (not pair[1], len(pair[0].occurrences)),
+        )
+
+        def beside(anchor: Span) -> list[tuple[int, Span]]:
+            return [
+                (0, anchor) if leaf is rarest else self._nearest(leaf, anchor) for leaf in leaves
+            ]
+
+        anchor = min(
+            anchors or rarest.occurrences[:_OCCURRENCES_TRIED],
+            key=lambda anchor: sum(cost for cost, _ in beside(anchor)),
+        )
+        for leaf, (_, span) in zip(leaves, beside(anchor), strict=True):
+            leaf.span, leaf.anchor = span, anchor[0]
+            self._taken[field_of(leaf.path)].update(range(*span))
+
+    def _unused(self, leaf: Leaf) -> list[Span]:
+        key = (field_of(leaf.path), id(leaf.occurrences))
+        if key not in self._untried:
+            self._untried[key] = list(leaf.occurrences)
+        spans = self._untried[key]
+        at = 0
+        while at < min(len(spans), _OCCURRENCES_TRIED):
+            if self._is_taken(leaf, spans[at]):
+                del spans[at]
+            else:
+                at += 1
+        return spans[:_OCCURRENCES_TRIED]
+
+    def _nearest(self, leaf: Leaf, anchor: Span) -> tuple[int, Span]:
+        at = bisect_left(leaf.occurrences, anchor)
+        return min(
+            (self._cost(leaf, span, anchor), span)
+            for span in leaf.occurrences[max(at - 2, 0) : at + 2]
+        )
+
+    def _cost(self, leaf: Leaf, span: Span, anchor: Span) -> int:
+        is_taken = self._is_taken(leaf, span) or (span[0] < anchor[1] and anchor[0] < span[1])
+        return self._text.distance(span, anchor) + _TAKEN * is_taken
+
+    def _is_taken(self, leaf: Leaf, span: Span) -> bool:
+        return not self._taken[field_of(leaf.path)].isdisjoint(range(*span))
+
+
+def _put_in_order(leaves: list[Leaf], text: _Text) -> None:
+    """Where a sentence has one occurrence for each leaf of a value, pair them off in order.
+
+    Nearness alone would give 10 to the second Ann in "Ann paid a sum of 10 and Ann paid 20".
+    """
+    groups: defaultdict[tuple[int, int], list[Leaf]] = defaultdict(list)
+    for leaf in leaves:
+        groups[id(leaf.occurrences), text.sentence_of(leaf.span)].append(leaf)
+    for (_, sentence), group in groups.items():
+        every = group[0].occurrences
+        start, end = (
+            bisect_left(every, at, key=text.sentence_of) for at in (sentence, sentence + 1)
+        )
+        if end - start == len(group):
+            for leaf, span in zip(
+                sorted(group, key=lambda x: x.anchor), every[start:end], strict=True
+            ):
+                leaf.span = span

@@ -1,0 +1,77 @@
+"""Chooses a call's salt, which decides whose cached prompts it may read."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from asyncsdk.types import Message, Options, Prompt
+from asyncsdk.types.messages import texts_of
+from asyncsdk.types.request import new_salt
+
+_MAX_CONVERSATIONS = 10_000
+_HARD_TO_GUESS_CHARACTERS = 24
+
+
+class _Claim(NamedTuple):
+    salt: str
+    answer: object
+    """If set, the history must hold this very string object, which a visitor cannot send."""
+
+
+class Salts:
+    """Gives each call a salt of its own, unless it goes on from one of this client's answers.
+
+    An answer passes its salt on once. Two visitors may get the same answer to "Hi", and must not
+    share what they say next.
+    """
+
+    def __init__(self) -> None:
+        self._claims: OrderedDict[bytes, _Claim] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def choose(self, options: Options, prompt: Prompt | None = None) -> str:
+        if (given := options.get("cache_salt")) is not None:
+            return _hashed(str(given)).hex()  # vLLM limits a salt's length and characters.
+        messages = (prompt and prompt.messages) or ()
+        answers = (
+            at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"
+        )
+        if (last := next(answers, None)) is None:
+            return new_salt()
+        key = _key(messages[: last + 1])
+        with self._lock:
+            claim = self._claims.get(key)
+            if claim and (claim.answer is None or claim.answer is messages[last].get("content")):
+                return self._claims.pop(key).salt
+        return new_salt()
+
+    def remember(self, salt: str, prompt: Prompt, answer: Message, *, is_typed: bool) -> None:
+        """Let a conversation go on from this answer with the same salt."""
+        text = answer.get("content") or ""
+        # Whoever can guess an answer could test guesses at its prompt. A call's id is random.
+        is_guessable = is_typed or len(text) < _HARD_TO_GUESS_CHARACTERS
+        claim = _Claim(salt, text if is_guessable and "tool_calls" not in answer else None)
+        key = _key([*(prompt.messages or ()), answer])
+        with self._lock:
+            self._claims.pop(key, None)
+            self._claims[key] = claim
+            if len(self._claims) > _MAX_CONVERSATIONS:
+                self._claims.popitem(last=False)
+
+
+def _key(messages: Sequence[Message]) -> bytes:
+    turns = [
+        (
+            message["role"],
+            "".join(texts_of(message.get("content"))).strip(),
+            [call.get("id") for call in message.get("tool_calls") or ()],
+        )
+        for message in messages
+    ]
+    return _hashed(repr(turns))
+
+
+def _hashed(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

@@ -1,0 +1,51 @@
+"""Finds the tokens at the start of a prompt that the program wrote, and no user."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import date
+from itertools import takewhile
+
+from asyncsdk.engines.rules import template_arguments
+from asyncsdk.errors import RequestError
+from asyncsdk.protocol.cache_salts import mark_for
+from asyncsdk.types import Request
+
+_MAX_MARKS = 4096
+
+
+class SharedStarts:
+    """Only the chat template knows where the user's text begins, so stand-ins are rendered."""
+
+    def __init__(self, tokenize: Callable[[Request], Awaitable[list[int]]]) -> None:
+        self._tokenize = tokenize
+        self._marks: dict[bytes, str] = {}
+
+    async def cache_salt(self, request: Request) -> str:
+        """Return the request's salt, marked with the start that it shares with all others."""
+        if not request.stand_ins:
+            return request.salt
+        key = _key(request)
+        if (mark := self._marks.get(key)) is None:
+            mark = await self._find_mark(request)
+            if len(self._marks) >= _MAX_MARKS:
+                self._marks.clear()
+            self._marks[key] = mark
+        return mark + request.salt
+
+    async def _find_mark(self, request: Request) -> str:
+        try:
+            prompts = [await self._tokenize(replace(request, prompt=x)) for x in request.stand_ins]
+        except RequestError:  # The real prompt may still be fine, and then shares nothing.
+            return ""
+        same = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*prompts, strict=False))
+        return mark_for(
+            [tokens[0] for tokens in same][:-1]
+        )  # The last token may merge with the user's.
+
+
+def _key(request: Request) -> bytes:
+    """Hash all that the rendered stand-ins depend on. A template may write the date."""
+    shown = (request.stand_ins[0], request.tools and request.tools.definitions, bool(request.spec))
+    how = (template_arguments(request.options), request.options.get("special_tokens"), date.today())
+    return hashlib.blake2b(repr((shown, how)).encode()).digest()
