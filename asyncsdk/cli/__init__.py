@@ -10,6 +10,7 @@ from asyncsdk import AsyncSDKError, __version__
 from asyncsdk.cli.batch import batch
 from asyncsdk.cli.evaluate import evaluate
 from asyncsdk.cli.explain import explain
+from asyncsdk.cli.flags import Command
 from asyncsdk.cli.generate import generate
 from asyncsdk.cli.reporting import ExitCode, exit_code, print_notice
 
@@ -40,10 +41,10 @@ def _global_flags(
     """Declare the flags that come before a command."""
 
 
-app.command()(generate)
-app.command()(batch)
-app.command("eval")(evaluate)
-app.command()(explain)
+app.command(cls=Command)(generate)
+app.command(cls=Command)(batch)
+app.command("eval", cls=Command)(evaluate)
+app.command(cls=Command)(explain)
 
 
 @app.command(

@@ -24,6 +24,7 @@ from asyncsdk.cli.flags import (
 )
 from asyncsdk.cli.labelled import LabelFlags, with_examples
 from asyncsdk.cli.output import OutputColumns, open_output, print_json_line
+from asyncsdk.cli.output_file import OutputFile
 from asyncsdk.cli.previews import check_examples_and_labels, previews
 from asyncsdk.cli.reporting import ExitCode, print_notice
 from asyncsdk.cli.schemas import schema_from
@@ -42,6 +43,9 @@ def batch(
         Path | None,
         flag("A .csv, .tsv or .jsonl file. Default: standard output.", "FILE", "--output", "-o"),
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the output even if it holds someone's work.")
+    ] = False,
     prompt_flags: PromptFlags,
     group_by: Annotated[
         str | None, flag("Rows for which this has the same value form a chain.", "EXPRESSION")
@@ -67,7 +71,7 @@ def batch(
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first error.")] = False,
     progress: ProgressFlag = None,
     verbatim: Annotated[
-        bool, Option("--verbatim", help="Write CSV cells as they are, even if they are formulas.")
+        bool, Option("--verbatim", help="Read and write CSV cells as they are, even formulas.")
     ] = False,
     input_flags: InputFlags,
     dry_run: Annotated[
@@ -88,12 +92,14 @@ def batch(
           --prompt 'After "{{ previous | last_words(5) }}", correct: {{ text }}'
     """
     output = None if str(output) == "-" else output
+    if overwrite and not output:
+        raise ConfigError("--overwrite needs --output.")
     if adjacent and not group_by:
         raise ConfigError("--adjacent needs --group-by.")
     templates = templates_from(prompt_flags, group_by)
     schema = schema_from(schema_flags)
     request_options = options_from(request_flags, schema, evidence=evidence)
-    if label_flags.label is not None and label_flags.examples is None:
+    if label_flags.label is not None and not label_flags.examples:
         raise ConfigError("--label needs --examples.")
     request_options = with_examples(request_options, label_flags, templates, schema)
     if checkpoint and not resume:
@@ -101,7 +107,8 @@ def batch(
     if output and resume and not checkpoint:
         checkpoint = Path(f"{output}.checkpoint")
     _check_distinct({"INPUT": source, "--output": output, "--checkpoint": checkpoint})
-    _check_distinct({"--examples": label_flags.examples, "--output": output})
+    for examples in label_flags.examples or ():
+        _check_distinct({"--examples": examples, "--output": output})
     options: BatchOptions = {
         **request_options,
         "concurrency": concurrency,
@@ -112,7 +119,9 @@ def batch(
         "progress": progress,
     }
 
-    with open_table(source, templates.column_names, **vars(input_flags)) as table:
+    with open_table(
+        source, templates.column_names, verbatim=verbatim, **vars(input_flags)
+    ) as table:
         columns = OutputColumns(schema, table.columns, evidence=request_options.get("evidence"))
         templates.bind(table, columns.fields)
         run = TableRun(table, templates, columns, adjacent)
@@ -122,12 +131,13 @@ def batch(
                 return run.check_templates(print_json_line, preview)
         run.check_templates()
         client = client_from(model_flags, request_options)
-        with open_output(output, columns.names, verbatim=verbatim) as write:
+        file = OutputFile(output, source, checkpoint, overwrite) if output else None
+        with open_output(file, columns.names, verbatim=verbatim) as write:
             if checkpoint:  # Before the model loads, which is slow.
                 anyio.run(check_checkpoint, checkpoint)
             counts = anyio.run(run.write_results, client, schema, options, write)
     print_notice(", ".join(f"{count:,} {kind}" for kind, count in counts.items()) + ".")
-    if counts["failed"]:
+    if counts["failed"] or counts["cut off"]:
         raise typer.Exit(ExitCode.FAILED)
 
 

@@ -1,8 +1,9 @@
 """Matches the names in a template to a file's columns."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 from asyncsdk import ConfigError
 
@@ -28,3 +29,10 @@ def find_column(name: str, columns: Sequence[str], file: str) -> str:
             "(If those are not its header, see --header-line and --delimiter.)"
         )
     return found[0]
+
+
+def cell_of(row: Mapping[str, Any], column: str) -> Any:
+    """Return a row's cell, or `None`. Each line of JSON may spell a key in its own way."""
+    if column in row:
+        return row[column]
+    return next((cell for key, cell in row.items() if normalise(key) == normalise(column)), None)

@@ -1,6 +1,7 @@
 """The flags that several commands share, in groups."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
@@ -8,6 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
+
+from asyncsdk.cli.reporting import print_notice
 
 
 def flag(help_text: str, metavar: str, *names: str, **settings: Any) -> Any:
@@ -110,6 +114,17 @@ class RequestFlags:
             "-O",
         ),
     ] = None
+
+
+class Command(TyperCommand):
+    """Says so if a flag that takes one value is repeated. As in most commands, the last counts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, times in Counter(given).items():
+            if times > 1 and not parameter.multiple and not getattr(parameter, "is_flag", False):
+                print_notice(f"{parameter.opts[0]} is given {times} times. Only the last is used.")
+        return super().parse_args(ctx, args)
 
 
 def expand_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,7 +11,7 @@ from asyncsdk import Client, ConfigError, Image, Stream
 from asyncsdk.cli.arguments import client_from, options_from
 from asyncsdk.cli.encodings import decode
 from asyncsdk.cli.flags import ModelFlags, RequestFlags, SchemaFlags, expand_flag_groups, flag
-from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.reporting import cut_off
 from asyncsdk.cli.schemas import schema_from
 
 
@@ -61,5 +61,5 @@ async def _print_answer(client: Client, stream: Stream[Any]) -> None:
             if last_text and not last_text.endswith("\n"):
                 print(flush=True)
         result = await stream.result()
-    if result.finish_reason == "length":
-        print_notice(f"The answer was cut off after {result.usage.completion_tokens} tokens.")
+    if error := cut_off(result):
+        raise error

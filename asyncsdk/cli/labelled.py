@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 from asyncsdk import ConfigError, Examples, Options
-from asyncsdk.cli.columns import find_column, normalise
+from asyncsdk.cli.columns import cell_of, find_column, normalise
 from asyncsdk.cli.flags import InputFlags, flag
-from asyncsdk.cli.output import without_formula_guard
+from asyncsdk.cli.output import CLOSED_EARLY
 from asyncsdk.cli.tables import DelimitedTable, Table, TableRow, open_table
 from asyncsdk.cli.templates import RowPrompt, Templates
 from asyncsdk.schemas.constraint import constraint_for
@@ -19,7 +20,9 @@ from asyncsdk.schemas.json import Shape, branches_of
 
 _ANSWER_COLUMNS = ("result", "label")
 _NEAREST = 4
-_FAILURE = re.compile(r"\w+Error: ")
+_FAILURE = re.compile(rf"(\w+Error|{CLOSED_EARLY}): ")
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_WITH_DECIMAL_POINT = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ class LabelFlags:
     """Labelled rows to show as examples, and where a labelled row has its answer."""
 
     examples: Annotated[
-        Path | None, flag("Labelled rows. Each prompt is shown the nearest.", "FILE")
+        list[Path] | None,
+        flag("Labelled rows. Each prompt is shown the nearest. Repeatable.", "FILE"),
     ] = None
     nearest: Annotated[
         int | None, flag(f"How many examples to show. Default: {_NEAREST}.", "N", min=1)
@@ -41,14 +45,16 @@ class LabelFlags:
 def with_examples(
     options: Options, flags: LabelFlags, templates: Templates, schema: object
 ) -> Options:
-    if flags.examples is None:
+    if not flags.examples:
         if flags.nearest is not None:
             raise ConfigError("--nearest needs --examples.")
         return options
     if options.get("raw") or "examples" in options:
         raise ConfigError("--examples cannot go with --raw, or with `examples` in --option.")
-    pairs = read_pairs(flags.examples, InputFlags(), templates, schema, flags.label)
-    return {**options, "examples": Examples(pairs, flags.nearest or _NEAREST)}
+    files = (
+        read_pairs(path, InputFlags(), templates, schema, flags.label) for path in flags.examples
+    )
+    return {**options, "examples": Examples(chain(*files), flags.nearest or _NEAREST)}
 
 
 def read_pairs(
@@ -63,24 +69,34 @@ def read_pairs(
         if not table.size:
             raise ConfigError(f"{table.name} has no rows.")
         templates.bind(table, ())
-        reader = _AnswerReader(table, schema, label)
+        reader = _AnswerReader(table, schema, label, templates.columns)
         pairs = []
-        for number, row in enumerate(table, 1):
+        for line, row in table.with_lines():
             if _FAILURE.match(str(row.get("result_error", row.get("error")))):
-                problem = "`batch` failed on it. Label it and clear its error, or delete it"
-                raise ConfigError(f"{table.name}, row {number}: {problem}.")
+                problem = "`batch` failed on it. Label it and clear its error, or delete it."
+                raise table.error_at(line, problem)
             try:
-                pairs.append((templates.prompt(row, None, ""), reader.answer(row)))
+                prompt = templates.prompt(row, None, "")
             except Exception as error:
-                message = f"{table.name}, row {number}: the prompt template fails: {error}"
-                raise ConfigError(message) from error
+                raise table.error_at(line, f"the prompt template fails: {error}") from error
+            try:
+                pairs.append((prompt, reader.answer(row)))
+            except _Unclear as error:
+                raise table.error_at(line, str(error)) from None
     return pairs
+
+
+class _Unclear(Exception):
+    """A row's answer can be read in more than one way."""
 
 
 class _AnswerReader:
     """Finds a row's answer: in one column, or in a column for each field, as `batch` writes it."""
 
-    def __init__(self, table: Table, schema: object, label: str | None) -> None:
+    def __init__(
+        self, table: Table, schema: object, label: str | None, in_prompt: Collection[str]
+    ) -> None:
+        self._table = table
         constraint = None if schema is None else constraint_for(schema)
         self._shape = constraint.shape if constraint else None
         self._labels = [text for text, _ in constraint.labels] if constraint else []
@@ -107,18 +123,35 @@ class _AnswerReader:
             expected = ", ".join(self._fields) or " or ".join(_ANSWER_COLUMNS)
             problem = f"{table.name} has no column for the answer ({expected:.200})."
             raise ConfigError(f"{problem} Name one with --label.")
+        spare = [column for column in table.columns if column not in in_prompt]
+        names = {column: name for name, column in self._columns.items()}
+        if self._whole is not None and label is None:
+            names = {self._whole: "label"}
+        self._rivals = {
+            column: [
+                each for each in spare if each != column and normalise(each) == normalise(name)
+            ]
+            for column, name in names.items()
+        }
+        """For each column that is read, the others in which a person may have typed its answer."""
+        self._with_points = {
+            column
+            for row in (table if self._is_text else ())
+            for column, cell in row.items()
+            if _WITH_DECIMAL_POINT.fullmatch(cell) and not _THOUSANDS_OR_DECIMALS.fullmatch(cell)
+        }
+        """The columns in which some cell shows that a point is the decimal mark."""
 
     def answer(self, row: TableRow) -> Any:
         if self._whole is not None:
-            value = self._value(row.get(self._whole), self._shape)
+            value = self._read(row, self._whole, self._shape)
         else:
-            cells = {name: row.get(column) for name, column in self._columns.items()}
             required = self._shape.required if self._shape else ()
-            value = {
-                name: self._value(cell, self._fields[name])
-                for name, cell in cells.items()
-                if cell != "" or name in required or not self._is_text
-            }
+            value = {}
+            for name, column in self._columns.items():
+                member = self._read(row, column, self._fields[name])
+                if row.get(column) != "" or name in required or not self._is_text:
+                    value[name] = member
         if self._shape is None or not self._fields or not isinstance(value, dict):
             return value
         # An empty field is null if it may be, and otherwise it is left to its default.
@@ -128,11 +161,31 @@ class _AnswerReader:
             if member is not None or name not in self._fields or _takes(self._fields[name], "null")
         }
 
+    def _read(self, row: TableRow, column: str, shape: Shape | None) -> Any:
+        cell = cell_of(row, column)
+        if self._is_text and shape and _may_be_thousands(cell.strip(), shape):
+            self._check_decimal_point(column, cell.strip())
+        value = self._value(cell, shape)
+        for rival in self._rivals.get(column, ()):
+            if row.get(rival) not in (None, "") and self._value(row[rival], shape) != value:
+                raise _Unclear(
+                    f"{column!r} has {cell!r:.60}, but {rival!r} has {row[rival]!r:.60}. "
+                    "Put the right answers in one column, and delete or rename the other."
+                )
+        return value
+
+    def _check_decimal_point(self, column: str, text: str) -> None:
+        """Semicolons are for countries with a decimal comma, where a point groups thousands."""
+        if getattr(self._table, "delimiter", None) == ";" and column not in self._with_points:
+            whole = text.replace(".", "")
+            doubt = f"{text} in the column {column!r} could be {whole} or {float(text)}."
+            raise _Unclear(f"{doubt} Write {whole}, or {text}0.")
+
     def _value(self, cell: Any, shape: Shape | None) -> Any:
         """Read a spreadsheet's cell, which is always text, as the kind that the schema wants."""
         if not self._is_text:
             return cell
-        text = without_formula_guard(cell.strip())
+        text = cell.strip()
         if shape is None:
             return _listed(text, self._labels)
         members = [member for branch in branches_of(shape) for member in branch.values]
@@ -149,6 +202,12 @@ def _answer_column(field: str, table: Table) -> str:
     """`batch` writes a field as `result_NAME` if its input has a column of that name."""
     renamed = f"result_{field}"
     return find_column(renamed if renamed in table.columns else field, table.columns, table.name)
+
+
+def _may_be_thousands(text: str, shape: Shape) -> bool:
+    # A `Decimal` is a string with a pattern.
+    is_numeric = any(x.kind in ("number", "integer") or x.patterns for x in branches_of(shape))
+    return is_numeric and bool(_THOUSANDS_OR_DECIMALS.fullmatch(text))
 
 
 def _takes(shape: Shape, kind: str) -> bool:

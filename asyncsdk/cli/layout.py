@@ -30,10 +30,10 @@ class Record(NamedTuple):
 
 
 class BadQuotes(Exception):
-    """A quoted cell in the row that starts on `line` does not end properly."""
+    """A quoted cell in the row that starts on `line` cannot be trusted."""
 
-    def __init__(self, line: int) -> None:
-        self.line = line
+    def __init__(self, line: int, problem: str) -> None:
+        self.line, self.problem = line, problem
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class Layout:
                     yield Record(line, cells)
                 line = self.header_line + reader.line_num
         except csv.Error:
-            raise BadQuotes(line) from None
+            problem = 'a quoted cell does not end properly. Inside one, write " as "".'
+            raise BadQuotes(line, problem) from None
 
 
 class _Score(NamedTuple):

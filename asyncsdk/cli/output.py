@@ -2,29 +2,26 @@
 
 import csv
 import json
-import os
 import re
-import shutil
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from asyncsdk import ConfigError, Evidence, Result
+from asyncsdk.cli.formulas import guarded
+from asyncsdk.cli.output_file import OutputFile
 from asyncsdk.cli.schemas import fixed_keys, holds_quotes, is_json
 from asyncsdk.cli.tables import JSON_SUFFIXES, TableRow
 from asyncsdk.types.paths import pointer_of
 
 WriteRow = Callable[[TableRow], object]
 
+CLOSED_EARLY = "ClosedEarly"
+
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
 # Half a surrogate pair can only be written as an escape. Some readers split lines at the others.
 _ESCAPED_IN_JSON = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 
@@ -59,6 +56,8 @@ class OutputColumns:
         value = result and json_value(result)
         cells = [result and cell(result, value) for cell in self._cells]
         error_cell = None if error is None else f"{type(error).__name__}: {error}"
+        if result and result.closed_early:
+            error_cell = f"{CLOSED_EARLY}: the answer was ended to fit in max_tokens."
         return row | dict(zip(self._added_names, [*cells, error_cell], strict=True))
 
     def _add(self, name: str, cell: Callable[[Result[Any], Any], object]) -> None:
@@ -105,15 +104,18 @@ def json_value(result: Result[Any]) -> Any:
 
 
 @contextmanager
-def open_output(path: Path | None, columns: Sequence[str], *, verbatim: bool) -> Iterator[WriteRow]:
-    """Yield a function that writes one row. With no path, it prints JSON Lines at once."""
-    if path is None:
+def open_output(
+    output: OutputFile | None, columns: Sequence[str], *, verbatim: bool
+) -> Iterator[WriteRow]:
+    """Yield a function that writes one row. With no file, it prints JSON Lines at once."""
+    if output is None:
         yield print_json_line
         return
+    path = output.path
     suffix = path.suffix.lower()
     if suffix not in (*_DELIMITERS, *JSON_SUFFIXES):
         raise ConfigError(f"The output's name must end in .csv, .tsv or .jsonl (got {path}).")
-    with _replace_atomically(path) as file:
+    with output.replacing() as file:
         if suffix in JSON_SUFFIXES:
             yield lambda row: file.write(_json_line(row))
             return
@@ -135,43 +137,4 @@ def _csv_cell(value: object, verbatim: bool) -> str:
     """Format a CSV cell. Text that a spreadsheet would run as a formula gets `'` in front."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
-    if not verbatim and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
-
-
-def without_formula_guard(cell: str) -> str:
-    """Undo what `_csv_cell` does to a formula, so that a corrected output can be read back."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
-
-
-@contextmanager
-def _replace_atomically(path: Path) -> Iterator[IO[str]]:
-    """Yield a file whose content replaces `path` in one step, when the block succeeds.
-
-    It has no name, so even a killed run leaves no half-written file behind.
-    """
-    target = Path(os.path.realpath(path))
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise ConfigError(f"{path} cannot be written: it is read-only, or not a file.")
-    staged = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with tempfile.TemporaryFile(
-            "w+", encoding="utf-8", errors="backslashreplace", newline="", dir=target.parent
-        ) as unnamed:
-            yield unnamed
-            unnamed.seek(0)
-            with staged.open("x", encoding="utf-8", newline="") as file:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, staged)
-                shutil.copyfileobj(unnamed, file)
-                file.flush()
-                os.fsync(file.fileno())
-        staged.replace(target)
-    except OSError as error:
-        if error.errno is None:  # Not a file error: a request's `TimeoutError` is an `OSError`.
-            raise
-        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            staged.unlink()
+    return value if verbatim else guarded(value)

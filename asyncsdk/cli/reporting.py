@@ -5,8 +5,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
-from asyncsdk import ClosedError, EngineError, OutputError, RequestError
+from asyncsdk import (
+    ClosedError,
+    EngineError,
+    OutputError,
+    RequestError,
+    Result,
+    TruncatedOutputError,
+)
 
 
 class ExitCode(IntEnum):
@@ -20,6 +28,16 @@ def exit_code(error: Exception) -> ExitCode:
     if isinstance(error, RequestError | OutputError | TimeoutError):
         return ExitCode.FAILED
     return ExitCode.ENGINE if isinstance(error, EngineError | ClosedError) else ExitCode.USAGE
+
+
+def cut_off(result: Result[Any] | None) -> TruncatedOutputError | None:
+    """Plain text that reached `max_tokens` is a result, but a command must not call it done."""
+    if result is None or result.finish_reason != "length":
+        return None
+    tokens = result.usage.completion_tokens
+    return TruncatedOutputError(
+        f"The answer was cut off after {tokens} tokens. Raise --max-tokens."
+    )
 
 
 def print_notice(message: str) -> None:

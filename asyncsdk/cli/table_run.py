@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from asyncsdk import Client, ConfigError, RequestError, Result
 from asyncsdk.cli.output import OutputColumns, WriteRow, json_value
-from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.reporting import cut_off, print_notice
 from asyncsdk.cli.tables import Table, TableRow
 from asyncsdk.cli.templates import NO_PREVIOUS_JSON, RowPrompt, Templates
 
@@ -86,7 +86,7 @@ class TableRun:
     async def write_results(
         self, client: Client, schema: object, options: Mapping[str, Any], write: WriteRow
     ) -> Counter[str]:
-        """Answer and write every row. Return how many were computed, restored and failed."""
+        """Answer and write every row. Return how many ended in each way."""
         if self.templates.chained:
             outcomes = client.chain(
                 self, self.prompt, key=lambda row: row.key, schema=schema, **options
@@ -97,12 +97,17 @@ class TableRun:
         first_failure = ""
         async with client, aclosing(outcomes):
             async for outcome in outcomes:
-                write(self.columns.output_row(outcome.row.cells, outcome.result, outcome.error))
-                if outcome.error is None:
-                    counts["restored" if outcome.restored else "computed"] += 1
+                result, error = outcome.result, outcome.error or cut_off(outcome.result)
+                if error and options["on_error"] == "raise":
+                    raise error
+                write(self.columns.output_row(outcome.row.cells, result, error))
+                if error:
+                    counts["cut off" if result else "failed"] += 1
+                    first_failure = first_failure or f"row {outcome.index + 1}: {error}"
+                elif result and result.closed_early:
+                    counts["closed early"] += 1
                 else:
-                    counts["failed"] += 1
-                    first_failure = first_failure or f"row {outcome.index + 1}: {outcome.error}"
+                    counts["restored" if outcome.restored else "computed"] += 1
         if first_failure:
             print_notice(f"The first failure was {first_failure}")
         return counts

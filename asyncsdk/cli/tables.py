@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from asyncsdk import ConfigError
 from asyncsdk.cli.encodings import as_text, open_binary
+from asyncsdk.cli.formulas import unguarded
 from asyncsdk.cli.layout import (
     SAMPLE_LINES,
     BadQuotes,
@@ -29,6 +30,10 @@ from asyncsdk.cli.reporting import print_notice
 TableRow = dict[str, Any]
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
+_MAY_BE_ROWS = (
+    "a quoted cell runs over several lines that each look like a row. Save the table as CSV, "
+    "which leaves no doubt."
+)
 
 
 class Table(ABC):
@@ -43,10 +48,14 @@ class Table(ABC):
         self._text = text
         self.name = name
 
-    @abstractmethod
-    def __iter__(self) -> Iterator[TableRow]: ...
+    def __iter__(self) -> Iterator[TableRow]:
+        return (row for _, row in self.with_lines())
 
-    def _error_at(self, line: int, problem: str) -> ConfigError:
+    @abstractmethod
+    def with_lines(self) -> Iterator[tuple[int, TableRow]]:
+        """Yield each row after the number of the line on which it starts."""
+
+    def error_at(self, line: int, problem: str) -> ConfigError:
         return ConfigError(f"{self.name}, line {line}: {problem}")
 
 
@@ -60,7 +69,7 @@ class JsonLinesTable(Table):
             self.size += 1
         self.columns = list(seen)
 
-    def __iter__(self) -> Iterator[TableRow]:
+    def with_lines(self) -> Iterator[tuple[int, TableRow]]:
         for number, line in enumerate(_lines(self._text), 1):
             if line.strip():
                 try:
@@ -68,30 +77,46 @@ class JsonLinesTable(Table):
                 except (ValueError, RecursionError) as error:
                     why = getattr(error, "msg", error)
                     problem = f"this is not a whole JSON object ({why}). Write one on each line."
-                    raise self._error_at(number, problem) from None
+                    raise self.error_at(number, problem) from None
                 if not isinstance(row, dict):
-                    raise self._error_at(number, "this is JSON, but not an object.")
-                yield row
+                    raise self.error_at(number, "this is JSON, but not an object.")
+                yield number, row
 
 
 class DelimitedTable(Table):
-    def __init__(self, text: IO[str], name: str, layout: Layout) -> None:
+    def __init__(self, text: IO[str], name: str, layout: Layout, *, verbatim: bool) -> None:
         super().__init__(text, name)
+        self.delimiter = layout.delimiter
         self._layout = layout
+        self._read_cell = str if verbatim else unguarded
         try:
+            self._check_for_merged_rows()
             self._scan()
         except BadQuotes as error:
             # Many programs write tab-separated text with no quoting at all.
             self._layout = replace(layout, quoted=False)
             if layout.delimiter != "\t" or len({len(row.cells) for row in self._records()}) > 1:
-                problem = 'a quoted cell does not end properly. Inside one, write " as "".'
-                raise self._error_at(error.line, problem) from None
+                raise self.error_at(error.line, error.problem) from None
             self._scan()
 
-    def __iter__(self) -> Iterator[TableRow]:
+    def with_lines(self) -> Iterator[tuple[int, TableRow]]:
         for record in self._body():
-            cells = record.cells + [""] * len(self.columns)
-            yield dict(zip(self.columns, cells, strict=False))
+            cells = [*map(self._read_cell, record.cells), *[""] * len(self.columns)]
+            yield record.line, dict(zip(self.columns, cells, strict=False))
+
+    def _check_for_merged_rows(self) -> None:
+        """Where tabs separate unquoted text, a leading `"` and a later `15"` look like one cell."""
+        records = self._records()
+        header = next(records, None) if self.delimiter == "\t" else None
+        for line, cells in records if header else ():
+            assert header is not None
+            lines = [each for each in "\t".join(cells).split("\n") if each.strip()]
+            tabs = len(header.cells) - 1
+            if len(lines) > 1 and all(each.count("\t") == tabs for each in lines):
+                if tabs:
+                    raise BadQuotes(line, _MAY_BE_ROWS)
+                if lines[-1][-1].isdigit():  # In one column, only an inch mark raises the doubt.
+                    raise self.error_at(line, _MAY_BE_ROWS)
 
     def _records(self) -> Iterator[Record]:
         return self._layout.records(_lines(self._text))
@@ -110,7 +135,7 @@ class DelimitedTable(Table):
         width, self.size = header.width, 0
         for record in self._body():
             if record.width > len(header.cells):
-                raise self._error_at(
+                raise self.error_at(
                     record.line,
                     f"it has {record.width} cells, but the header on line {header.line} has "
                     f"{header.width}. Put quotes around a cell that holds "
@@ -118,10 +143,10 @@ class DelimitedTable(Table):
                 )
             width, self.size = max(width, record.width), self.size + 1
         names = enumerate(header.cells[:width], 1)
-        self.columns = [name.strip() or f"column_{number}" for number, name in names]
+        self.columns = [self._read_cell(name).strip() or f"column_{at}" for at, name in names]
         name, times = Counter(self.columns).most_common(1)[0]
         if times > 1:
-            raise self._error_at(header.line, f"the header names {name!r} {times} times.")
+            raise self.error_at(header.line, f"the header names {name!r} {times} times.")
 
 
 @contextmanager
@@ -132,6 +157,7 @@ def open_table(
     encoding: str | None = None,
     delimiter: str | None = None,
     header_line: int | None = None,
+    verbatim: bool = False,
 ) -> Iterator[Table]:
     """Open a file, or `-`. `wanted` names the columns needed, which helps to find the header."""
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
@@ -172,7 +198,7 @@ def open_table(
                 f"{name}: the header is taken from line {layout.header_line}. "
                 "If what is above it is no title, pass --header-line."
             )
-        table = DelimitedTable(text, name, layout)
+        table = DelimitedTable(text, name, layout, verbatim=verbatim)
         guessed = not (wanted or delimiter or header_line)
         if guessed and len(table.columns) == 1 and has_other_delimiter(lines, layout):
             print_notice(

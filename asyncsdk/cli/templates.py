@@ -10,7 +10,7 @@ from jinja2 import ChainableUndefined, StrictUndefined, TemplateSyntaxError, met
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from asyncsdk import ConfigError, Image
-from asyncsdk.cli.columns import find_column
+from asyncsdk.cli.columns import cell_of, find_column
 from asyncsdk.cli.encodings import read_text
 from asyncsdk.cli.flags import PromptFlags
 from asyncsdk.cli.reporting import print_notice
@@ -114,6 +114,11 @@ class Templates:
                 known = ", ".join(fields)
                 raise ConfigError(f"`previous` has no field {name!r}. Its fields are {known}.")
 
+    @property
+    def columns(self) -> set[str]:
+        """The columns that the templates use, as the table spells them."""
+        return set(self._aliases.values())
+
     def prompt(self, row: TableRow, following: TableRow | None, previous: object) -> RowPrompt:
         text = self._prompt.render(self._variables(row, following), previous=previous)
         if self._image_column is None:
@@ -131,8 +136,9 @@ class Templates:
         return {**by_name, "row": cells, "next": self._template_row(following or {})}
 
     def _template_row(self, row: TableRow) -> _TemplateRow:
+        given = {column: cell_of(row, column) for column in self._aliases.values()} | row
         cells = _TemplateRow(
-            self._empty_row | {name: cell for name, cell in row.items() if cell is not None}
+            self._empty_row | {name: cell for name, cell in given.items() if cell is not None}
         )
         cells.aliases, cells.exists = self._aliases, bool(row)
         return cells

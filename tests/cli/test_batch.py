@@ -97,7 +97,7 @@ def test_a_failed_row_sets_the_exit_code_and_only_it_is_retried(cli):
     run = cli(*ECHO)
     assert (run.code, run.prompts) == (0, ["two"])
     assert [row[2] for row in written()[1:]] == ["1", "two", "007", "four"]
-    assert len(cli(*ECHO, "--no-resume").prompts) == 4
+    assert len(cli(*ECHO, "--no-resume", "--overwrite").prompts) == 4
 
 
 @pytest.mark.parametrize(
@@ -106,11 +106,11 @@ def test_a_failed_row_sets_the_exit_code_and_only_it_is_retried(cli):
 )
 def test_a_run_that_stops_leaves_the_old_output(cli, flags, error, code):
     Path("out.csv").write_text("old")
-    run = cli(*ECHO, "--concurrency", "1", *flags, replies=["1", error])
+    run = cli(*ECHO, "--concurrency", "1", "--overwrite", *flags, replies=["1", error])
     assert (run.code, written()) == (code, [["old"]])
     assert "Error: Gone." in run.err
     assert files() == ["in.csv", "out.csv", "out.csv.checkpoint"]
-    assert "one" not in cli(*ECHO).prompts
+    assert cli(*ECHO, "--overwrite").prompts == ["two", "007", "four"]
 
 
 def test_text_never_becomes_a_formula_unless_asked(cli):

@@ -42,7 +42,7 @@ def test_generate_holds_the_answer_to_its_constraint(cli, flags, good):
 
 def test_generate_reads_standard_input_and_says_when_it_was_cut_off(cli):
     run = cli("generate", "-", "--max-tokens", "1", stdin="Olá mundo".encode())
-    assert (run.code, run.out) == (0, "Olá \n")
+    assert (run.code, run.out) == (1, "Olá \n")
     assert "cut off" in run.err
 
 
