@@ -64,12 +64,14 @@ async def correct(client: Client, lines: list[Line], adapter: str | None, checkp
         temperature=0,
         max_tokens=64,
     ):
-        failures += outcome.error is not None
+        is_cut_off = outcome.result is not None and outcome.result.finish_reason == "length"
+        error = "The correction was cut off." if is_cut_off else outcome.error
+        failures += error is not None
         record = {
             "file": outcome.row.file,
             "text": outcome.row.text,
             "result": outcome.result and outcome.result.text,
-            "error": outcome.error and str(outcome.error),
+            "error": error and str(error),
         }
         print(json.dumps(record, ensure_ascii=False), flush=True)
     return failures

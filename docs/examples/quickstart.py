@@ -22,9 +22,7 @@ async def main() -> None:
             print(delta.text, end="", flush=True)
         print("\n")
 
-        result = await client.generate(
-            f"Extract the invoice: {TEXT}", schema=Invoice, temperature=0
-        )
+        result = await client.generate(f"Extract the invoice: {TEXT}", schema=Invoice)
         print(repr(result.value))
 
 

@@ -37,7 +37,7 @@ SIGNATURES = {
     "Image": "(source)",
     "integrations.pydantic_ai:LocalModel": "(client, *, settings=None)",
     "Examples": "(pairs, k=4, embed=None)",
-    "Report.threshold": "(self, precision)",
+    "Report.threshold": "(self, precision, *, confidence=0.9)",
     "Client.prepare": "(self, schema, backend='auto')",
     "Stream.partials": "(self, *, skip_stale=False)",
     "Stream.items": "(self, field=None)",

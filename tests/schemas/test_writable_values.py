@@ -15,7 +15,7 @@ from asyncsdk import Grammar, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.json import dumps, formats
 from asyncsdk.testing import writable
-from tests.decoding.harness import admits, compiled, guide_for, walk
+from tests.decoding.harness import admits, closed_walk, compiled, guide_for
 from tests.fuzz.inputs import accepts, short_texts
 from tests.models import BACKENDS
 
@@ -85,7 +85,9 @@ def test_multiples_may_be_negative(name):
     assert compiled(schema).program.unenforced == ()
     assert_exact(schema, [*map(dumps, good)], [*map(dumps, bad)])
     assert all(admits(schema, dumps(value)) for value in good)
-    constraint_for(schema).parse(walk(guide_for(schema, budget=24), random.Random(0), 24))
+    constraint_for(schema).parse(
+        closed_walk(guide_for(schema, budget=24), random.Random(0), 24, 0.3)
+    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -81,12 +81,20 @@ def banking77(folder, pool, test):
     return [Task("Classify the customer's message.", labels, labels, pool, test)]
 
 
-SETS = {make.__name__: make for make in (snips, receipts, e2e, banking77)}
+def intents(folder, pool, test):
+    """SNIPS again, with each row's intent as its label."""
+    labels = Choice(sorted({row["intent"] for row in read(folder, "snips.pool")}))
+    pool, test = ([(row["text"], row["intent"]) for row in rows] for rows in (pool, test))
+    return [Task("Classify the request.", labels, labels, pool, test)]
+
+
+SETS = {make.__name__: make for make in (snips, receipts, e2e, banking77, intents)}
 
 
 def load(folder, name, rows=None, *, tuning=False):
     """Return a set's tasks, with its first `rows` to score. `tuning` takes those from the pool."""
-    pool, test = read(folder, f"{name}.pool"), read(folder, f"{name}.test")
+    files = "snips" if name == "intents" else name
+    pool, test = read(folder, f"{files}.pool"), read(folder, f"{files}.test")
     if tuning:
         rows = rows or len(pool) // 4
         pool, test = pool[rows:], pool

@@ -32,8 +32,6 @@ async def measure_extract(client, folder, rows, tuning, piece_size):
         system=f"List the {KIND}s that the text names.",
         examples=[(row["text"], [name["text"] for name in _names(row)]) for row in shown],
         piece_size=piece_size,
-        temperature=0,
-        max_tokens=48 + piece_size // 20,
     )
     seconds = time.perf_counter() - began
     found = [evidence.span for evidence in result.evidence.values()]

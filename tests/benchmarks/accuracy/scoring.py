@@ -3,6 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from asyncsdk.tasks.thresholds import Verdict, curve_of, loosest_safe
+
 
 class Field(NamedTuple):
     """One field of one answer. A classification has a single one."""
@@ -70,18 +72,12 @@ def auroc(fields):
 
 
 def held_out_precision(fields, target=0.9):
-    """Fit a threshold on the even rows. Return its precision and coverage on the odd ones."""
+    """Fit the SDK's threshold on the even rows. Return its precision and coverage on the odd ones."""
     rated = [field for field in filled(fields) if field.probability is not None]
     fit, held_out = ([field for field in rated if field.row % 2 == half] for half in (0, 1))
 
-    def accepted(fields, threshold):
-        return [field for field in fields if field.probability >= threshold]
-
-    def precision(fields):
-        return share(lambda field: field.is_right, fields)
-
-    for threshold in sorted(field.probability for field in fit):
-        if precision(accepted(fit, threshold)) >= target and held_out:
-            kept = accepted(held_out, threshold)
-            return precision(kept), len(kept) / len(held_out)
-    return None, None
+    curve = curve_of([Verdict(field.row, field.probability, field.is_right) for field in fit])
+    if not (point := loosest_safe(curve, target, confidence=0.9)) or not held_out:
+        return None, None
+    kept = [field for field in held_out if field.probability >= point.threshold]
+    return share(lambda field: field.is_right, kept), len(kept) / len(held_out)

@@ -5,7 +5,7 @@ import json
 import time
 from contextlib import suppress
 
-from asyncsdk import Choice, Client, Examples, Quote
+from asyncsdk import Choice, Client, Examples, OutputError, Quote
 from asyncsdk.calls.examples import choose_examples
 from asyncsdk.schemas.source import Source
 from tests.benchmarks.accuracy.datasets import load
@@ -56,7 +56,7 @@ class Engine:
 
 
 class Sdk(Engine):
-    SETUPS = ("default", "schema hidden", "quotes", "nearest", "vote")
+    SETUPS = ("default", "sampled", "written", "schema hidden", "quotes", "nearest", "vote")
 
     def __init__(self, model, **arguments):
         self.model, self.arguments = model, arguments
@@ -69,7 +69,11 @@ class Sdk(Engine):
 
     def answerer(self, setup, task, k):
         options = {"system": task.system, "schema": task.schema, "evidence": True}
-        options |= {"temperature": 0, "max_tokens": MAX_TOKENS, "on_limit": "close"}
+        options |= {"max_tokens": MAX_TOKENS, "on_limit": "close"}
+        if setup == "sampled":
+            options |= {"evidence": False, "temperature": 1}
+        if setup == "written":  # A named backend writes a label token by token.
+            options |= {"evidence": False, "backend": "llguidance"}
         if setup == "schema hidden":
             options["show_schema"] = False
         if setup in ("quotes", "nearest"):
@@ -78,8 +82,10 @@ class Sdk(Engine):
             options["examples"] = Examples(quotable(task), k=k)
 
         async def generate(text):
-            result = await self.client.generate(text, **options)
-            return getattr(result.value, "__dict__", result.value), result.evidence
+            with suppress(OutputError):
+                result = await self.client.generate(text, **options)
+                return getattr(result.value, "__dict__", result.value), result.evidence
+            return None, {}
 
         async def vote(text):
             """The neighbours' votes alone, as `classify` counts them."""

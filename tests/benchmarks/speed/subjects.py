@@ -73,9 +73,9 @@ async def _earlier_turns(row):
 
 
 class Sdk(Subject):
-    def __init__(self, options, *, evidence=False, quotes=False, **arguments):
+    def __init__(self, options, *, evidence=False, quotes=False, salt=None, **arguments):
         super().__init__(options, **arguments)
-        self.evidence, self.quotes = evidence, quotes
+        self.evidence, self.quotes, self.salt = evidence, quotes, salt
 
     async def start(self):
         with tempfile.NamedTemporaryFile(buffering=0) as counter:
@@ -89,6 +89,7 @@ class Sdk(Subject):
     async def answer(self, row, limit):
         schema = row.task.quoting_schema if self.quotes else row.task.schema
         options = {"system": row.task.system, "examples": row.examples, "evidence": self.evidence}
+        options["cache_salt"] = self.salt
         options = {name: value for name, value in options.items() if value}
         try:
             result = await self.client.generate(
@@ -147,6 +148,7 @@ SUBJECTS = {
     "plain-ngram": (Plain, {"speculative_config": {"method": "ngram", **_LOOKUP}}),
     "llama.cpp": (LlamaCpp, {}),
     "asyncsdk": (Sdk, {}),
+    "job": (Sdk, {"salt": "one job"}),  # As the rows of `map` are.
     "int8": (Sdk, {"quantization": "int8"}),
     "evidence": (Sdk, {"evidence": True}),
     "quotes": (Sdk, {"quotes": True}),

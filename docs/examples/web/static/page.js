@@ -62,7 +62,6 @@ async function extract(signal) {
       prompt: `Fill in the form from this message.\n\n${byId("prompt").value}`,
       schema: layOutForm(),
       max_tokens: byId("limit").valueAsNumber,
-      temperature: 0,
       stream: true,
     }),
     signal,
