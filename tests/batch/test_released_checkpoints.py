@@ -1,4 +1,4 @@
-"""Checkpoints that the first release wrote still resume, with no request sent."""
+"""Checkpoints that earlier releases wrote still resume, with no request sent."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import pytest
 from asyncsdk import Client
 from asyncsdk.cli import main
 from asyncsdk.testing import ScriptedEngine
-from tests.batch import released_runs
+from tests.batch import released_runs, second_release_runs
 from tests.batch.released_runs import COMMAND_CHECKPOINT, LIBRARY_CHECKPOINT, RUNS
 
 
@@ -65,3 +65,16 @@ async def test_a_released_row_that_is_not_valid_is_computed_again(tmp_path):
     (outcome,) = await released_runs.WRONGLY_ACCEPTED.outcomes(ScriptedEngine(["b"]), path)
     assert (outcome.restored, outcome.result.value) == (False, ["b"])
     assert len(stored_results(path)) == len(before)  # It has the same digest, so replaces the row.
+
+
+@pytest.mark.parametrize("name", second_release_runs.RUNS)
+async def test_a_run_of_the_second_release_is_restored(name, tmp_path):
+    path = shutil.copy(second_release_runs.CHECKPOINT, tmp_path)
+    run, _, value = second_release_runs.RUNS[name]
+    stored = stored_results(path)
+    async with Client(engine := ScriptedEngine(respond=lambda _: [])) as client:
+        assert await run(client, path) == value
+    # `extract` adds a piece where two share only "It rained.", and asks about no old one.
+    asked = [request.prompt.user_text() for request in engine.requests]
+    assert len(asked) <= (name == "extract")
+    assert stored.items() <= stored_results(path).items()

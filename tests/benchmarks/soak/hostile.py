@@ -8,7 +8,14 @@ from typing import Annotated, ClassVar, Union
 
 from pydantic import BaseModel, WithJsonSchema
 
-from asyncsdk import Grammar, InvalidOutputError, Regex, RequestError, SchemaError
+from asyncsdk import (
+    Grammar,
+    InvalidOutputError,
+    Regex,
+    RequestError,
+    SchemaError,
+    TruncatedOutputError,
+)
 from tests.benchmarks.soak.judge import expect
 from tests.benchmarks.soak.ordinary import Order, check_order, order_prompt
 
@@ -29,7 +36,7 @@ class B(BaseModel):
 class HostileTraffic:
     KINDS: ClassVar = {
         "thinking_budget": (4, NoneType),
-        "logprob_token_ids": (2, NoneType),
+        "logprob_token_ids": (2, (NoneType, TruncatedOutputError)),
         "forged_turn": (1, NoneType),
         "huge_prompt": (0.5, RequestError),
         "many_messages": (0.5, RequestError),

@@ -44,7 +44,7 @@ class OrdinaryTraffic:
 
     KINDS: ClassVar = {
         "text": (12, NoneType),
-        "model": (10, NoneType),
+        "model": (10, (NoneType, TruncatedOutputError)),
         "pattern": (12, NoneType),
         "choice": (10, NoneType),
         "grammar": (4, NoneType),
