@@ -49,6 +49,7 @@ from asyncsdk.types import (
     Stats,
     Step,
 )
+from asyncsdk.types.request import new_salt
 from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
@@ -762,11 +763,9 @@ class Client:
     def _merged(self, options: Mapping[str, Any], schema: object) -> Options:
         return merge_options(self._defaults, options, schema)
 
-    def _call(
-        self, prompt: PromptInput, schema: object, options: Options, salt: str | None = None
-    ) -> Call[Any]:
+    def _call(self, prompt: PromptInput, schema: object, options: Options) -> Call[Any]:
         checked = check_prompt(prompt, options, self._engine.context_length)
-        return Call(self._host, checked, schema, options, salt=salt)
+        return Call(self._host, checked, schema, options)
 
     def _conversation(
         self, prompt: PromptInput, schema: object, options: Mapping[str, Any]
@@ -778,9 +777,10 @@ class Client:
     def _prepare_run(self, schema: object, given: Mapping[str, Any]) -> tuple[Generation, Settings]:
         settings, options = split_options(given, max_concurrency=self._max_in_flight)
         merged = merge_options(self._defaults, options, schema)
-        salt = self._host.salts.choose(merged)
+        # As a given salt, it does not pass to a conversation that goes on from one row.
+        salted = merged if "cache_salt" in merged else merged | {"cache_salt": new_salt()}
         generation = Generation(
-            call=lambda prompt: self._call(prompt, schema, merged, salt),
+            call=lambda prompt: self._call(prompt, schema, salted),
             check=check_task,
             schema=schema,
             options=merged,

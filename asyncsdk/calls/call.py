@@ -52,7 +52,7 @@ class Call(Generic[T]):
     if they have not run, and may be awaited again. After a failure, each raises that error.
 
     Args:
-        salt: That of the run or job which the call is part of. Otherwise it gets its own.
+        salt: That of the run or sample which the call is part of. Otherwise it gets its own.
         samples: Whether it is one of `sample`'s, which are never greedy by default.
     """
 

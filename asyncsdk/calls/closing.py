@@ -19,6 +19,7 @@ from asyncsdk.schemas.json import Fitting, Shape, branches_of
 from asyncsdk.schemas.source import Source
 from asyncsdk.schemas.values import as_written
 from asyncsdk.types.paths import Path
+from asyncsdk.types.spec import Spec
 
 _MAX_WORDS_LEFT_OUT = 8
 _NUMBER_CHARACTERS = "0123456789.,'"
@@ -43,7 +44,7 @@ async def what_is_left(
             return text, value, changes.paths
         text = text[: changes.made_up_at + 1]
     if shape is None:
-        for start in () if constraint.labels else _whole_word_starts(text):
+        for start in () if constraint.labels else _whole_word_starts(text, constraint.spec):
             with suppress(InvalidOutputError):
                 return start, await constraint.validate(start, source), {()}
         return None
@@ -63,10 +64,12 @@ def may_lack_arguments(constraint: Constraint, arguments: str) -> bool:
     return bool(_Changes(constraint.shape, arguments, [len(arguments) - 1], None).left_out)
 
 
-def _whole_word_starts(text: str) -> list[str]:
+def _whole_word_starts(text: str, spec: Spec) -> list[str]:
     """Return the text without its last word or number, then without the last two, and so on."""
     before_number = text.rstrip(_NUMBER_CHARACTERS)
     ends = Source(before_number).edges()[1 : None if before_number != text else -1]
+    if spec.kind == "regex":  # Its words hold together, as `2026-03-13` does.
+        ends = [end for end in ends if text[end].isspace() or text[end] in ",;"]
     return [text[:end] for end in reversed(ends[-_MAX_WORDS_LEFT_OUT:])]
 
 
@@ -197,6 +200,8 @@ class _Changes:
 
 
 def _is_exact(value: Any, shape: Shape) -> bool:
+    if isinstance(value, list | dict):
+        return bool(value)
     if not isinstance(value, str):
         return isinstance(value, int | float)
     branches = branches_of(shape)

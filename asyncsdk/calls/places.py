@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import regex
@@ -20,22 +21,25 @@ from asyncsdk.schemas.source import Source, Span, single_spaced
 from asyncsdk.support.threads import take_turns
 from asyncsdk.types.paths import Path, field_of
 
-_BREAK = regex.compile(r"([\n\r。！？]|[.!?](?=\s))|[,;，、；](?!\d)|\s")
+_BREAK = regex.compile(r"([\n\r。！？]|[.!?](?=\s))|([,;，、；](?!\d))|[\s:：]")
 _DIGITS = regex.compile(r"\d(?:.*\d)?")
 # The costs of standing apart, in words.
 _CLAUSE, _TAKEN, _SENTENCE = 4, 8, 1000
 _OCCURRENCES_TRIED = 32
 
 
-@dataclass
+@dataclass(eq=False)
 class Leaf:
     path: Path
     is_quote: bool
+    is_text: bool
+    """Whether it is a quote or free text. A number or an enum's member may be only implied."""
     occurrences: list[Span]
     """In order. Leaves with equal values share the list."""
     span: Span = (0, 0)
     anchor: int = 0
     """Where its item stands."""
+    sentence: int = 0
 
 
 def placed_leaves(shape: Shape, data: Any, source: str) -> list[Leaf]:
@@ -49,7 +53,8 @@ def placed_leaves(shape: Shape, data: Any, source: str) -> list[Leaf]:
         if isinstance(value, list) and not (own and own.prefix):  # A tuple is one item.
             item_at.update({(*path, at): (*path, at) for at in range(len(value))})
         elif occurrences := text.occurrences(value, is_quote):
-            items[item].append(Leaf(path, is_quote, occurrences))
+            is_text = isinstance(value, str) and not (own and own.values)
+            items[item].append(Leaf(path, is_quote, is_text, occurrences))
     placer = _Placer(text)
     for leaves in items.values():
         take_turns()
@@ -68,7 +73,7 @@ class _Text(Source):
         self._breaks, self._costs = [-1], [0]
         for match in _BREAK.finditer(text):
             self._breaks.append(match.start())
-            cost = _SENTENCE if match[1] else 1 if match[0].isspace() else _CLAUSE
+            cost = _SENTENCE if match[1] else _CLAUSE if match[2] else 1
             self._costs.append(self._costs[-1] + cost)
         self._sentence_ends = [match.start() for match in _BREAK.finditer(text) if match[1]]
 
@@ -125,24 +130,31 @@ class _Placer:
         self._untried: dict[tuple[str, int], list[Span]] = {}
 
     def place(self, leaves: list[Leaf]) -> None:
-        """Try each place of the rarest leaf, and keep the one with the others closest to it."""
-        rarest, anchors = min(
-            ((leaf, self._unused(leaf)) for leaf in leaves),
-            key=lambda pair: (not pair[1], len(pair[0].occurrences)),
-        )
+        """Try each place of the rarest leaf, and keep the one with the others closest to it.
 
-        def beside(anchor: Span) -> list[tuple[int, Span]]:
-            return [
-                (0, anchor) if leaf is rarest else self._nearest(leaf, anchor) for leaf in leaves
-            ]
-
-        anchor = min(
-            anchors or rarest.occurrences[:_OCCURRENCES_TRIED],
-            key=lambda anchor: sum(cost for cost, _ in beside(anchor)),
+        The rarest text is tried too, since a value that is only implied may match any other text.
+        """
+        by_rarity = sorted(leaves, key=lambda leaf: (not self._unused(leaf), len(leaf.occurrences)))
+        rarest_text = next((leaf for leaf in by_rarity if leaf.is_text), by_rarity[0])
+        tried = (
+            (anchor, *self._beside(leaves, leaf, anchor))
+            for leaf in dict.fromkeys((rarest_text, by_rarity[0]))
+            for anchor in self._unused(leaf) or leaf.occurrences[:_OCCURRENCES_TRIED]
         )
-        for leaf, (_, span) in zip(leaves, beside(anchor), strict=True):
-            leaf.span, leaf.anchor = span, anchor[0]
+        anchor, _, spans = min(tried, key=itemgetter(1))
+        for leaf, span in zip(leaves, spans, strict=True):
+            leaf.span, leaf.anchor, leaf.sentence = span, anchor[0], self._text.sentence_of(span)
             self._taken[field_of(leaf.path)].update(range(*span))
+
+    def _beside(self, leaves: list[Leaf], anchored: Leaf, anchor: Span) -> tuple[int, list[Span]]:
+        """Return the cost and the places of an item's leaves, if one of them is at `anchor`."""
+        order = leaves.index(anchored)
+        total, spans = _TAKEN * self._is_taken(anchored, anchor), []
+        for at, leaf in enumerate(leaves):
+            cost, span = (0, anchor) if at == order else self._nearest(leaf, anchor, at > order)
+            total += cost if leaf.is_text or not anchored.is_text else min(cost, _SENTENCE)
+            spans.append(span)
+        return total, spans
 
     def _unused(self, leaf: Leaf) -> list[Span]:
         key = (field_of(leaf.path), id(leaf.occurrences))
@@ -157,12 +169,12 @@ class _Placer:
                 at += 1
         return spans[:_OCCURRENCES_TRIED]
 
-    def _nearest(self, leaf: Leaf, anchor: Span) -> tuple[int, Span]:
+    def _nearest(self, leaf: Leaf, anchor: Span, follows: bool) -> tuple[int, Span]:
+        """Of two places that are equally near, take the one that keeps the answer's order."""
         at = bisect_left(leaf.occurrences, anchor)
-        return min(
-            (self._cost(leaf, span, anchor), span)
-            for span in leaf.occurrences[max(at - 2, 0) : at + 2]
-        )
+        near = leaf.occurrences[max(at - 2, 0) : at + 2]
+        costs = ((self._cost(leaf, span, anchor), span) for span in near[:: -1 if follows else 1])
+        return min(costs, key=itemgetter(0))
 
     def _cost(self, leaf: Leaf, span: Span, anchor: Span) -> int:
         is_taken = self._is_taken(leaf, span) or (span[0] < anchor[1] and anchor[0] < span[1])
@@ -179,7 +191,7 @@ def _put_in_order(leaves: list[Leaf], text: _Text) -> None:
     """
     groups: defaultdict[tuple[int, int], list[Leaf]] = defaultdict(list)
     for leaf in leaves:
-        groups[id(leaf.occurrences), text.sentence_of(leaf.span)].append(leaf)
+        groups[id(leaf.occurrences), leaf.sentence].append(leaf)
     for (_, sentence), group in groups.items():
         every = group[0].occurrences
         start, end = (

@@ -30,9 +30,9 @@ from asyncsdk.cli.reporting import print_notice
 TableRow = dict[str, Any]
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
-_MAY_BE_ROWS = (
-    "a quoted cell runs over several lines that each look like a row. Save the table as CSV, "
-    "which leaves no doubt."
+_MAY_BE_MERGED = (
+    'what stands between two " could be one quoted cell, or several that have no quoting. '
+    "Save the table as CSV, which leaves no doubt."
 )
 
 
@@ -90,7 +90,7 @@ class DelimitedTable(Table):
         self._layout = layout
         self._read_cell = str if verbatim else unguarded
         try:
-            self._check_for_merged_rows()
+            self._check_for_merged_cells()
             self._scan()
         except BadQuotes as error:
             # Many programs write tab-separated text with no quoting at all.
@@ -104,19 +104,22 @@ class DelimitedTable(Table):
             cells = [*map(self._read_cell, record.cells), *[""] * len(self.columns)]
             yield record.line, dict(zip(self.columns, cells, strict=False))
 
-    def _check_for_merged_rows(self) -> None:
-        """Where tabs separate unquoted text, a leading `"` and a later `15"` look like one cell."""
+    def _check_for_merged_cells(self) -> None:
+        """In a table with no quoting, a leading `"` and a later `15"` look like one cell."""
         records = self._records()
-        header = next(records, None) if self.delimiter == "\t" else None
-        for line, cells in records if header else ():
-            assert header is not None
-            lines = [each for each in "\t".join(cells).split("\n") if each.strip()]
-            tabs = len(header.cells) - 1
-            if len(lines) > 1 and all(each.count("\t") == tabs for each in lines):
-                if tabs:
-                    raise BadQuotes(line, _MAY_BE_ROWS)
-                if lines[-1][-1].isdigit():  # In one column, only an inch mark raises the doubt.
-                    raise self.error_at(line, _MAY_BE_ROWS)
+        if self.delimiter not in "\t|" or (header := next(records, None)) is None:
+            return
+        full = len(header.cells) - 1
+        for line, cells in records:
+            lines = self.delimiter.join(cells).split("\n")
+            counts = [each.count(self.delimiter) for each in lines]
+            if full:
+                fits_unquoted = counts[0] == counts[-1] == max(counts) == full
+                is_doubtful = fits_unquoted and any(self.delimiter in cell for cell in cells)
+            else:  # In one column, only an inch mark raises the doubt.
+                is_doubtful = len(lines) > 1 and lines[-1][-1:].isdigit()
+            if is_doubtful:
+                raise self.error_at(line, _MAY_BE_MERGED)
 
     def _records(self) -> Iterator[Record]:
         return self._layout.records(_lines(self._text))

@@ -13,6 +13,7 @@ _REST_OF_STRING = rb'(?:[^"\\]|\\.)*+"'
 _REST_OF_KEY = re.compile(_REST_OF_STRING + b":")
 _SCALAR_START = re.compile(rb'[\s:,]*["\w\x80-\xff-]')
 _WORD_BYTE = re.compile(rb"[\w.\x80-\xff]")
+_SEPARATOR = re.compile(rb"[\s,;]")
 # A key, an empty string, or else a scalar that the model will need room for.
 _SCALAR = re.compile(rb'"%b:|""|("%b|[\w.+-]+)' % (_REST_OF_STRING, _REST_OF_STRING))
 _LETTERS_OF_FREE_TEXT = 20
@@ -27,11 +28,13 @@ class Place(NamedTuple):
     """A short text that would complete the output."""
     next_bytes: bytes
     """The printable ASCII bytes that the constraint allows next."""
+    is_pattern: bool
+    """A pattern's words hold together, as `AB-` and `2026-03-13` do. A grammar's are terms."""
 
     @property
     def is_free_text(self) -> bool:
-        letters = {byte for byte in self.next_bytes.lower() if chr(byte).isalpha()}
-        return b" " in self.next_bytes and len(letters) >= _LETTERS_OF_FREE_TEXT
+        letters = sum(chr(byte).islower() for byte in self.next_bytes)  # Capitals spell codes.
+        return b" " in self.next_bytes and letters >= _LETTERS_OF_FREE_TEXT
 
     @property
     def is_in_key(self) -> bool:
@@ -45,6 +48,8 @@ class Place(NamedTuple):
             return False  # Inside a character, free text looks like any other. The client checks.
         if self.state.open_string is not None:
             return any(not text.startswith(b'"') for text in (*kept, *lost))
+        if self.is_pattern and not all(map(_SEPARATOR.match, lost)):
+            return True
         if _WORD_BYTE.match(self.last_byte) and any(map(_WORD_BYTE.match, (*kept, *lost))):
             return True
         return any(map(_SCALAR_START.match, kept)) and any(map(_SCALAR_START.match, lost))

@@ -22,11 +22,12 @@ class Hints(NamedTuple):
     """The most that one token can add to the shortest ending, in bytes."""
     optional_keys: int = 0
     """How many declared keys an ending may leave out."""
+    is_pattern: bool = False
 
 
 def hints_for_example(example: str) -> Hints:
     """Return the hints for a pattern, given a short text that matches it."""
-    return Hints(examples=(example.encode()[-_MAX_HINT_LENGTH:],))
+    return Hints(examples=(example.encode()[-_MAX_HINT_LENGTH:],), is_pattern=True)
 
 
 def hints_for_shape(root: Shape) -> Hints:

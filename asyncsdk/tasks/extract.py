@@ -14,7 +14,7 @@ from asyncsdk.errors import AsyncSDKError, RequestError, SchemaError, TruncatedO
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.json import Shape, dumps
 from asyncsdk.support.threads import offload
-from asyncsdk.tasks.pieces import Piece, pieces_of, split
+from asyncsdk.tasks.pieces import Piece, bridges, pieces_of, split
 from asyncsdk.tasks.sightings import Sighting, duplicates, merge, sightings_in
 from asyncsdk.types import Result, Usage
 
@@ -54,7 +54,12 @@ async def extract(document: object, piece_size: int, schema: object, run: Run) -
     shape = (await resolve(schema)).shape
     assert shape is not None
     reader = _Reader(document, shape, run)
-    items, doubts = await offload(partial(merge, document, await reader.read(pieces)))
+    found = await reader.read(pieces)
+    if any(item.is_spread_out for items in found.values() for item in items):
+        reach = piece_size // 2
+        wide = await offload(partial(bridges, document, found, reach, enough=reach))
+        found |= await reader.read([piece for piece in wide if piece not in found])
+    items, doubts = await offload(partial(merge, document, found))
     in_shared = await reader.read([doubt.shared for doubt in doubts], may_split=False)
     doubled = {item for doubt in doubts for item in duplicates(doubt, in_shared[doubt.shared])}
     if reader.ran_on:
@@ -96,7 +101,7 @@ class _Reader:
         return found
 
     def combined(self, items: list[Sighting]) -> Result[list[Any]]:
-        items = sorted(items, key=lambda item: item.extent[0])
+        items = sorted(items, key=lambda item: item.position)
         results = self._results
         evidence = {
             f"/{index}{pointer}": each

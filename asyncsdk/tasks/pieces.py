@@ -1,7 +1,7 @@
 """Cuts a document into overlapping pieces that end at the edges of sentences or lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,8 +34,8 @@ def pieces_of(document: str, size: int, within: Piece | None = None) -> list[Pie
     """
     start, end, seam = within or Piece(0, len(document))
     pieces = [Piece(start + a, start + b) for a, b in cut(document[start:end], size)]
-    bridges = (_bridge(document, first, second, size) for first, second in pairwise(pieces))
-    found = [*pieces, *filter(None, bridges)]
+    reach = min(size // 2, _BRIDGE_REACH)  # A full stop may end only an abbreviation.
+    found = [*pieces, *bridges(document, pieces, reach, enough=min(reach, _BRIDGE_REACH // 2))]
     if seam is None:
         return found
     return [each._replace(seam=seam) for each in found if crosses(each[:2], seam)]
@@ -53,21 +53,26 @@ def crosses(span: Span, seam: Span) -> bool:
     return span[0] < seam[0] and seam[1] < span[1]
 
 
-def _bridge(document: str, first: Piece, second: Piece, size: int) -> Piece | None:
-    """A full stop may end only an abbreviation, and an item may take several lines."""
-    reach, shared = min(size // 2, _BRIDGE_REACH), first.end - second.start
-    if shared >= reach // 2:
-        return None
-    middle = (first.end + second.start) // 2
-    low, high = max(middle - reach, first.start), min(middle + reach, second.end)
+def bridges(document: str, pieces: Iterable[Piece], reach: int, *, enough: int) -> list[Piece]:
+    """Cover `reach` characters to each side of a seam, unless `enough` are shared there."""
+    neighbours = pairwise(sorted(piece for piece in pieces if piece.seam is None))
+    apart = ((first, second) for first, second in neighbours if first.end - second.start < enough)
+    return list(filter(None, (_bridge(document, *pair, reach) for pair in apart)))
+
+
+def _bridge(document: str, first: Piece, second: Piece, reach: int) -> Piece | None:
+    """Its ends are the edges of sentences if any are in reach, or else of words."""
+    middle, seam = (first.end + second.start) // 2, (second.start, first.end)
+    low, high = middle - reach, middle + reach
     around = document[first.start : second.end]
-    edges = [first.start + edge for edge in Source(around).edges()]
-    inside = [edge for edge in edges if low <= edge <= high]
-    if not inside or not (text := document[inside[0] : inside[-1]]).strip():
-        return None
-    start = inside[0] + len(text) - len(text.lstrip())
-    end, seam = start + len(text.strip()), (second.start, first.end)
-    return Piece(start, end, seam) if start < min(seam) and max(seam) < end else None
+    sentences = [match.span() for match in _SENTENCE.finditer(around)]
+    words = [span for span in pairwise(Source(around).edges()) if around[slice(*span)].strip()]
+    start = end = None
+    for spans in (words, sentences):
+        shifted = [(first.start + a, first.start + b) for a, b in spans]
+        start = min((a for a, _ in shifted if low <= a < min(seam)), default=start)
+        end = max((b for _, b in shifted if max(seam) < b <= high), default=end)
+    return None if start is None or end is None else Piece(start, end, seam)
 
 
 def cut(document: str, size: int) -> list[Span]:

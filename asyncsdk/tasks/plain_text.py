@@ -11,13 +11,16 @@ _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("‘’‚ʼ′", "'")
     | dict.fromkeys("“”„″«»「」『』", '"')
     | dict.fromkeys("‐‑‒–—−", "-")
-    | {"。": ". ", "、": ", ", "…": "... ", "\u00ad": "", "\u200b": ""}
+    | dict.fromkeys("。｡।॥۔؟", ". ")
+    | dict.fromkeys("、､،؛", ", ")
+    | {"…": "... ", "\u00ad": "", "\u200b": ""}
     | {chr(wide): chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 )
 _SENTENCE_MARK = regex.compile(
     r"""
-    (?<meaningful> (?<![^\s("']) \w\S{0,64}(?:@|://)\S*[\w/]          # An address.
-      | \( [\p{Sc}\ ]* \.?\d[\d.,]* [\p{Sc}%\ ]* \) (?!\ ?\d)  # An accountant's negative.
+    (?<meaningful> (?<![^\s("']) \w\S{0,64}(?:@|://)\S*[\w/]              # An address.
+      | (?<![\w-]) \w[\w-]{0,64} (?:\.[\w-]+)* \.[a-z]{2,}                  # A host, or a file.
+      | \( [^()\d]{0,4} \d[\d.,'\s]* [^()\d]{0,4} \) (?!\ ?\d)       # An accountant's negative.
       | (?<=\d) ['"] | (?<=\w) ['.:] (?=\w) | (?<=\d) , (?=\d) | (?<![\w.]) \. (?=\d)
     )
     | [.,;:!?¿¡'"()] | (?<=\w) - (?=\w) | (?<=\S\ ) -+ (?=\ +\S)

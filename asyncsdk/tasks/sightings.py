@@ -2,6 +2,9 @@
 
 Only the text that two pieces share can give an item twice. Two sightings are one item if their
 values stand at the same places there, and none of their values disagree.
+
+A value may be only implied, as a count of 1 is, and yet match some unrelated text. So the places
+that count are those of an item's *core*: the values in the sentence of its longest text.
 """
 
 import json
@@ -14,7 +17,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from asyncsdk.calls.places import placed_leaves
+from asyncsdk.calls.places import Leaf, placed_leaves
 from asyncsdk.schemas.json import Fitting, Shape
 from asyncsdk.schemas.source import Span
 from asyncsdk.support.threads import take_turns
@@ -37,6 +40,7 @@ class Sighting:
     """By pointer within the item."""
     places: Mapping[Path, Span]
     """Where its values stand, for those that the text spells."""
+    core: Mapping[Path, Span]
 
     @cached_property
     def key(self) -> str:
@@ -50,30 +54,44 @@ class Sighting:
 
     @cached_property
     def extent(self) -> Span:
-        starts, ends = zip(*self.places.values(), strict=True) if self.places else ((), ())
-        return min(starts, default=self.piece.start), max(ends, default=self.piece.start)
+        return self._around(self.places.values())
+
+    @cached_property
+    def position(self) -> int:
+        return self._around(self.core.values())[0]
 
     @property
-    def is_placed(self) -> bool:
-        """Whether the text spells all of it. Otherwise its place is a guess, or unknown."""
-        return bool(self.places) and len(self.places) == len(self.leaves)
+    def is_spread_out(self) -> bool:
+        """Whether it takes several lines or sentences."""
+        return len(self.core) < len(self.places)
+
+    @property
+    def is_at_its_seam(self) -> bool:
+        """Whether a bridge lists it, and the pieces on both sides may have seen only parts."""
+        if (seam := self.piece.seam) is None:
+            return False
+        return crosses(self.extent, seam) or (self.is_spread_out and _overlap(self.extent, seam))
 
     def is_same_item(self, other: "Sighting") -> bool:
         """Two pieces may each see only a part of an item, or of one of its texts."""
         placed = self.places.keys() & other.places.keys()
+        meeting = {path for path in placed if _overlap(self.places[path], other.places[path])}
         for path in self.leaves.keys() & other.leaves.keys():
-            if path in placed and not _overlap(self.places[path], other.places[path]):
-                return False
-            may_be_a_part = path in placed and isinstance(self.leaves[path], str)
+            may_be_a_part = path in meeting and isinstance(self.leaves[path], str)
             if self.leaves[path] != other.leaves[path] and not may_be_a_part:
                 return False
-        return bool(placed)
+        in_both, in_either = self.core.keys() & other.core.keys(), {*self.core, *other.core}
+        return in_both <= meeting and not meeting.isdisjoint(in_either)
 
     def rank(self) -> tuple[int, int, float]:
         """Of two sightings, the fuller is kept, and then the surer."""
         covered = sum(end - start for start, end in self.places.values())
         least = min((each.probability for each in self.evidence.values()), default=0)
         return len(self.leaves), covered, least
+
+    def _around(self, spans: Iterable[Span]) -> Span:
+        offsets = [offset for span in spans for offset in span] or [self.piece.start]
+        return min(offsets), max(offsets)
 
 
 def sightings_in(document: str, piece: Piece, shape: Shape, result: Result[Any]) -> list[Sighting]:
@@ -84,18 +102,29 @@ def sightings_in(document: str, piece: Piece, shape: Shape, result: Result[Any])
     for pointer, each in result.evidence.items():
         index, slash, rest = pointer[1:].partition("/")
         evidence[index][slash + rest] = each
-    places: defaultdict[object, dict[Path, Span]] = defaultdict(dict)
+    placed: defaultdict[object, list[Leaf]] = defaultdict(list)
     for leaf in placed_leaves(shape, data, document[piece.start : piece.end]):
-        span = (piece.start + leaf.span[0], piece.start + leaf.span[1])
-        places[leaf.path[0]][leaf.path[1:]] = span
+        leaf.span = (piece.start + leaf.span[0], piece.start + leaf.span[1])
+        placed[leaf.path[0]].append(leaf)
         own, pointer = evidence[str(leaf.path[0])], pointer_of(leaf.path[1:])
         if leaf.is_quote and pointer in own:
-            own[pointer] = replace(own[pointer], span=span)
+            own[pointer] = replace(own[pointer], span=leaf.span)
     distinct: dict[object, Sighting] = {}
     for at, (value, written) in enumerate(zip(result.value, data, strict=True)):
-        found = Sighting(piece, value, written, evidence[str(at)], places[at])
-        distinct.setdefault((found.key, *found.places.values()) if found.places else at, found)
+        places, core = _places_of(placed[at]), _places_of(_core_of(placed[at]))
+        found = Sighting(piece, value, written, evidence[str(at)], places, core)
+        is_located = 0 < len(places) == len(found.leaves) or any(x.is_text for x in placed[at])
+        distinct.setdefault((found.key, *places.values()) if is_located else at, found)
     return list(distinct.values())
+
+
+def _core_of(leaves: list[Leaf]) -> list[Leaf]:
+    main = max(leaves, key=lambda x: (x.is_quote, x.is_text, x.span[1] - x.span[0]), default=None)
+    return [leaf for leaf in leaves if main and leaf.sentence == main.sentence]
+
+
+def _places_of(leaves: list[Leaf]) -> dict[Path, Span]:
+    return {leaf.path[1:]: leaf.span for leaf in leaves}
 
 
 class Doubt(NamedTuple):
@@ -103,6 +132,8 @@ class Doubt(NamedTuple):
 
     shared: Piece
     pairs: list[tuple[Sighting, Sighting]]
+    merged: list[Sighting]
+    """The items of the shared text that are known to be the same."""
 
 
 def merge(
@@ -118,12 +149,7 @@ def merge(
         settled += [item for item in recent if item.piece.end <= piece.start]
         recent = [item for item in recent if item.piece.end > piece.start]
         recent = _merged(recent, found[piece], matched)
-    crossing = [
-        item
-        for piece, items in found.items()
-        for item in items
-        if piece.seam and crosses(item.extent, piece.seam)
-    ]
+    crossing = [item for items in found.values() for item in items if item.is_at_its_seam]
     items = _bridged([*settled, *recent], crossing)
     unmatched = set(items) - matched
     doubts = []
@@ -131,17 +157,19 @@ def merge(
         shared = Piece(second.start, min(first.end, second.end))
         unsure = [item for item in found[second] if _may_be_in(document, shared, item)]
         if pairs := list(_equal(found[first], unsure, unmatched)):
-            doubts.append(Doubt(shared, pairs))
+            merged = [x for x in found[second] if x not in unmatched and x.position < shared.end]
+            doubts.append(Doubt(shared, pairs, merged))
     return items, doubts
 
 
 def duplicates(doubt: Doubt, in_shared_text: Iterable[Sighting]) -> Iterator[Sighting]:
     """Yield one of each pair whose item the shared text holds: the one that was placed outside."""
     counts = Counter(item.key for item in in_shared_text)
+    counts.subtract(item.key for item in doubt.merged)
     for first, second in doubt.pairs:
         if counts[first.key] > 0:
             counts[first.key] -= 1
-            yield second if first.extent[0] >= doubt.shared.start else first
+            yield second if first.position >= doubt.shared.start else first
 
 
 def _merged(
@@ -175,10 +203,10 @@ def _bridged(items: list[Sighting], crossing: list[Sighting]) -> list[Sighting]:
 
 
 def _may_be_in(document: str, shared: Piece, item: Sighting) -> bool:
-    """Whether an item whose place is not sure could come from the shared text."""
+    """Whether an item could come from the shared text, wherever it has been placed."""
     text = document[shared.start : shared.end].casefold()
-    spelled = (document[start:end].casefold() for start, end in item.places.values())
-    return bool(text) and not item.is_placed and all(each in text for each in spelled)
+    spelled = (document[start:end].casefold() for start, end in item.core.values())
+    return bool(text) and all(each in text for each in spelled)
 
 
 def _equal(

@@ -42,8 +42,8 @@ def _plain_data(value: Any) -> object:
 
 
 def _from_pandas(pandas: Any, table: Any) -> object:
-    has_labels = any(table.index.names) or not pandas.api.types.is_integer_dtype(table.index)
-    if has_labels:  # Such as the keys of a `groupby`.
+    only_counts_rows = table.index.equals(pandas.RangeIndex(len(table)))
+    if any(table.index.names) or not only_counts_rows:  # Such as years, or a `groupby`'s keys.
         table = table.reset_index(allow_duplicates=True)
     table = table.astype(object).where(table.notna(), None)
     if isinstance(table, pandas.Series):

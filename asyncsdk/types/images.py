@@ -3,6 +3,7 @@
 import os
 import sys
 from base64 import b64decode
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -78,11 +79,21 @@ def _as_it_is_now(source: Any) -> Any:
     try:
         is_undecoded = bool(getattr(source, "tile", None))
         if is_undecoded and not getattr(source, "is_animated", False):
-            return source  # Its only page can wait for a thread.
+            return _reopened(source)  # Its only page can wait for a thread.
         check_pixels(source)
         return source.copy()
     except (OSError, ValueError, SyntaxError) as error:
         return error
+
+
+def _reopened(picture: Any) -> "PIL.Image.Image":
+    import PIL.Image
+
+    if picture.fp is None:
+        raise ValueError("its file was closed before it was read")
+    check_pixels(picture)
+    picture.fp.seek(0)
+    return PIL.Image.open(BytesIO(picture.fp.read()))
 
 
 def is_pil_image(value: object) -> "TypeGuard[PIL.Image.Image]":

@@ -117,6 +117,12 @@ def paid(*amounts):
     ("schema", "reply", "marked"),
     [
         (list[Line], [{"name": "bread", "count": "2"}], "Table 2 ordered: <bread> <2>."),
+        (tuple[Quote, Quote], ["2", "bread"], "Table 2: <bread> <2>."),
+        (
+            list[tuple[Quote, Quote]],
+            [["tea", "2"], ["bun", "2"]],
+            "Table 2\n<tea>\n<2>\n<bun>\n<2>",
+        ),
         (tuple[Quote, Quote], ["bread", "2"], "Table 2 ordered: <bread> <2>."),
         (Table, {"table": "2", "name": "tea", "count": "2"}, "Table <2> ordered: <tea> <2>."),
         (

@@ -118,6 +118,15 @@ async def test_each_page_is_taken_as_it_was_when_wrapped(format):
     assert [each.getpixel((2, 2)) for each in pictures_in(engine.requests[0])] == colours
 
 
+async def test_an_opened_file_may_be_drawn_on_and_closed_after_it_is_wrapped():
+    with PIL.Image.open(io.BytesIO(saved(flag(), "BMP"))) as opened:
+        image = Image(opened)
+        opened.paste(WHITE, (0, 0, 40, 20))
+    async with Client(engine := ScriptedEngine("A flag")) as client:
+        await client.generate([image, "What is it?"])
+    assert pictures_in(engine.requests[0])[0].getpixel((2, 2)) == RED
+
+
 async def test_decoding_is_off_the_loop(monkeypatch):
     threads, decode = [], pictures._decoded
     monkeypatch.setattr(

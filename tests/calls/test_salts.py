@@ -11,7 +11,8 @@ from asyncsdk.testing import ScriptedEngine
 from tests.toolkit import price
 
 HI = {"role": "user", "content": "Hi"}
-LONG = "Hello, and how can I help you today?"
+GREETING = "Hello! How can I help you today?"
+LONG = "Hello from a rainy harbour, where the gulls are loud and the last ferry has just left."
 LAMP = ToolCall("", "price", {"item": "lamp"})
 
 
@@ -47,13 +48,20 @@ async def test_two_visitors_who_got_one_answer_do_not_share_what_follows():
     assert sharing(engine) == [0, 1, 1, 2]
 
 
-@pytest.mark.parametrize(("reply", "schema"), [("Noted, thanks.", None), (f'"{LONG}"', str)])
+@pytest.mark.parametrize(("reply", "schema"), [(GREETING, None), (f'"{LONG}"', str)])
 async def test_guessing_a_short_or_typed_answer_claims_nothing(reply, schema):
     async with Client(engine := ScriptedEngine(respond=lambda _: reply)) as client:
         first = await client.generate("Hi", schema=schema)
         await client.generate(as_a_browser_sends(after(first.text)))
         await client.generate(after(first.text))
     assert sharing(engine) == [0, 1, 0]
+
+
+async def test_going_on_from_one_row_gives_no_share_in_the_others():
+    async with Client(engine := ScriptedEngine(respond=lambda _: LONG)) as client:
+        rows = [outcome async for outcome in client.map(["Hi", "My code is 73."], str)]
+        await client.generate(after(rows[0].result.text))
+    assert sharing(engine) == [0, 0, 1]
 
 
 async def test_an_image_is_cached_under_the_salt():

@@ -134,7 +134,11 @@ def test_quote_marks_do_not_merge_the_rows_of_an_unquoted_tsv(cli):
         return run.err if run.code else run.prompts
 
     merged = '1\t"Best screen\n2\tfine\n3\tit is 15"\n'
-    assert prompts(f"id\ttext\n{merged}") == ['"Best screen', "fine", 'it is 15"']
+    for doubtful in (merged, merged.replace("2\tfine", "2"), '"Best\t15"\n'):
+        assert "in.tsv, line 2" in prompts(f"id\ttext\n{doubtful}")
+    assert "in.tsv, line 2" in prompts(f"id\ttext\n{merged}".replace("\t", "|"))
+    assert prompts('id\ttext\n1\t"Best" screen\n2\t15"\n') == ['"Best" screen', '15"']
+    assert prompts('id\ttext\n1\t"Tea\t2\nBun\t3"\n') == ["Tea\t2\nBun\t3"]
     assert prompts('id\ttext\n1\t"two\nlines"\n') == ["two\nlines"]
     assert "in.tsv, line 2" in prompts(f"id\ttext\n{merged}4\n")
     assert "in.tsv, line 2" in prompts('text\n"Best screen\nfine\nit is 15"\n')

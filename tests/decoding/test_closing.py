@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, TypeAdapter, create_model
+from pydantic import BaseModel, Field, TypeAdapter, create_model
 
 from asyncsdk import Choice, Client, Delta, Grammar, Quote, Regex, TruncatedOutputError
 from asyncsdk.decoding.guide import Guide
@@ -67,6 +67,7 @@ EXACT = {
     "nullable quote": (Quote | None, "Northern Lights Trading Company"),
     "enum": (Literal["bug", "bug report with attachments", "x"], "bug report with attachments"),
     "date": (date, "2026-03-13"),
+    "code": (Annotated[str, Field(pattern="^[A-Z0-9 ]+$")], "GB29 1234 5678"),
 }
 
 
@@ -84,16 +85,24 @@ async def test_an_exact_value_is_whole_or_the_call_raises(name, backend):
 
 @pytest.mark.parametrize(
     ("schema", "answer"),
-    [(float, "123456.78"), (Regex(r"\d+(\.\d+)?"), "123456.78"), (Choice(["a", "a b c"]), "a b c")],
+    [
+        (float, "123456.78"),
+        (Regex(r"\d+(\.\d+)?"), "123456.78"),
+        (Regex(r"\d{4}(-\d\d){0,2}"), "2026-03-13"),
+        (Regex(r"(A|B|AB|O)[+-]?"), "AB-"),
+        (Choice(["a", "a b c"]), "a b c"),
+    ],
 )
 async def test_so_is_a_bare_one(schema, answer):
     found = await results(schema, answer, temperature=1, evidence=False)
     assert {result.text for result in found.values()} == {answer}
 
 
-async def test_a_grammar_keeps_only_whole_numbers():
+async def test_a_grammar_or_a_pattern_keeps_only_whole_numbers():
     found = await results(Grammar('root ::= [0-9]+ ("+" [0-9]+)*'), "123+4567+89")
     assert {result.text for result in found.values()} == {"123", "123+4567", "123+4567+89"}
+    found = await results(Regex(r"[\d-]+(, [\d-]+)*"), "12-3, 45-67")
+    assert {result.text for result in found.values()} == {"12-3", "12-3, 45-67"}
 
 
 class Line(BaseModel):
@@ -150,6 +159,9 @@ async def test_an_optional_field_may_be_left_out_but_no_default_number_is_made_u
         assert result.evidence["/total"].probability == (result.value.total is not None)
     found = await results(create_model("Bill", vendor=str, total=(float, 0)), answer)
     assert {result.value.total for result in found.values()} == {123456.78}
+    schema = create_model("Bill", vendor=str, totals=(list[int], [7]))
+    found = await results(schema, json.dumps({"vendor": "Acme", "totals": [123456]}))
+    assert {tuple(result.value.totals) for result in found.values()} <= {(), (123456,)}
 
 
 async def test_a_view_that_has_shown_the_unfinished_item_raises():

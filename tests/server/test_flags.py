@@ -23,6 +23,7 @@ def test_model_name_alone_gets_the_embedded_defaults():
     differing = {name for name, value in expected.items() if getattr(args, name) != value}
     assert differing - {"seed"} == {"disable_log_stats"}
     assert (args.host, variables["VLLM_WORKER_MULTIPROC_METHOD"]) == ("127.0.0.1", "spawn")
+    assert not args.enable_prompt_tokens_details  # `cached_tokens` would tell of others' prompts.
 
 
 def test_flags_win_even_where_they_repeat_a_default_of_vllm(tmp_path):

@@ -1,11 +1,12 @@
 import random
 import re
 from itertools import pairwise
+from typing import Literal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from asyncsdk import (
     Client,
@@ -168,8 +169,73 @@ async def test_a_perfect_model_gives_every_item_once_at_its_own_mention(piece_si
     assert [(x.who, x.amount) for x in result.value] == [(x[1], int(x[2])) for x in wanted]
     spans = [each.span for each in result.evidence.values() if each.span]
     assert (spans, result.closed_early) == ([x.span(1) for x in wanted], False)
+    payers = await extract(lambda request: [x["who"] for x in payments_in(request)], **options)
+    assert sorted(payers.value) == sorted(x[1] for x in wanted)
     coded = await extract(coded_in, Coded, **options)
     assert sorted(x.cents for x in coded.value) == sorted(100 * int(x[2]) for x in wanted)
+
+
+@pytest.mark.parametrize("piece_size", [40, 300])
+async def test_a_value_that_the_text_does_not_spell_loses_no_item(piece_size):
+    rng = random.Random(0)
+    amounts = [rng.choice([10, 20, 20]) for _ in range(200)]
+    result = await extract(
+        lambda request: [each | {"paid": True} for each in payments_in(request)],
+        create_model("Settled", paid=bool, __base__=Payment),
+        "\n".join(f"Ann paid {amount}." for amount in amounts),
+        piece_size=piece_size,
+    )
+    assert [each.amount for each in result.value] == amounts
+
+
+@pytest.mark.parametrize("piece_size", [30, 100, 300])
+async def test_an_implied_value_that_matches_other_text_changes_nothing(piece_size):
+    def orders_in(text):
+        found = re.findall(r"(Tea|Bun|Jam)(?: x(\d))?", text)
+        return [{"count": int(count or 1), "name": name} for name, count in found]
+
+    rng = random.Random(0)
+    lines = ["Table 1", "Page 1", "Tea x2", "Bun x3", "Tea", "Bun", "Jam"]
+    document = "\n".join(rng.choices(lines, k=300))
+    schema = create_model("Order", count=int, name=Quote)
+    result = await extract(
+        lambda request: orders_in(request.prompt.user_text()),
+        schema,
+        document,
+        piece_size=piece_size,
+    )
+    assert [each.model_dump() for each in result.value] == orders_in(document)
+
+
+async def test_nor_does_it_make_equal_items_one():
+    schema = create_model("Order", kind=Literal["drink", "food"], count=int)
+    orders = [{"kind": kind, "count": 1} for kind in ("drink", "drink", "food")]
+    assert len((await extract(lambda _: orders, schema, "Table 1\nTea\nCoffee\nBun")).value) == 3
+
+
+@pytest.mark.parametrize("lists_parts", [False, True])
+async def test_records_of_several_lines_come_whole(lists_parts):
+    fields = ("name", "street", "note", "total")
+
+    def records_in(text):
+        records = [{}]
+        for field, value in re.findall(r"(\w+): (.+)\.", text):
+            records += [{}] * (field == "name")
+            records[-1][field] = value
+        kept = (each for each in records if len(each) == len(fields) or (each and lists_parts))
+        return [dict.fromkeys(fields) | each for each in kept]
+
+    rng = random.Random(0)
+    document = "".join(
+        f"name: Ann {n}.\nstreet: {n} Mill Lane{' East' * rng.randrange(5)}.\n"
+        f"note: {'very ' * rng.randrange(8)}late.\ntotal: {rng.randrange(50)}.\n"
+        for n in range(100)
+    )
+    schema = create_model("Record", **dict.fromkeys(fields, Quote | None))
+    result = await extract(
+        lambda request: records_in(request.prompt.user_text()), schema, document, piece_size=300
+    )
+    assert [each.model_dump() for each in result.value] == records_in(document)
 
 
 async def test_items_that_differ_in_any_value_stay_apart():
@@ -219,7 +285,8 @@ async def test_a_failed_piece_raises_with_its_span_and_the_others_are_kept(tmp_p
         await extract(failing, checkpoint=tmp_path / "run", concurrency=1)
     asked = []
     result = await extract(lambda r: asked.append(r) or names_in(r), checkpoint=tmp_path / "run")
-    assert (len(asked), len(result.value)) == (1, 4)
+    assert asked[0].prompt.user_text() == "Later Ann left with Cy. All went home."
+    assert len(result.value) == 4
 
 
 async def test_nothing_found_is_an_empty_list():

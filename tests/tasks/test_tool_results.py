@@ -33,7 +33,8 @@ SALES = pd.DataFrame({"shop": ["a", "b", "a"], "total": [1, 2, 3]})
     ("value", "data"),
     [
         (pd.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
-        (SALES[SALES.shop == "b"], [{"shop": "b", "total": 2}]),
+        (SALES[SALES.shop == "b"], [{"index": 1, "shop": "b", "total": 2}]),
+        (pd.Series([2020, 2020]).value_counts(), [{"index": 2020, "count": 2}]),
         (SALES.groupby("shop").total.sum(), [{"shop": "a", "total": 4}, {"shop": "b", "total": 2}]),
         (SALES.total, [1, 2, 3]),
         (

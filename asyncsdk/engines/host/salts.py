@@ -11,7 +11,7 @@ from asyncsdk.types.messages import texts_of
 from asyncsdk.types.request import new_salt
 
 _MAX_CONVERSATIONS = 10_000
-_HARD_TO_GUESS_CHARACTERS = 24
+_HARD_TO_GUESS_CHARACTERS = 80  # Longer than a stock greeting or refusal.
 
 
 class _Claim(NamedTuple):
@@ -31,10 +31,10 @@ class Salts:
         self._claims: OrderedDict[bytes, _Claim] = OrderedDict()
         self._lock = threading.Lock()
 
-    def choose(self, options: Options, prompt: Prompt | None = None) -> str:
+    def choose(self, options: Options, prompt: Prompt) -> str:
         if (given := options.get("cache_salt")) is not None:
             return _hashed(str(given)).hex()  # vLLM limits a salt's length and characters.
-        messages = (prompt and prompt.messages) or ()
+        messages = prompt.messages or ()
         answers = (
             at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"
         )

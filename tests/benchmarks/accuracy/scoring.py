@@ -72,7 +72,7 @@ def auroc(fields):
 
 
 def held_out_precision(fields, target=0.9):
-    """Fit the SDK's threshold on the even rows. Return its precision and coverage on the odd ones."""
+    """Fit the SDK's threshold on the even rows. Return precision and coverage on the odd ones."""
     rated = [field for field in filled(fields) if field.probability is not None]
     fit, held_out = ([field for field in rated if field.row % 2 == half] for half in (0, 1))
 
