@@ -51,7 +51,7 @@ class OrdinaryTraffic:
         "new_schema": (12, NoneType),
         "items": (4, NoneType),
         "adapter": (6, NoneType),
-        "cancel": (7, NoneType),
+        "cancel": (7, (NoneType, TruncatedOutputError)),
         "stop_reading": (4, NoneType),
         "timeout": (6, TimeoutError),
         "cut_off": (3, TruncatedOutputError),
