@@ -74,7 +74,6 @@ async def test_a_run_of_the_second_release_is_restored(name, tmp_path):
     stored = stored_results(path)
     async with Client(engine := ScriptedEngine(respond=lambda _: [])) as client:
         assert await run(client, path) == value
-    # `extract` adds a piece where two share only "It rained.", and asks about no old one.
-    asked = [request.prompt.user_text() for request in engine.requests]
-    assert len(asked) <= (name == "extract")
+    # `extract` adds pieces across the old ones' seams. An old one asked again would be emptied.
+    assert name == "extract" or not engine.requests
     assert stored.items() <= stored_results(path).items()

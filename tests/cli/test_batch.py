@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from pydantic import BaseModel
@@ -219,4 +220,5 @@ def test_the_documented_command_does_the_job_of_the_ocr_example(cli):
     asyncio.run(by_script(engine := ScriptedEngine(respond=echo)))
     assert len(run.prompts) == 12
     assert sorted(run.prompts) == sorted(prompts(engine))
-    assert run.engine.requests[0].options == engine.requests[0].options
+    any_salt = {"cache_salt": ANY}  # Each job has its own.
+    assert run.engine.requests[0].options == engine.requests[0].options | any_salt

@@ -120,9 +120,11 @@ class DefaultConformance:
 
         def after(answer):
             turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": "More."}]
-            return json.loads(json.dumps([*asked, *turns]))
+            return [*asked, *turns]
 
         most = first.usage.prompt_tokens - BLOCK
         assert await cached(client, after("A made-up answer, of some length."), **task) < most
+        guessed = json.loads(json.dumps(first.text))  # As a visitor would send it.
+        assert await cached(client, after(guessed), **task) < most
         assert await cached(client, after(first.text), **task) > most
         assert await cached(client, after(first.text), **task) < most

@@ -40,7 +40,10 @@ async def test_closing_a_run_empties_the_engine(client):
 
 async def test_the_ocr_example_answers_every_line(client, tmp_path, capsys):
     lines = [line for line in sample_lines() if line.file.endswith(("1.png", "2.png"))]
-    assert await example.correct(client, lines, None, tmp_path / "saved") == 0
+    failures = await example.correct(client, lines, None, tmp_path / "saved")
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [record["file"] for record in records] == [line.file for line in lines]
-    assert any(record["result"] for record in records)
+    assert any(record["result"] and not record["error"] for record in records)
+    # So small a model repeats itself on some lines, up to the limit.
+    errors = [record["error"] for record in records if record["error"]]
+    assert errors == ["The correction was cut off."] * failures
