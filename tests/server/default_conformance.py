@@ -116,7 +116,7 @@ class DefaultConformance:
     async def test_a_conversation_keeps_its_cache_and_gives_it_to_no_one_else(self, client):
         task = {"system": unique_rules(), "temperature": 0}
         asked = [{"role": "user", "content": secret(73)}]
-        first = await client.generate(asked, max_tokens=12, **task)
+        first = await client.generate(asked, max_tokens=8, **task)
 
         def after(answer):
             turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": "More."}]
