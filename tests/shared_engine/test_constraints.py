@@ -53,9 +53,8 @@ async def test_every_stop_token_waits_for_the_constraint(client, backend):
 @pytest.mark.slow
 async def test_200_arithmetic_sentences_parse_unless_a_number_is_cut_off(client, text):
     options = {"raw": True, "temperature": 1, "max_tokens": 14, "on_limit": "close"}
-    outcomes = client.map(
-        ["A long sum: "] * 200, str, schema=Grammar(text), on_error="continue", **options
-    )
+    sums = "1+2*3-4+5*6-7+8/9+1\n7-3+2*8-5+4/2+6*9-1\n"  # Else it writes one endless number.
+    outcomes = client.map([sums] * 200, str, schema=Grammar(text), on_error="continue", **options)
     results = []
     async for outcome in outcomes:
         assert outcome.result or isinstance(outcome.error, TruncatedOutputError)
