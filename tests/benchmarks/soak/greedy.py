@@ -40,7 +40,9 @@ class GreedyTraffic:
         for number in range(CASES):
             prompt, options = self._case(number)
             options = {"temperature": 0, "max_tokens": 64} | options
-            alone = await self._client.generate(prompt, logprobs=4, **options)
+            # With `logprobs`, a label would be written and not scored.
+            logprobs = None if isinstance(options.get("schema"), Choice) else 4
+            alone = await self._client.generate(prompt, logprobs=logprobs, **options)
             self._cases.append((prompt, options, alone))
 
     async def greedy(self, rng):
@@ -49,7 +51,7 @@ class GreedyTraffic:
             token_ids = [token async for delta in stream for token in delta.token_ids]
             text = (await stream.result()).text
         if text != alone.text:
-            expect(differs_by_rounding(token_ids, alone), (text, alone.text))
+            expect(differs_by_rounding(text, token_ids, alone), (text, alone.text))
             self.near_ties += 1
 
     def _case(self, number):

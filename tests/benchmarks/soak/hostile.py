@@ -41,7 +41,7 @@ class HostileTraffic:
         "huge_prompt": (0.5, RequestError),
         "many_messages": (0.5, RequestError),
         "slow_constraints": (0.2, NoneType),
-        "ambiguous_grammar": (0.15, (NoneType, InvalidOutputError)),
+        "ambiguous_grammar": (0.15, TruncatedOutputError),
         "deep_union": (0.3, (NoneType, InvalidOutputError)),
         "huge_enums": (0.15, (NoneType, SchemaError)),
         "nested_counts": (0.5, SchemaError),
@@ -81,11 +81,10 @@ class HostileTraffic:
         await asyncio.gather(*map(time_out, patterns))
 
     async def ambiguous_grammar(self, rng):
-        """The model continues the prompt. The bad words leave it only the token `aaaa`."""
+        """The model writes one endless word. The bad words leave it only the token `aaaa`."""
         options = {"raw": True, "temperature": 0, "max_tokens": 101, "on_limit": "close"}
         options["extra"] = {"bad_words": ["a", "aa"]}
-        result = await self._client.generate("a" * 400, schema=AMBIGUOUS, **options)
-        expect(result.value.startswith("a" * 300), result.value)
+        await self._client.generate("a" * 400, schema=AMBIGUOUS, **options)
 
     async def deep_union(self, rng):
         depth = rng.randint(18, 22)

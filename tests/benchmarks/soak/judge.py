@@ -1,5 +1,7 @@
 """Decides whether an answer is right, without the SDK's validation."""
 
+import math
+
 ROUNDING = 0.01
 """Two tokens whose log-probabilities are this close may swap places in another batch."""
 
@@ -13,8 +15,10 @@ def expect(condition, value):
         raise WrongValueError(repr(value))
 
 
-def differs_by_rounding(token_ids, alone):
-    """Whether the first token that differs from the answer `alone` was all but tied with it."""
+def differs_by_rounding(text, token_ids, alone):
+    """Whether the label, or the first token that differs, was all but tied with that of `alone`."""
+    if shares := alone.probabilities:
+        return shares[text] > shares[alone.text] * math.exp(-ROUNDING)
     for token_id, expected in zip(token_ids, alone.logprobs, strict=False):
         if token_id != expected.token_id:
             least = expected.logprob - ROUNDING
