@@ -778,7 +778,7 @@ class Client:
         settings, options = split_options(given, max_concurrency=self._max_in_flight)
         merged = merge_options(self._defaults, options, schema)
         # As a given salt, it does not pass to a conversation that goes on from one row.
-        salted = merged if "cache_salt" in merged else merged | {"cache_salt": new_salt()}
+        salted: Options = {"cache_salt": new_salt(), **merged}
         generation = Generation(
             call=lambda prompt: self._call(prompt, schema, salted),
             check=check_task,

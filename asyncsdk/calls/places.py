@@ -134,12 +134,13 @@ class _Placer:
 
         The rarest text is tried too, since a value that is only implied may match any other text.
         """
-        by_rarity = sorted(leaves, key=lambda leaf: (not self._unused(leaf), len(leaf.occurrences)))
+        unused = {leaf: self._unused(leaf) for leaf in leaves}
+        by_rarity = sorted(leaves, key=lambda leaf: (not unused[leaf], len(leaf.occurrences)))
         rarest_text = next((leaf for leaf in by_rarity if leaf.is_text), by_rarity[0])
         tried = (
             (anchor, *self._beside(leaves, leaf, anchor))
             for leaf in dict.fromkeys((rarest_text, by_rarity[0]))
-            for anchor in self._unused(leaf) or leaf.occurrences[:_OCCURRENCES_TRIED]
+            for anchor in unused[leaf] or leaf.occurrences[:_OCCURRENCES_TRIED]
         )
         anchor, _, spans = min(tried, key=itemgetter(1))
         for leaf, span in zip(leaves, spans, strict=True):
