@@ -74,6 +74,11 @@ async def test_a_run_of_the_second_release_is_restored(name, tmp_path):
     stored = stored_results(path)
     async with Client(engine := ScriptedEngine(respond=lambda _: [])) as client:
         assert await run(client, path) == value
-    # `extract` adds pieces across the old ones' seams. An old one asked again would be emptied.
-    assert name == "extract" or not engine.requests
+    # `extract` asks about no old piece, but adds one across each of their seams.
+    bridges = [
+        "met Ann. Then came Bob Lee.\nIt rained.",
+        "came Bob Lee.\nIt rained. Later Ann left",
+    ]
+    asked = {request.prompt.user_text() for request in engine.requests}
+    assert asked == set(bridges if name == "extract" else ())
     assert stored.items() <= stored_results(path).items()
