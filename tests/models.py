@@ -3,6 +3,8 @@ LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOOL_USER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 THINKER = "HuggingFaceTB/SmolLM3-3B"
 VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
+GRANITE_3 = "ibm-granite/granite-3.3-2b-instruct"
 
 BACKENDS = ("llguidance", "xgrammar", "outlines", "lm-format-enforcer")
 

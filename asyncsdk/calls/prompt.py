@@ -102,7 +102,6 @@ def with_feedback(prompt: Prompt, error: InvalidOutputError) -> Prompt:
         prompt,
         messages=prompt.messages and (*prompt.messages, *turns),
         text=prompt.text and f"{prompt.text}{error.text}\n\n{feedback}\n",
-        has_feedback=True,
     )
 
 

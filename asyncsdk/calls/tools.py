@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncsdk.errors import InvalidOutputError, privately
-from asyncsdk.protocol.tool_calls import joined_calls
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import CallDelta, Delta, Message, Result, ToolCall, ToolUse
-from asyncsdk.types.tools import new_call_id
+from asyncsdk.types.tools import joined_calls, new_call_id
 
 WrittenCalls = list[tuple[str, str]]
 """The name of each call, and its arguments as the model wrote them."""
@@ -53,7 +52,11 @@ class Toolbox:
 
 def assistant_turn(result: Result[Any]) -> Message:
     if isinstance(result.value, CalledTools):
-        return result.value.message
+        # Within a run of calls, a thinking model's template shows the model its earlier thoughts.
+        return {
+            **result.value.message,
+            **({"reasoning": result.reasoning} if result.reasoning else {}),
+        }
     return {"role": "assistant", "content": result.text}
 
 

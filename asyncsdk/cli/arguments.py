@@ -16,7 +16,7 @@ _TEXT_OPTIONS = ("stop", "system")  # These stay text even when they look like a
 
 
 def options_from(flags: RequestFlags, schema: object, *, evidence: bool = False) -> Options:
-    values = _parse_pairs("--option", flags.option)
+    values = parse_pairs("--option", flags.option)
     lora = None if flags.lora is None else LoRA(flags.lora)
     own_flags = vars(flags) | {"raw": flags.raw or None, "lora": lora, "option": None}
     own_flags["evidence"] = evidence or None
@@ -36,7 +36,7 @@ def client_from(flags: ModelFlags, options: Options) -> Client:
         raise ConfigError("--api-key needs --url.")
     if not flags.model:
         raise ConfigError("Name a model with --model or ASYNCSDK_MODEL, or a server with --url.")
-    arguments = _parse_pairs("--engine", flags.engine)
+    arguments = parse_pairs("--engine", flags.engine)
     if "model" in arguments:
         raise ConfigError("Name the model with --model, not with --engine.")
     if lora := options.get("lora"):
@@ -49,7 +49,7 @@ def client_from(flags: ModelFlags, options: Options) -> Client:
     return Client(flags.model, **arguments)
 
 
-def _parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
+def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
     """Parse NAME=VALUE pairs. A value is read as JSON if it can be, and otherwise as text."""
     values: dict[str, Any] = {}
     for pair in pairs or ():

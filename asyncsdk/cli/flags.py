@@ -22,6 +22,15 @@ def flag(help_text: str, metavar: str, *names: str, **settings: Any) -> Any:
 BackendFlag = Annotated[
     str | None, flag("auto, llguidance, xgrammar, outlines or lm-format-enforcer.", "NAME")
 ]
+EngineFlag = Annotated[
+    list[str] | None,
+    flag(
+        "An engine argument, such as max_model_len=2048. Repeatable.",
+        "NAME=VALUE",
+        "--engine",
+        "-e",
+    ),
+]
 ConcurrencyFlag = Annotated[int, flag("Requests at once.", "N", min=1)]
 ProgressFlag = Annotated[
     bool | None, Option(help="Show a progress bar. Default: only in a terminal.")
@@ -61,15 +70,7 @@ class ModelFlags:
     model: Annotated[
         str | None, flag("A hub id or a folder.", "NAME", "--model", "-m", envvar="ASYNCSDK_MODEL")
     ] = None
-    engine: Annotated[
-        list[str] | None,
-        flag(
-            "An engine argument, such as max_model_len=2048. Repeatable.",
-            "NAME=VALUE",
-            "--engine",
-            "-e",
-        ),
-    ] = None
+    engine: EngineFlag = None
     url: Annotated[
         str | None, flag("Use the vLLM server at this address, which ends in /v1.", "URL", "--url")
     ] = None

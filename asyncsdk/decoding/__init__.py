@@ -7,7 +7,7 @@ For each request:
 1. `router` picks one of the `backends`, and compiles the constraint through the `cache`,
    whose `compile_queue` shares out the threads.
 2. A `guide.Guide` wraps the backend's matcher, and fills the token mask before each step. It adds
-   the rules that all backends share, with the help of `text_state`, `thinking` and `bans`.
+   the rules that all backends share, with the help of `text_state`, `preamble` and `bans`.
 3. Under `on_limit="close"`, `closing` narrows the mask so that the output ends within its token
    budget. `endings` finds the short completions that this needs.
 4. `drafts` proposes several tokens at a time, which the model verifies in one step.

@@ -59,7 +59,7 @@ class Closer:
         self._max_growth = hints.reach
         """The most that one token can lengthen the shortest ending."""
         self._optional_keys = hints.optional_keys
-        self._is_pattern = hints.is_pattern
+        self._hints = hints
         self._max_reserve = min(_MAX_RESERVE, budget // _RESERVE_SHARE)
         self._latest_ending: Ending | None = None
         self._endings_by_position: dict[int, _EndingAfterToken] = {}
@@ -113,7 +113,7 @@ class Closer:
         if lost := self._lost_texts(allowed & ~kept, kept):
             last_byte = self._vocabulary.decode(written[-1:])[-1:]
             next_bytes = self._search.next_bytes()
-            place = Place(state, last_byte, ending.text, next_bytes, self._is_pattern)
+            place = Place(state, last_byte, ending.text, next_bytes, self._hints)
             if place.decides_exact_value(self._shortest_texts(kept), lost):
                 return False
         mask[:] = pack(kept)

@@ -108,6 +108,9 @@ class EndingSearch:
     def _obvious_step(self, state: TextState) -> bytes:
         """Return accepted text that closes a construct or follows a hint, if there is any."""
         if not state.is_json:
+            # Where it is accepted twice over, it has ended nothing.
+            if (end := self._hints.value_end) and self._accepts(end) and not self._accepts(end * 2):
+                return end
             return next((end for end in self._example_suffixes() if self.completes(end)), b"")
         if (started := state.open_string) is None:
             return next((closer for closer in _JSON_CLOSERS if self._accepts(closer)), b"")

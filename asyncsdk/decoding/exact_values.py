@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from asyncsdk.decoding.text_state import TextState
+from asyncsdk.schemas.programs import Hints
 
 _REST_OF_STRING = rb'(?:[^"\\]|\\.)*+"'
 _REST_OF_KEY = re.compile(_REST_OF_STRING + b":")
@@ -28,8 +29,7 @@ class Place(NamedTuple):
     """A short text that would complete the output."""
     next_bytes: bytes
     """The printable ASCII bytes that the constraint allows next."""
-    is_pattern: bool
-    """A pattern's words hold together, as `AB-` and `2026-03-13` do. A grammar's are terms."""
+    hints: Hints
 
     @property
     def is_free_text(self) -> bool:
@@ -48,7 +48,10 @@ class Place(NamedTuple):
             return False  # Inside a character, free text looks like any other. The client checks.
         if self.state.open_string is not None:
             return any(not text.startswith(b'"') for text in (*kept, *lost))
-        if self.is_pattern and not all(map(_SEPARATOR.match, lost)):
+        if (after_values := self.hints.after_values) and not after_values.endswith(self.ending):
+            return True  # With no quotes around it, a value could be under way anywhere.
+        # A pattern's words hold together, as `AB-` and `2026-03-13` do. A grammar's are terms.
+        if self.hints.is_pattern and not all(map(_SEPARATOR.match, lost)):
             return True
         if _WORD_BYTE.match(self.last_byte) and any(map(_WORD_BYTE.match, (*kept, *lost))):
             return True

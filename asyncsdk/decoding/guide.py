@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.bans import Bans
 from asyncsdk.decoding.closing import Closer
+from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.text_state import TextState
-from asyncsdk.decoding.thinking import Thinking
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import EngineError, RequestError
+from asyncsdk.formats.framing import CONTROL
 from asyncsdk.protocol.hook import Report
 
 # A fraction or a run of whitespace grows past these lengths only if nothing else is allowed.
@@ -27,7 +28,7 @@ class Guide:
 
     Args:
         budget: If given, the output is steered to end within this many tokens.
-        thinking: If given, the constraint applies only once the thinking has ended.
+        preamble: If given, the constraint applies only once that has ended.
         bans: If given, the words and tokens that the answer must not hold.
     """
 
@@ -38,7 +39,7 @@ class Guide:
         stop_tokens: Collection[int],
         *,
         budget: int | None = None,
-        thinking: Thinking | None = None,
+        preamble: Preamble | None = None,
         bans: Bans | None = None,
     ) -> None:
         self.compiled = compiled
@@ -56,9 +57,9 @@ class Guide:
         text_mask = vocabulary.one_line_mask if is_json else vocabulary.text_mask
         self._text_mask = text_mask & ~self._stop_mask
         self._text_states = [TextState(is_json or compiled.program.json_from == b"")]
-        self._thinking = thinking
-        if thinking is not None:
-            self._thinking_mask = ~self._stop_mask & ~vocabulary.mask_of(thinking.answer_openers)
+        self._preamble = preamble
+        self._first_tokens = 0
+        """How much of `answer` stands for the text that the preamble's last token left over."""
         self._bans = bans
         self._dead_end: list[int] | None = None
         """An answer after which the bans leave no token. It may be only a draft's."""
@@ -72,8 +73,8 @@ class Guide:
         return self._text_states[-1]
 
     @property
-    def is_thinking(self) -> bool:
-        return self._thinking is not None and not self._thinking.ended
+    def is_answering(self) -> bool:
+        return self._preamble is None or self._preamble.place.phase == "answer"
 
     def consume(self, tokens: Sequence[int]) -> int:
         """Advance over the tokens up to the first that is not allowed, and return their count.
@@ -93,24 +94,24 @@ class Guide:
         """Undo the last `count` tokens, which may include the stop token and some thinking."""
         if count and self.stopped:
             self.stopped, count = False, count - 1
-        in_answer = min(count, len(self.answer))
-        if in_answer and not self.failure:
-            del self.answer[-in_answer:], self._text_states[-in_answer:]
-            if self._closer is not None:
-                self._closer.rolled_back_to(len(self.answer))
-            try:
-                self._matcher.rollback(in_answer)
-            except BaseException as error:
-                self.failure = error
-        if self._thinking is not None and not self.failure:
-            self._thinking.rollback(count - in_answer)
+        in_preamble = max(count - (len(self.answer) - self._first_tokens), 0)
+        try:
+            if not self.failure:
+                self._take_back(len(self.answer) if in_preamble else count)
+                if self._preamble is not None and in_preamble:
+                    self._preamble.rollback(in_preamble)
+                    self._first_tokens = 0
+        except BaseException as error:
+            self.failure = error
 
     def fill(self, mask: Mask) -> None:
         """Overwrite `mask` with the tokens that may come next."""
         began = time.thread_time()
         try:
             if not self.failure:
-                steered = self._fill_thinking(mask) if self.is_thinking else self._fill_answer(mask)
+                steered = (
+                    self._fill_answer(mask) if self.is_answering else self._fill_preamble(mask)
+                )
                 # After a rejected draft, a position is masked again, and the last mask counts.
                 (self._steered.add if steered else self._steered.discard)(self._position)
                 if not mask.any():
@@ -147,7 +148,7 @@ class Guide:
             matcher.rollback(consumed)
             return text
 
-        if not self.is_thinking and self._bans is None:  # Bans act only through the masks.
+        if self.is_answering and self._bans is None:  # Bans act only through the masks.
             self.look_ahead(search)
         fits = self._closer is None or self._position + len(tokens) <= self._closer.budget
         return tokens if fits and self.allowed_prefix(tokens) == tokens else []
@@ -171,25 +172,61 @@ class Guide:
 
     def _offsets(self, positions: list[int]) -> tuple[int, ...]:
         """Turn the positions that lie in the answer into offsets in its characters."""
-        thought = len(self._thinking or ())
-        counts = sorted(position - thought for position in positions if position >= thought)
+        before = self._position - len(self.answer)
+        counts = sorted(position - before for position in positions if position >= before)
         texts = (self.vocabulary.decode(self.answer[:count]) for count in counts)
         return tuple(len(text.decode(errors="ignore")) for text in texts)
 
     @property
     def _position(self) -> int:
         """The number of tokens written, thinking included."""
-        return len(self.answer) + len(self._thinking or ())
+        return len(self.answer) - self._first_tokens + len(self._preamble or ())
 
     def _consume_one(self, token: int) -> bool:
-        if self.answer == self._dead_end and not self.is_thinking:
+        if not self.is_answering:
+            return self._consume_in_preamble(token)
+        if self.answer == self._dead_end:
             return False
         if token in self._stop_tokens:
-            self.stopped = not self.is_thinking and self._matcher.is_complete()
+            self.stopped = self._matcher.is_complete()
             return self.stopped
-        if self._thinking is not None and not self._thinking.ended:
-            self._thinking.add(token)
+        return self._add_to_answer(token)
+
+    def _consume_in_preamble(self, token: int) -> bool:
+        preamble = self._preamble
+        assert preamble is not None
+        if token in self._stop_tokens:
+            move = preamble.move(None)
+            if move.place.phase == "answer" and self._start_answer(move.answer):
+                self.stopped = self._matcher.is_complete()
+                self._take_back(len(self.answer))
+            return self.stopped
+        if preamble.place.phase != "thought" and not preamble.piece(token):
+            return False
+        move = preamble.move(token)
+        # A token whose remainder is no token was allowed for its whole text.
+        if not (self._start_answer(move.answer) or self._start_answer(preamble.piece(token))):
+            return False
+        preamble.add(move)
+        self._first_tokens = len(self.answer)
+        return True
+
+    def _start_answer(self, text: bytes) -> bool:
+        """Give the matcher the answer's first text, or else leave it as it was."""
+        text = text.replace(CONTROL, b"")
+        if all(map(self._add_to_answer, self.vocabulary.byte_tokens(text))):
             return True
+        self._take_back(len(self.answer))
+        return False
+
+    def _take_back(self, count: int) -> None:
+        if count:
+            del self.answer[-count:], self._text_states[-count:]
+            if self._closer is not None:
+                self._closer.rolled_back_to(len(self.answer))
+            self._matcher.rollback(count)
+
+    def _add_to_answer(self, token: int) -> bool:
         piece = self.vocabulary.pieces[token] if 0 <= token < self.vocabulary.size else b""
         if not piece or not self._matcher.consume([token]):
             return False
@@ -205,25 +242,33 @@ class Guide:
                 return TextState(is_json=True).after(tail[start:])
         return state.after(piece)
 
-    def _fill_thinking(self, mask: Mask) -> bool:
-        """Allow any thinking until it must end. Return whether closing is what ends it."""
-        thinking = self._thinking
-        assert thinking is not None
-        marker = thinking.rest_of_end_marker()
-        is_spent = thinking.budget is not None and len(thinking) >= thinking.budget
-        is_closing = bool(marker) and not is_spent and self._answer_needs_the_rest(len(marker))
-        must_end = marker and (is_spent or is_closing)
-        mask[:] = self.vocabulary.mask_of(marker[:1]) if must_end else self._thinking_mask
-        return is_closing
+    def _fill_preamble(self, mask: Mask) -> bool:
+        """Allow any thought until it must end. Return whether closing has ruled anything out."""
+        preamble = self._preamble
+        assert preamble is not None
+        if preamble.place.phase == "thought":
+            is_closing = not preamble.is_spent() and self._answer_needs_the_rest(preamble)
+            must_end = is_closing or preamble.is_spent()
+            mask[:] = preamble.thought_mask(must_end=must_end) & ~self._stop_mask
+            return is_closing
+        steered, mask[:] = False, 0
+        if self._start_answer(preamble.move(None).answer):
+            self._first_tokens = len(self.answer)
+            steered = self._fill_answer(mask)
+            self._take_back(len(self.answer))
+            self._first_tokens = 0
+        if not steered or preamble.place.pending:
+            preamble.widen(mask, in_a_hurry=self._answer_needs_the_rest(preamble))
+        return steered
 
-    def _answer_needs_the_rest(self, marker_length: int) -> bool:
+    def _answer_needs_the_rest(self, preamble: Preamble) -> bool:
         """Keep room for a real answer. The shortest valid one has only zeros and empty strings."""
-        if self._closer is None or self._thinking is None:
+        if self._closer is None:
             return False
         room = 2 * (self._closer.tokens_needed(self.text_state) or 0)
-        if self._thinking.budget is None:  # Otherwise the caller has divided the tokens.
+        if preamble.budget is None:  # Otherwise the caller has divided the tokens.
             room = max(room, self._closer.budget // _ANSWER_SHARE)
-        return self._closer.budget - self._position - marker_length <= room
+        return self._closer.budget - self._position - preamble.tokens_to_answer() <= room
 
     def _fill_answer(self, mask: Mask) -> bool:
         """Apply the constraint and the limits. Return whether the budget ruled out any text."""

@@ -15,8 +15,8 @@ from asyncsdk.decoding.tag_tokens import with_tag_tokens
 from asyncsdk.decoding.tool_calls import calls_or_answer, calls_program
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.errors import SchemaError
+from asyncsdk.formats.calls import CallRules
 from asyncsdk.protocol.hook import Guidance
-from asyncsdk.protocol.tool_calls import CallRules
 from asyncsdk.support.threads import settle, take_turns
 from asyncsdk.types import Backend, BackendName, Spec
 
@@ -65,7 +65,7 @@ class Router:
 
         Cancelling the future gives up the compiles that nothing else awaits.
         """
-        guidance = replace(guidance, close=False, thinking=None, thinking_budget=None)
+        guidance = replace(guidance, close=False, framing=None, thinking_budget=None)
         owner = None if guidance.source is None else salt
         if guidance.calls is not None:
             compile_calls = partial(self._with_calls, guidance, guidance.calls, owner)
@@ -114,7 +114,7 @@ class Router:
         if guidance.spec is not None:
             answer = self._awaited(replace(guidance, calls=None), salt)
             calls = calls_or_answer(calls, answer, self.vocabulary)
-        return with_tag_tokens(calls, rules.format, self.vocabulary) if arguments else calls
+        return with_tag_tokens(calls, rules.tokens, self.vocabulary) if arguments else calls
 
     def _awaited(self, guidance: Guidance, salt: str | None = None) -> Compiled:
         future = self.route(guidance, salt)

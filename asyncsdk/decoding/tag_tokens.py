@@ -10,11 +10,11 @@ import numpy as np
 
 from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.protocol.tool_calls import CallFormat
 
 
-def with_tag_tokens(compiled: Compiled, format: CallFormat, vocabulary: Vocabulary) -> Compiled:
-    if not (tags := vocabulary.tags_in(format.write([("a", "{}"), ("b", "{}")]))):
+def with_tag_tokens(compiled: Compiled, ids: Mapping[str, int], vocabulary: Vocabulary) -> Compiled:
+    known = {token: name.encode() for name, token in ids.items() if token < vocabulary.size}
+    if not (tags := {token: text for token, text in known.items() if not vocabulary.pieces[token]}):
         return compiled
     spellings = {token: vocabulary.byte_tokens(text) for token, text in tags.items()}
     return replace(

@@ -4,6 +4,7 @@ from typing import Any
 
 import llguidance.hf
 import xgrammar
+from llguidance import LLTokenizer, TokenizerWrapper
 
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.protocol import hook
@@ -19,8 +20,33 @@ def read_tokenizer(tokenizer: Any, size: int) -> Vocabulary:
         converted = built_in or llguidance.hf.from_tokenizer(tokenizer, max(size, len(tokenizer)))
     except Exception:
         # llguidance reads only fast tokenizers that can spell every byte.
-        return _read_by_token_names(tokenizer, size)
+        by_names = _read_by_token_names(tokenizer, size)
+        if by_names.eos in by_names.byte_tokens(bytes(range(256))):
+            return by_names
+        converted = LLTokenizer(TokenizerWrapper(_Described(tokenizer, by_names)))
     return Vocabulary.from_llguidance(converted, size)
+
+
+class _Described:
+    """Tells llguidance the tokens of a tokenizer that it cannot read, such as SentencePiece."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self.eos_token_id = vocabulary.eos
+        self.tokens = [piece or b"<%d>" % at for at, piece in enumerate(vocabulary.pieces)]
+        self.special_token_ids = [at for at, piece in enumerate(vocabulary.pieces) if not piece]
+
+    def __call__(self, text: bytes) -> list[int]:
+        # Without something before it, SentencePiece would add a space to the text.
+        before, usual = (
+            self._tokenizer.encode(each.decode(errors="ignore"), add_special_tokens=False)
+            for each in (b"\n", b"\n" + text)
+        )
+        usual = usual[len(before) :]
+        return usual if self._vocabulary.decode(usual) == text else self._vocabulary.encode(text)
 
 
 def _read_by_token_names(tokenizer: Any, size: int) -> Vocabulary:

@@ -1,6 +1,5 @@
 """The mask of a turn with tools: a grammar for the calls, and its union with the answer's."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.backends.llguidance import lark_for
+from asyncsdk.decoding.member_grammar import ANY, by_character, members_lark
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.protocol.tool_calls import CallRules
+from asyncsdk.formats.calls import CALL_ID, CallFormat, CallRules, pattern_of
+from asyncsdk.schemas.json.as_grammar import literal
 from asyncsdk.schemas.programs import Hints, Program
 
 _TAG_STEM = len("<tool")
@@ -17,36 +18,67 @@ _TAG_STEM = len("<tool")
 
 def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program:
     """Write a turn in llguidance's Lark, given the program of each tool's arguments."""
-    opening, infix, separator, closing = rules.format
-    trigger = rules.format.tag or opening
-    before = "ANY" if rules.allows_text and rules.format.tag else '""'
-    lines = ["ANY: /(?s:.*)/", f"TO_CALLS: {before} {_literal(trigger)}"]
+    format = rules.format
+    starts = format.starts(arguments or [""])
+    triggers = {start.trigger: start.is_tag and rules.allows_text for start in starts}
+    heads = [f"({ANY * anywhere} {literal(trigger)})" for trigger, anywhere in triggers.items()]
+    lines = [f"TO_CALLS: {' | '.join(heads)}"]
     turns = []
     if rules.allows_text:
         # With no tool left to call, a model that tries would write a broken call as its answer.
-        stem = trigger[:_TAG_STEM] if rules.format.tag else trigger
-        near_miss = "" if arguments else f" & ~(/\\s*/ {_literal(stem)} ANY)"
-        lines.append(f"TEXT: ANY & ~(TO_CALLS ANY){near_miss}")
+        stem = starts[0].trigger[:_TAG_STEM] if starts[0].is_tag else starts[0].trigger
+        near_miss = "" if arguments else f" & ~(/\\s*/ {literal(stem)} {ANY})"
+        lines.append(f"TEXT: {ANY} & ~(TO_CALLS {ANY}){near_miss}")
         turns.append("TEXT")
     if arguments:
-        more = f"({_literal(separator)} call)*" if rules.several and separator else ""
-        rest_of_opening = _literal(opening.removeprefix(trigger))
-        turns.append(f"HEAD {rest_of_opening} call {more} {_literal(closing)}")
-        lines.append("HEAD: TO_CALLS & ~(TO_CALLS /(?s:.+)/)")
-        calls = [f"{_literal(name + infix)} tool_{at}" for at, name in enumerate(arguments)]
-        lines.append(f"call: {' | '.join(calls)}")
-        for at, program in enumerate(arguments.values()):
-            lines.append(f"tool_{at}: %lark {{\n{lark_for(program)}\n}}")
-
-    hints = _joined([program.hints for program in arguments.values()])
-    # The token that opens a call commits the model to all of it.
-    shortest_call = len(rules.format.write([(max(arguments, key=len, default=""), "{}")]))
-    reach = hints.reach + shortest_call + max(map(len, hints.tails), default=0)
+        tools = {name: f"tool_{at}" for at, name in enumerate(arguments)}
+        head_names = {trigger: f"HEAD_{at}" for at, trigger in enumerate(triggers)}
+        for name, head in zip(head_names.values(), heads, strict=True):
+            lines.append(f"{name}: {head} & ~(TO_CALLS /(?s:.+)/)")
+        first = (
+            f"{head_names[trigger]} {_fixed(text.removeprefix(trigger), format)} {tools[name]}"
+            for trigger, _, text, name in starts
+        )
+        lines.append(f"first: {' | '.join(first)}")
+        more = ""
+        if rules.several and format.separator is not None:
+            later = (f"{_fixed(format.head(name), format)} {tool}" for name, tool in tools.items())
+            more = f"({_fixed(format.separator, format)} ({' | '.join(later)}))*"
+        # Otherwise a last line break would commit the model to the separator, and to another call.
+        closings = (_fixed(format.closing + end, format) for end in ("", "\n"))
+        turns.append(f"first {more} ({' | '.join(closings)})")
+        for tool, program in zip(tools.values(), arguments.values(), strict=True):
+            lark = members_lark(program, format.members) if format.members else lark_for(program)
+            lines.append(f"{tool}: %lark {{\n{lark}\n}}")
     return Program(
         "lark",
         "\n".join([f"start: {' | '.join(turns)}", *lines]),
-        hints=hints._replace(reach=reach),
-        json_from=trigger.encode(),
+        hints=_hints(format, arguments),
+        json_from=None if format.members else starts[0].trigger.encode(),
+    )
+
+
+def _fixed(text: str, format: CallFormat) -> str:
+    if CALL_ID in text:
+        return f"/{pattern_of(text)}/"
+    return by_character(text) if format.members else literal(text)
+
+
+def _hints(format: CallFormat, arguments: Mapping[str, Program]) -> Hints:
+    hints = _joined([program.hints for program in arguments.values()])
+    # The token that opens a call commits the model to all of it.
+    shortest_call = len(format.write([(max(arguments, key=len, default=""), "{}")]))
+    longest_tail = max(hints.tails, key=len, default=b"")
+    reach = hints.reach + shortest_call + len(longest_tail)
+    if (members := format.members) is None:
+        return hints._replace(reach=reach)
+    around_value = len(
+        members.between + members.assign_text + members.value_end + 2 * members.quote
+    )
+    return Hints(
+        reach=reach + around_value * (1 + longest_tail.count(b'": ')),
+        value_end=(members.value_end or members.quote).encode(),
+        after_values=(members.last + format.closing).encode(),
     )
 
 
@@ -57,7 +89,7 @@ def calls_or_answer(calls: Compiled, answer: Compiled, vocabulary: Vocabulary) -
     program = replace(
         calls.program,
         hints=_joined([calls.program.hints, answer.program.hints]),
-        json_from=b"" if is_json else calls.program.json_from,
+        json_from=b"" if is_json and calls.program.json_from else calls.program.json_from,
     )
     return Compiled(
         answer.backend,
@@ -119,8 +151,6 @@ def _joined(hints: Sequence[Hints]) -> Hints:
         tuple(example for each in hints for example in each.examples),
         max((each.reach for each in hints), default=0),
         max((each.optional_keys for each in hints), default=0),
+        value_end=max((each.value_end for each in hints), default=b""),
+        after_values=max((each.after_values for each in hints), default=b""),
     )
-
-
-def _literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

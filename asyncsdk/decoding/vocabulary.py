@@ -59,6 +59,7 @@ class Vocabulary:
         self._lengths[: self.size] = [len(piece) for piece in self.pieces]
         self._longer_than: dict[int, Mask] = {}
         self._matching: dict[re.Pattern[bytes], NDArray[np.bool_]] = {}
+        self._after: dict[bytes, tuple[list[int], list[int]]] = {}
         self._variants: dict[frozenset[int], Vocabulary] = {}
 
     @classmethod
@@ -69,12 +70,6 @@ class Vocabulary:
             for token in range(size)
         ]
         return cls(pieces, tokenizer.eos_token, tokenizer)
-
-    def tags_in(self, text: str) -> dict[int, bytes]:
-        """Return the tokens with no piece that the text spells, such as `<tool_call>`."""
-        tokens = self.tokenizer.tokenize_str(text)
-        tags = (token for token in tokens if token < self.size and not self.pieces[token])
-        return {token: self.tokenizer.decode_str([token]).encode() for token in tags}
 
     def with_pieces(self, added: Mapping[int, bytes]) -> "Vocabulary":
         """Return a copy in which these tokens are text too. It is slow to make, so it is kept."""
@@ -139,6 +134,17 @@ class Vocabulary:
         if pattern not in self._matching:
             self._matching[pattern] = unpack(self._mask_where(lambda x: bool(pattern.match(x))))
         return self._matching[pattern]
+
+    def after(self, start: bytes) -> tuple[list[int], list[int]]:
+        """Return the tokens that go on from `start`, and for each the token of its remainder.
+
+        One whose remainder is no token stands for itself.
+        """
+        if start not in self._after:
+            tokens = np.flatnonzero(self.matching(re.compile(re.escape(start) + b"."))).tolist()
+            rests = (self.pieces[token].removeprefix(start) for token in tokens)
+            self._after[start] = tokens, list(map(self.ids.get, rests, tokens))
+        return self._after[start]
 
     @cached_property
     def shape_classes(self) -> NDArray[np.int32]:

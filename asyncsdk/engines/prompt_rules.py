@@ -1,20 +1,14 @@
 """The rules about prompts that all engines share: size, system messages and special tokens."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import Literal
 
 from asyncsdk.errors import RequestError
-from asyncsdk.protocol.server import ADDED_SYSTEM, PLAIN_MESSAGES, SHOWN_TOOLS, ShownTools
+from asyncsdk.formats.model import SystemSupport
+from asyncsdk.protocol.server import ADDED_SYSTEM, KEEP_TOKENS, SHOWN_TOOLS, ShownTools
 from asyncsdk.types import Message, Request
 from asyncsdk.types.messages import SYSTEM_ROLES, join_contents
 
 TOO_LONG = "The prompt is too long: "
-
-SystemSupport = Literal["anywhere", "first", "nowhere"]
-"""Where in a conversation a chat template shows a system message."""
-
-_OUTSIDE_ROLES = ("user", "tool")
 
 
 def plain_text(request: Request) -> str:
@@ -48,27 +42,14 @@ def check_message_count(messages: Sequence[object], context_length: int) -> None
 
 def renderer_arguments(request: Request) -> dict[str, object]:
     """Return the entries of `chat_template_kwargs` that the SDK's extended renderer reads."""
-    arguments: dict[str, object] = {PLAIN_MESSAGES: _plain_message_indices(request)}
+    arguments: dict[str, object] = {}
+    if request.options.get("special_tokens") == "keep":
+        arguments[KEEP_TOKENS] = True
     if request.prompt.adds_to_default_system:
         arguments[ADDED_SYSTEM] = True
     if request.tools is not None:
         arguments[SHOWN_TOOLS] = ShownTools(request.tools.definitions, request.spec is not None)
     return arguments
-
-
-def _plain_message_indices(request: Request) -> list[int]:
-    """Return which messages may spell the template's turn markers only as plain text."""
-    if request.options.get("special_tokens") == "keep":
-        return []
-    messages = request.prompt.messages or ()
-    # An answer or a tool call may have copied a marker from the user's text.
-    indices = [
-        index
-        for index, message in enumerate(messages)
-        if message["role"] in _OUTSIDE_ROLES or message.get("tool_calls")
-    ]
-    indices += request.prompt.example_answers
-    return [*indices, len(messages) - 2] if request.prompt.has_feedback else indices
 
 
 def refuses_system_role(error: Exception) -> bool:
@@ -80,26 +61,25 @@ def refuses_system_role(error: Exception) -> bool:
 async def find_system_support(
     render: Callable[[list[Message]], Awaitable[object]],
 ) -> SystemSupport:
-    """Find out which system messages a template skips in silence.
+    """Find out which system messages a template skips, refuses, or lets a later one displace.
 
     `render` returns a conversation's text or tokens, or `None` if the template refuses it.
     """
     user, assistant = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
-    skips = partial(_skips_system_message, render)
-    if await skips([], [user]):
+    system = {"role": "system", "content": "Be kind."}
+
+    async def shows(before: list[Message], after: list[Message]) -> bool | None:
+        one = await render([*before, {"role": "system", "content": "Be brief."}, *after])
+        other = await render([*before, {"role": "system", "content": "Explain each step."}, *after])
+        return None if one is None else one != other
+
+    if (shows_first := await shows([], [user])) is False:
         return "nowhere"
-    return "first" if await skips([user, assistant], [user]) else "anywhere"
-
-
-async def _skips_system_message(
-    render: Callable[[list[Message]], Awaitable[object]],
-    before: list[Message],
-    after: list[Message],
-) -> bool:
-    one = await render([*before, {"role": "system", "content": "Be brief."}, *after])
-    return one is not None and one == await render(
-        [*before, {"role": "system", "content": "Explain each step."}, *after]
-    )
+    shows_later = await shows([user, assistant], [user])
+    if shows_first is None:  # Nothing is known, but a real request will show a refusal.
+        return "first" if shows_later is False else "anywhere"
+    keeps_first = shows_later and await shows([], [user, assistant, system, user])
+    return "anywhere" if keeps_first else "first"
 
 
 def fold_system_messages(messages: Sequence[Message], support: SystemSupport) -> list[Message]:

@@ -11,6 +11,8 @@ from asyncsdk.types import DEFAULT_MAX_TOKENS, BackendName, Options, Summary, Us
 Feature = Literal["priority", "thinking", "adapters", "no_speculation"]
 """Something that an engine must have been started with, for some option to work."""
 
+DEFAULT_THOUGHT_TOKENS = 32_768  # What Qwen and DeepSeek advise for their thinking models.
+
 SAMPLING_OPTIONS = (
     *("max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
@@ -79,6 +81,13 @@ def vllm_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
         given = parameters.get("chat_template_kwargs") or {}
         parameters["chat_template_kwargs"] = given | switches
     return parameters
+
+
+def max_tokens_with_thinking(options: Options) -> int:
+    """By default, a thought has tokens of its own, on top of the answer's."""
+    thought = options.get("thinking_budget")
+    default = DEFAULT_MAX_TOKENS + (DEFAULT_THOUGHT_TOKENS if thought is None else thought)
+    return options.get("max_tokens") or default
 
 
 def template_arguments(options: Mapping[str, Any]) -> dict[str, Any]:

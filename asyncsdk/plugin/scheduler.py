@@ -18,11 +18,10 @@ from vllm.v1.engine.core import EngineCore
 from asyncsdk.decoding.backends.base import Compiled
 from asyncsdk.decoding.bans import Bans
 from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.router import Router
-from asyncsdk.decoding.thinking import PromptEnds, Thinking
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.decoding.vocabulary import Vocabulary
-from asyncsdk.errors import RequestError
 from asyncsdk.plugin import prefix_cache
 from asyncsdk.plugin.drafts import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar
@@ -53,11 +52,9 @@ class _Hook:
 
     def __init__(self, scheduler: Any, manager: Any, config: Any) -> None:
         self._scheduler = scheduler
-        self._manager = manager
         self._max_model_len: int = config.model_config.max_model_len
         vocabulary = read_tokenizer(manager.tokenizer, config.model_config.get_vocab_size())
         self._router = Router(vocabulary)
-        self._prompt_ends = PromptEnds(manager.tokenizer)
         self._compiling: dict[Any, Future[Compiled]] = {}
         """The compile that each waiting request needs."""
         self._preparing: dict[str, Future[Compiled]] = {}
@@ -94,26 +91,12 @@ class _Hook:
     def _new_guide(self, request: Any, guidance: hook.Guidance, compiled: Compiled) -> Guide:
         params = request.sampling_params
         budget = min(params.max_tokens, self._max_model_len - request.num_prompt_tokens)
-        thinking = None
-        if guidance.thinking is not None:
-            tokenizer = self._manager.tokenizer
-            parser = self._manager.reasoner_cls(tokenizer, chat_template_kwargs=guidance.thinking)
-            marker = tokenizer.encode(parser.reasoning_end_str or "", add_special_tokens=False)
-            thinking = Thinking(
-                self._prompt_ends.of(request.prompt_token_ids),
-                lambda tokens: bool(parser.is_reasoning_end_streaming(tokens, tokens[-1:])),
-                marker,
-                _answer_openers(parser),
-                guidance.thinking_budget,
-            )
-            if guidance.thinking_budget is not None and not marker:
-                raise RequestError("`thinking_budget` needs a reasoning parser with an end marker.")
         return Guide(
             compiled,
             self._router.vocabulary,
             params.all_stop_token_ids,
             budget=budget if guidance.close else None,
-            thinking=thinking,
+            preamble=Preamble.of(guidance, compiled.vocabulary or self._router.vocabulary),
             bans=_bans(params, self._router.vocabulary),
         )
 
@@ -162,12 +145,6 @@ class _Hook:
             cache_size=len(cache),
         )
         return hook.encode_stats(stats)
-
-
-def _answer_openers(parser: Any) -> list[int]:
-    """Return the tokens that end the thinking as part of the answer. Only some parsers have any."""
-    ends = getattr(parser, "reasoning_end_token_ids", ())
-    return [token for token in ends if parser.find_reasoning_end([token]).implicit]
 
 
 def _bans(params: Any, vocabulary: Vocabulary) -> Bans | None:

@@ -13,7 +13,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from asyncsdk import errors
-from asyncsdk.protocol.tool_calls import CallFormat, CallRules
+from asyncsdk.formats.calls import CallRules
+from asyncsdk.formats.framing import Framing
 from asyncsdk.types import Backend, BackendName, Plan, Rule, Spec, Stats
 
 KEY = "asyncsdk"
@@ -63,8 +64,8 @@ class Guidance:
     while_compiling: BackendName | None = None
     close: bool = False
     """Whether to steer the output to end within its token budget."""
-    thinking: dict[str, Any] | None = None
-    """The chat template's arguments, for the reasoning parser. `None` if there is no thinking."""
+    framing: Framing | None = None
+    """What the model may write before the answer, such as a thought."""
     source: str | None = None
     """The text that the constraint's quotes are copied from."""
     thinking_budget: int | None = None
@@ -72,13 +73,15 @@ class Guidance:
     """The tool calls that the model may write in place of the answer."""
 
     def encode(self) -> str:
-        return json.dumps(vars(self) | {"calls": self.calls and vars(self.calls)}, default=str)
+        parts: dict[str, object] = {"calls": self.calls and vars(self.calls)}
+        parts["framing"] = self.framing and asdict(self.framing)
+        return json.dumps(vars(self) | parts, default=str)
 
     @classmethod
     def decode(cls, text: str) -> Self:
         fields = json.loads(text)
-        if calls := fields.get("calls"):
-            fields["calls"] = CallRules(**calls | {"format": CallFormat(*calls["format"])})
+        fields["calls"] = fields["calls"] and CallRules.from_json(fields["calls"])
+        fields["framing"] = fields["framing"] and Framing(**fields["framing"])
         return cls(**fields | {"spec": fields["spec"] and Spec(*fields["spec"])})
 
 

@@ -5,10 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from asyncsdk.protocol.tool_calls import CallRules
 from asyncsdk.types import Backend, BackendName, Spec
 
-VERSION = 2
+VERSION = 3
 """Of all that a client and a server exchange. A client refuses a server with another."""
 
 # These are relative to `/v1`, because vLLM checks the API key only there.
@@ -16,8 +15,8 @@ FEATURES_ROUTE = "asyncsdk"
 STATS_ROUTE = "asyncsdk/stats"
 PREPARE_ROUTE = "asyncsdk/prepare"
 
-PLAIN_MESSAGES = "asyncsdk_plain_messages"
-"""An entry of `chat_template_kwargs`: the indices of messages that cannot open or close a turn."""
+KEEP_TOKENS = "asyncsdk_keep_special_tokens"
+"""An entry of `chat_template_kwargs`: whether a message's text may become a control token."""
 ADDED_SYSTEM = "asyncsdk_added_system"
 """Another: whether the first message adds to the template's default system text."""
 SHOWN_TOOLS = "asyncsdk_tools"
@@ -37,6 +36,8 @@ class ServerFeatures(BaseModel):
     thinking: bool
     speculates: bool
     default_temperature: float
+    tools_notice: str | None = None
+    """What to tell a user who passes tools, if their format is not the model's own."""
     version: int = 1
     speculation_limits_sampling: bool = True
     """Whether its vLLM refuses `min_p` and `logit_bias` beside speculation."""
@@ -61,8 +62,10 @@ class GuidanceOptions(BaseModel):
     source: str | None = Field(default=None, max_length=4_000_000, pattern=r"\S")
     """The text that strings of the format `quote` are copied from."""
     thinking_budget: int | None = Field(default=None, ge=0)
-    calls: CallRules | None = None
-    """The server fills this in, from a request's `tools`."""
+    greedy: bool = False
+    """Whether to use a temperature of 0, unless the model thinks first."""
+    answer_tokens: int | None = Field(default=None, ge=1)
+    """Takes the place of `max_tokens`, unless the model thinks first."""
 
 
 class Preparation(BaseModel):

@@ -43,7 +43,7 @@ def check_tool_count(tools: Sequence[object]) -> None:
 
 
 def tool_use(definitions: Sequence[object], choice: object, *, several: bool = True) -> ToolUse:
-    """`choice` is "auto", "required", "none", a tool's name, or OpenAI's object with that name."""
+    """`choice` is "auto", "required", "none", a tool's name, or one of OpenAI's objects."""
     check_tool_count(definitions)
     checked = tuple(map(checked_definition, definitions))
     names = [definition["function"]["name"] for definition in checked]
@@ -56,9 +56,23 @@ def tool_use(definitions: Sequence[object], choice: object, *, several: bool = T
             return ToolUse(checked, several=several)
         case "required" if checked:
             return ToolUse(checked, required=True, several=several)
-        case str(name) | {"function": {"name": str(name)}} if name in names:
-            return ToolUse(checked, required=True, only=name)
+        case {"type": "allowed_tools", **fields}:
+            # Chat Completions nests the fields, and Responses does not.
+            match fields.get("allowed_tools", fields):
+                case {"mode": "auto" | "required" as mode, "tools": list(allowed)} if allowed:
+                    only = tuple(map(_name_in, allowed))
+                    if set(only) <= set(names):
+                        return ToolUse(checked, mode == "required", only, several)
+        case _ if _name_in(choice) in names:
+            return ToolUse(checked, required=True, only=(_name_in(choice),), several=False)
     raise ConfigError(
         f"`tool_choice` is {choice!r:.80}. It must be 'auto', 'required', 'none' or one of the "
         f"tools' names: {names!r:.200}."
     )
+
+
+def _name_in(choice: object) -> str:
+    match choice:
+        case str(name) | {"function": {"name": str(name)}} | {"name": str(name)}:
+            return name
+    return ""

@@ -23,6 +23,10 @@ class Hints(NamedTuple):
     optional_keys: int = 0
     """How many declared keys an ending may leave out."""
     is_pattern: bool = False
+    value_end: bytes = b""
+    """For tool calls that are not JSON: the text that ends a string."""
+    after_values: bytes = b""
+    """For such calls: the text that follows their last value."""
 
 
 def hints_for_example(example: str) -> Hints:

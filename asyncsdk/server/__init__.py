@@ -2,8 +2,8 @@
 
 `command.py` is the command, and `launch.py` starts vLLM with `extension.py` added to its web
 application. Each request passes through `access.py`, which checks its API key, `fields.py`, which
-rewrites its JSON, and `guided.py`, which sends its constraint to the hook. The package and
-`command.py` import without vLLM.
+rewrites its JSON, and `guided.py`, which sends its constraint to the hook. `turns.py` reads the
+thought and the tool calls in its output. The package and `command.py` import without vLLM.
 """
 
 from asyncsdk.engines.processes import torch_addons

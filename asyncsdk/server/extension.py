@@ -10,19 +10,23 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vllm import envs
 from vllm.entrypoints.serve.utils.api_utils import with_cancellation
-from vllm.parser.abstract_parser import DelegatingParser
 from vllm.renderers import ChatParams
 
-from asyncsdk.decoding.thinking import PromptEnds
 from asyncsdk.engines.embedded import installation
-from asyncsdk.engines.embedded.renderer import RenderSteps, extend_renderer
+from asyncsdk.engines.embedded.renderer import extend_renderer
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol import hook, server
-from asyncsdk.protocol.tool_calls import CallFormat, CallRules
 from asyncsdk.server.access import KeyGuard
-from asyncsdk.server.fields import check_message_counts, read_guidance_options, rewrite_body
+from asyncsdk.server.fields import (
+    check_message_counts,
+    constraints_in,
+    has_structural_tag,
+    read_guidance_options,
+    rewrite_body,
+    take_tools,
+)
 from asyncsdk.server.guided import GuidedGenerate
-from asyncsdk.server.tools import ToolResponse, move_tools
+from asyncsdk.server.turns import Chat, current_chat, read_turns
 
 _GENERATING_ROUTES = (
     "/v1/chat/completions",
@@ -56,33 +60,27 @@ class Extension:
 def _install(app: FastAPI) -> None:
     args, engine = app.state.args, app.state.engine_client
     engine.generate = GuidedGenerate(engine, args.guided_decoding_backend)
-    steps = extend_renderer(engine.renderer)
-    _judge_thinking_by(PromptEnds(engine.renderer.tokenizer))
+    steps = app.state.render_steps = extend_renderer(engine.renderer, args.reasoning_parser)
+    if steps is not None and app.state.openai_serving_chat is not None:
+        read_turns(app.state, steps)
     app.include_router(router)
-    app.router.middleware_stack = BodyRewriter(app.router.middleware_stack, app.state, steps)
+    app.router.middleware_stack = BodyRewriter(app.router.middleware_stack, app.state)
     if keys := [key for key in args.api_key or [envs.VLLM_API_KEY] if key]:  # As vLLM finds them.
         app.router.middleware_stack = KeyGuard(app.router.middleware_stack, keys)
-
-
-def _judge_thinking_by(prompt_ends: PromptEnds) -> None:
-    """Patch the method that vLLM's routes call with prompts, and with nothing else."""
-    stock = DelegatingParser.is_reasoning_end
-    DelegatingParser.is_reasoning_end = lambda parser, prompt: stock(parser, prompt_ends.of(prompt))
 
 
 class BodyRewriter:
     """Rewrites the body of each generation request, just before vLLM parses it."""
 
-    def __init__(self, app: ASGIApp, state: Any, steps: RenderSteps | None) -> None:
+    def __init__(self, app: ASGIApp, state: Any) -> None:
         self._app = app
         self._state = state
-        self._steps = steps
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or not scope["path"].endswith(_GENERATING_ROUTES):
             return await self._app(scope, receive, send)
         try:
-            content, calls = await self._rewritten(await Request(scope, receive).body(), scope)
+            content, chat = self._rewritten(await Request(scope, receive).body(), scope)
         except ClientDisconnect:
             return None
         except RequestError as error:
@@ -95,9 +93,13 @@ class BodyRewriter:
             # After the body, pass on the client's disconnect, which makes vLLM abort.
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-        return await self._app(scope, replay, ToolResponse(send, calls) if calls else send)
+        outside = current_chat.set(chat)
+        try:
+            return await self._app(scope, replay, send)
+        finally:
+            current_chat.reset(outside)
 
-    async def _rewritten(self, content: bytes, scope: Scope) -> tuple[bytes, CallRules | None]:
+    def _rewritten(self, content: bytes, scope: Scope) -> tuple[bytes, Chat | None]:
         try:
             given = json.loads(content)
         except (ValueError, RecursionError):
@@ -106,39 +108,41 @@ class BodyRewriter:
         if not isinstance(given, dict) or given.keys() == {"requestType"}:
             return content, None
         check_message_counts(given, self._state.engine_client.model_config.max_model_len)
-        body, calls = rewrite_body(given, self._state.args.default_schema), None
-        if self._has_tools_for_the_hook(body, scope["path"]):
-            calls = await move_tools(body, partial(self._call_format, body))
-        return content if body == given else json.dumps(body).encode(), calls
+        body = rewrite_body(given, self._state.args.default_schema)
+        chat = self._chat_for(body, scope["path"])
+        return content if body == given else json.dumps(body).encode(), chat
 
-    def _has_tools_for_the_hook(self, body: dict[str, Any], path: str) -> bool:
+    def _chat_for(self, body: dict[str, Any], path: str) -> Chat | None:
         """A server that has a tool parser keeps it for all but the SDK's own requests."""
-        is_chat = "messages" in body and not path.endswith("/batch")
-        if not is_chat or body.get("tools") is None or self._steps is None:
-            return False
-        is_from_the_sdk = read_guidance_options(body.get("vllm_xargs")).report
-        is_harmony = self._state.engine_client.model_config.hf_config.model_type == "gpt_oss"
-        has_parser = is_harmony or self._state.args.tool_call_parser
-        may_call = body["tools"] and body.get("tool_choice") != "none"
-        return is_from_the_sdk or bool(may_call and not has_parser)
-
-    async def _call_format(self, body: dict[str, Any]) -> CallFormat:
-        assert self._steps is not None
-        template = self._state.openai_serving_chat.chat_template
-        arguments: dict[str, Any] = {}
-        if self._state.args.trust_request_chat_template:
-            template = body.get("chat_template") or template
-            arguments = body.get("chat_template_kwargs") or {}
-        params = ChatParams(chat_template=template, chat_template_kwargs=arguments)
-        return await self._steps.call_format(params)
+        is_chat = "messages" in body or path.endswith("/responses")
+        if not is_chat or self._state.render_steps is None or body.get("use_beam_search"):
+            return None
+        tools = None
+        if body.get("tools") is not None and not path.endswith("/batch"):
+            is_from_the_sdk = read_guidance_options(body.get("vllm_xargs")).report
+            is_harmony = self._state.engine_client.model_config.hf_config.model_type == "gpt_oss"
+            if self._state.args.tool_call_parser and not (is_from_the_sdk or is_harmony):
+                return None
+            if is_from_the_sdk or (body["tools"] and body.get("tool_choice") != "none"):
+                tools = take_tools(body)
+        if not has_structural_tag(body):
+            return Chat(tools, has_schema=bool(constraints_in(body)))
+        if tools is not None:
+            raise RequestError("`tools` cannot go with a structural tag.")
+        return None
 
 
 @router.get(f"/{server.FEATURES_ROUTE}")
 async def features(request: Request) -> server.ServerFeatures:
-    config = request.app.state.vllm_config
+    state = request.app.state
+    config, format = state.vllm_config, None
+    if state.render_steps is not None:
+        params = ChatParams(chat_template=state.online_renderer.chat_template)
+        format = await state.render_steps.format(params)
     return server.ServerFeatures(
         priority=config.scheduler_config.policy == "priority",
-        thinking=bool(config.structured_outputs_config.reasoning_parser),
+        thinking=format is not None and format.can_think,
+        tools_notice=format and format.tools.notice,
         speculates=config.speculative_config is not None,
         default_temperature=config.model_config.get_diff_sampling_param().get("temperature", 1.0),
         version=server.VERSION,

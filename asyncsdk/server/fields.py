@@ -12,8 +12,10 @@ from asyncsdk.engines.prompt_rules import check_message_count
 from asyncsdk.errors import ConfigError, RequestError, SchemaError
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions
+from asyncsdk.protocol.tool_definitions import tool_use
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.grammar import detect_syntax
+from asyncsdk.types import ToolUse
 
 NO_WHITESPACE_PATTERN = "A whitespace pattern cannot be honoured: JSON comes on one line."
 
@@ -80,8 +82,6 @@ def _move_guidance_options(body: dict[str, Any]) -> None:
     if not isinstance(extra_args, dict):
         raise RequestError("`vllm_xargs` must be an object.")
     options = read_guidance_options(extra_args).model_dump(exclude_defaults=True)
-    if "calls" in options:
-        raise RequestError(f"`vllm_xargs.{hook.KEY}.calls` is the server's to set. Pass `tools`.")
     if (backend := body.pop("guided_decoding_backend", None)) is not None:
         options["backend"] = backend_name(backend)
     structured = body.get("structured_outputs")
@@ -95,6 +95,28 @@ def _move_guidance_options(body: dict[str, Any]) -> None:
         body["vllm_xargs"] = {**extra_args, hook.KEY: encoded}
 
 
+def take_tools(body: dict[str, Any]) -> ToolUse:
+    """Read a body's tools for the hook. What stays in it makes vLLM pass on the calls as read."""
+    if not isinstance(body["tools"], list):
+        raise RequestError("`tools` must be a list.")
+    several = body.get("parallel_tool_calls") is not False
+    try:
+        tools = tool_use(body["tools"], body.get("tool_choice") or "auto", several=several)
+    except ConfigError as error:
+        raise RequestError(str(error)) from None
+    if tools.required:  # No answer will be written.
+        for name in ("structured_outputs", "response_format", "text"):
+            body.pop(name, None)
+    if not tools.definitions:
+        for name in ("tools", "tool_choice"):
+            body.pop(name, None)
+    elif "messages" in body:
+        body |= {"tools": list(tools.definitions), "tool_choice": "auto"}
+    elif isinstance(body.get("tool_choice"), dict):
+        body["tool_choice"] = "required" if tools.required else "auto"
+    return tools
+
+
 def _formats(body: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields that set the answer's format, even if that format is plain text."""
     text = body.get("text")
@@ -104,6 +126,13 @@ def _formats(body: Mapping[str, Any]) -> dict[str, Any]:
         "text.format": text.get("format") if isinstance(text, dict) else None,
     }
     return {name: value for name, value in found.items() if value is not None}
+
+
+def has_structural_tag(body: Mapping[str, Any]) -> bool:
+    formats = (each for each in _formats(body).values() if isinstance(each, dict))
+    return any(
+        each.get("structural_tag") or each.get("type") == "structural_tag" for each in formats
+    )
 
 
 def constraints_in(body: Mapping[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+import msgspec
 from vllm.exceptions import GenerationError, RetryableRequestError, VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
@@ -13,12 +14,15 @@ from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA
 from asyncsdk.engines.rules import check_bad_words
 from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
 from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError
+from asyncsdk.formats.reader import TurnReader
+from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.wrappers import unwrapped_source
 from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_guidance_options
+from asyncsdk.server.turns import current_chat
 from asyncsdk.types import Backend, Spec
 
 
@@ -41,12 +45,18 @@ class GuidedGenerate:
             check_sendable(sampling_params)
             self._limits.check(sampling_params)
             options = read_guidance_options(sampling_params.extra_args)
-            params = await self._with_guidance(sampling_params, options, keywords)
+            chat = current_chat.get()
+            turn = chat.turn_after(prompt.get("prompt_token_ids") or ()) if chat else None
+            params = await self._with_guidance(sampling_params, options, turn, keywords)
+            stops = _StopsAfterThought(turn, sampling_params)
             async with aclosing(self._generate(prompt, params, request_id, **keywords)) as outputs:
                 async for output in outputs:
                     if hook.KEY in (params.extra_args or ()):
                         _read_reports(output, params, keep=options.report)
+                    stops.apply(output)
                     yield output
+                    if output.finished:
+                        break
         # vLLM would report any error that is not its own as "Internal server error".
         except SchemaError as error:
             report = hook.Report.of_failure(error).encode()
@@ -59,38 +69,63 @@ class GuidedGenerate:
             raise GenerationError(str(error)) from None
 
     async def _with_guidance(
-        self, given: Any, options: GuidanceOptions, keywords: dict[str, Any]
+        self, given: Any, options: GuidanceOptions, turn: Turn | None, keywords: dict[str, Any]
     ) -> Any:
         """Return the parameters to run with, and adjust vLLM's `keywords` to them."""
-        params = copy.copy(given)
+        params = _for_thinking_or_not(given, options, thinks=turn is not None and turn.thinks)
+        calls = turn.calls if turn else None
         extra_args = dict(given.extra_args or {})
         extra_args.pop(hook.KEY, None)
         spec = await _spec(given.structured_outputs, options)
-        if options.calls and given.structured_outputs and spec is None:
-            raise RequestError("`tools` cannot go with a structural tag.")
-        if spec or options.calls:
+        if spec or calls:
             for name in AT_ODDS_WITH_A_SCHEMA:
                 if getattr(given, name):
                     raise RequestError(f"`{name}` cannot go with a constraint.")
-            # The hook tracks thinking itself, to count it in `max_tokens`.
-            thinks = keywords.get("reasoning_ended") is False
-            parser_keywords = keywords.get("reasoning_parser_kwargs") or {}
-            keywords["reasoning_ended"] = True
+            keywords["reasoning_ended"] = True  # The hook follows the thought itself.
             params.structured_outputs = StructuredOutputsParams(json_object=True)
             extra_args[hook.KEY] = hook.Guidance(
                 spec,
                 backend=options.backend or self._default_backend,
                 while_compiling=options.while_compiling,
                 close=options.close,
-                thinking=parser_keywords.get("chat_template_kwargs", {}) if thinks else None,
+                framing=turn.framing if turn else None,
                 source=options.source,
                 thinking_budget=options.thinking_budget,
-                calls=options.calls,
+                calls=calls,
             ).encode()
         elif given.structured_outputs is not None and options.backend not in (None, "auto"):
             raise RequestError("A backend cannot be chosen for a structural tag.")
         params.extra_args = extra_args or None
         return params
+
+
+def _for_thinking_or_not(given: Any, options: GuidanceOptions, *, thinks: bool) -> Any:
+    params = copy.copy(given)
+    if thinks:
+        params.stop = []  # vLLM would look for these in the thought too.
+        return params
+    if options.answer_tokens is not None:
+        params.max_tokens = min(params.max_tokens, options.answer_tokens)
+    if options.greedy:
+        return msgspec.structs.replace(params, temperature=0.0, top_p=1.0, top_k=0, min_p=0.0)
+    return params
+
+
+class _StopsAfterThought:
+    """Ends each of a thinking model's choices once its answer has reached a `stop` string."""
+
+    def __init__(self, turn: Turn | None, params: Any) -> None:
+        self._readers = []
+        if turn is not None and turn.thinks and params.stop:
+            self._readers = [TurnReader(turn, {"stop": params.stop}) for _ in range(params.n)]
+
+    def apply(self, output: Any) -> None:
+        for completion in output.outputs if self._readers else ():
+            reader = self._readers[completion.index]
+            reader.read(completion.token_ids)
+            if reader.has_stopped:
+                completion.finish_reason = "stop"
+                output.finished |= all(each.has_stopped for each in self._readers)
 
 
 class _BadRequest(VLLMValidationError):  # type: ignore[misc]

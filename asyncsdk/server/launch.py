@@ -125,6 +125,8 @@ def _parser() -> Any:
 def _check(args: Namespace) -> None:
     if args.grpc or envs.VLLM_USE_RUST_FRONTEND:
         raise ConfigError("Guided decoding needs vLLM's Python HTTP server, not gRPC or Rust.")
+    if args.tool_server:
+        raise ConfigError("`--tool-server` bypasses the hook: it needs vLLM's own server.")
     if args.scheduler_cls is not None:
         raise ConfigError("`--scheduler-cls` is taken: guided decoding is installed through it.")
     if args.structured_outputs_config.backend != "auto":

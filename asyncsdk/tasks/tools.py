@@ -54,7 +54,8 @@ class Conversation:
     async def stream(self, tools: Sequence[Tool], choice: object, *, several: bool) -> Stream[Any]:
         """Like `step`, but the calls arrive in pieces, as `CallDelta`s."""
         toolbox = await self._toolbox(tools, choice)
-        return Stream(self._call(replace(toolbox, use=replace(toolbox.use, several=several))))
+        use = replace(toolbox.use, several=several and toolbox.use.several)
+        return Stream(self._call(replace(toolbox, use=use)))
 
     async def run(self, tools: Sequence[Function], choice: object, max_steps: int) -> Result[Any]:
         started_at = time.monotonic()

@@ -39,8 +39,6 @@ class Prompt:
 
     messages: tuple[Message, ...] | None
     text: str | None
-    has_feedback: bool = False
-    """Whether the last two messages are the model's invalid answer, and what is wrong with it."""
     example_answers: tuple[int, ...] = ()
     """The indices of the messages that hold the answers of examples."""
     adds_to_default_system: bool = False

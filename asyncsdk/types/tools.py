@@ -1,7 +1,7 @@
 """Tools as engines see them, and the calls that a model makes."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -54,8 +54,8 @@ class ToolUse:
     definitions: tuple[Mapping[str, Any], ...]
     """What the model is shown, in OpenAI's shape. With none, it must answer."""
     required: bool = False
-    only: str | None = None
-    """The name of the one tool that it must call."""
+    only: tuple[str, ...] | None = None
+    """The names of the tools that it may call, if it is shown others too."""
     several: bool = True
     """Whether a turn may have more than one call."""
 
@@ -65,7 +65,7 @@ class ToolUse:
         return {
             function["name"]: function["parameters"]
             for function in functions
-            if self.only in (None, function["name"])
+            if self.only is None or function["name"] in self.only
         }
 
 
@@ -79,6 +79,15 @@ class CallPiece(NamedTuple):
     position: int
     name: str | None
     arguments: str
+
+
+def joined_calls(pieces: Iterable[CallPiece]) -> list[tuple[str, str]]:
+    """Return the name and the JSON text of each call."""
+    calls: dict[int, tuple[str, str]] = {}
+    for position, name, arguments in pieces:
+        known_name, earlier = calls.get(position, (name or "", ""))
+        calls[position] = (known_name, earlier + arguments)
+    return list(calls.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -96,13 +96,13 @@ class PlainVllm:
             arguments = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30} | arguments
         self.engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(self.model, **arguments))
 
-    async def outputs(self, prompt, structured=None, earlier_turns=(), **sampling):
+    async def outputs(self, prompt, structured=None, earlier_turns=(), tools=None, **sampling):
         from vllm.renderers import ChatParams
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
         _, (rendered,) = await self.engine.renderer.render_chat_async(
             [[*earlier_turns, {"role": "user", "content": prompt}]],
-            ChatParams(chat_template_kwargs={"add_generation_prompt": True}),
+            ChatParams(chat_template_kwargs={"add_generation_prompt": True, "tools": tools}),
         )
         params = SamplingParams(
             structured_outputs=structured and StructuredOutputsParams(**structured),

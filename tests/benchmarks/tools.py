@@ -1,4 +1,7 @@
-"""How often tool calls are right, beside plain vLLM with the prompt from the model's card.
+"""How often tool calls are right, beside plain vLLM.
+
+Plain vLLM uses the chat template and the `--parser` that you name. With no parser it uses the
+prompt from the model's card, as SmolLM2 needs.
 
 The folder holds `tools.KIND.jsonl`, with rows of the Berkeley Function Calling Leaderboard.
 """
@@ -9,6 +12,7 @@ import json
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
@@ -23,7 +27,7 @@ from tests.models import TOOL_USER
 
 KINDS = ("simple_python", "multiple", "parallel", "irrelevance")
 ENGINE = {"max_model_len": 2048, "kv_cache_memory_bytes": 6 * 2**30}
-OPTIONS = {"temperature": 0, "max_tokens": 128}
+OPTIONS = {"temperature": 0, "max_tokens": 256}
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 
@@ -103,13 +107,32 @@ class Sdk(Engine):
 
     async def calls(self, row):
         with suppress(OutputError):
-            step = await self.client.step(
-                row["question"][0], tools=definitions(row), on_limit="close", **OPTIONS
-            )
+            step = await self.client.step(row["question"][0], tools=definitions(row), **OPTIONS)
             return [(call.name, call.arguments) for call in step.tool_calls]
 
 
-class Plain(Engine, PlainVllm):
+class Parsed(Engine, PlainVllm):
+    def __init__(self, model, parser, **arguments):
+        super().__init__(model, **arguments)
+        self.parser = parser
+
+    async def calls(self, row):
+        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+        from vllm.tool_parsers import ToolParserManager
+
+        *earlier, question = row["question"][0]
+        request = ChatCompletionRequest(messages=[], tools=definitions(row))
+        tokenizer = self.engine.renderer.get_tokenizer()
+        parser = ToolParserManager.get_tool_parser(self.parser)(tokenizer, request.tools)
+        options = OPTIONS | {"skip_special_tokens": False}
+        outputs = self.outputs(question["content"], None, earlier, definitions(row), **options)
+        text = "".join([output.text async for output in outputs])
+        calls = [call.function for call in parser.extract_tool_calls(text, request).tool_calls]
+        with suppress(ValueError):
+            return [(call.name, json.loads(call.arguments)) for call in calls]
+
+
+class Prompted(Engine, PlainVllm):
     def __init__(self, model, **arguments):
         super().__init__(model, **arguments)
         card = Path(hf_hub_download(model, "README.md")).read_text(encoding="utf-8")
@@ -127,10 +150,11 @@ class Plain(Engine, PlainVllm):
             return [(call["name"], call["arguments"]) for call in listed]
 
 
-def main(folder, rows, skip, only, model, dtype):
+def main(folder, rows, skip, only, model, parser, dtype):
     print(f"{hardware()}, {model}, {dtype}\n")
-    for setup in (Sdk, Plain):
-        if only not in (None, setup.__name__.lower()):
+    plain = partial(Parsed, parser=parser) if parser else Prompted
+    for name, setup in {"sdk": Sdk, "plain": plain}.items():
+        if only not in (None, name):
             continue
         table = []
         with Contender(setup(model, dtype=dtype, **ENGINE)) as engine:
@@ -139,7 +163,7 @@ def main(folder, rows, skip, only, model, dtype):
                 answers, seconds = engine.call("answer", chosen)
                 scores = (sum(map(judge, answers, chosen)) for judge in (is_right, fits))
                 table.append([kind, len(chosen), *scores, round(seconds)])
-        print_table([setup.__name__, "Rows", "Right", "Fit their signatures", "Seconds"], table)
+        print_table([name, "Rows", "Right", "Fit their signatures", "Seconds"], table)
 
 
 if __name__ == "__main__":
@@ -149,5 +173,6 @@ if __name__ == "__main__":
     parser.add_argument("--skip", type=int, default=0, help="Rows to leave out at the start.")
     parser.add_argument("--only", choices=["sdk", "plain"])
     parser.add_argument("--model", default=TOOL_USER)
+    parser.add_argument("--parser", help="The tool parser for plain vLLM, such as granite4.")
     parser.add_argument("--dtype", default="auto", help="float32 is faster on a CPU with no BF16.")
     main(**vars(parser.parse_args()))

@@ -1,5 +1,4 @@
 import dataclasses
-import random
 
 import numpy as np
 import pytest
@@ -7,9 +6,8 @@ import pytest
 from asyncsdk import EngineError, Grammar, Regex
 from asyncsdk.decoding import guide as guide_module
 from asyncsdk.decoding.guide import Guide
-from asyncsdk.decoding.thinking import Thinking
 from asyncsdk.decoding.vocabulary import unpack
-from tests.decoding.harness import EOS, admits, allowed, compiled, guide_for, vocabulary, walk
+from tests.decoding.harness import EOS, admits, allowed, compiled, guide_for, vocabulary
 from tests.hard_types import Lamp, Story
 from tests.models import ARITHMETIC_GBNF, ARITHMETIC_LARK, BACKENDS, LANGUAGES
 
@@ -119,56 +117,3 @@ def test_a_panic_becomes_the_requests_own_error(method):
     assert guide.consume([EOS]) == 0
     with pytest.raises(EngineError, match=r"llguidance backend failed.*index out of bounds"):
         guide.report().raise_if_failed()
-
-
-def thinking_until(marker):
-    return Thinking([1], lambda tokens: tokens[-len(marker) :] == marker, marker)
-
-
-def test_constraint_starts_after_the_thinking_and_rolls_back_into_it():
-    marker = vocabulary().encode(b"</think>")
-    guide = guide_for(Lamp, thinking=thinking_until(marker))
-    assert b"The" in write(guide, "Let me see. ")
-    assert EOS not in allowed(guide)
-    assert guide.consume(marker) == len(marker)
-    assert write(guide, "{") <= {b'"'}
-    guide.rollback(2)
-    assert guide.is_thinking
-    assert b"The" in write(guide, "")
-
-
-def test_budget_counts_the_thinking():
-    marker = vocabulary().encode(b"</think>")
-    guide = guide_for(Lamp, thinking=thinking_until(marker), budget=30)
-    assert walk(guide, random.Random(0), 30, punctuation=0).startswith('{"lit": ')
-    assert guide.stopped
-    assert guide.report().closed_early
-
-
-def test_a_token_that_would_start_the_answer_is_masked_while_thinking():
-    end, tool_call = 10, 11
-    thinking = Thinking([1], lambda tokens: tokens[-1] in (end, tool_call), [end], [tool_call])
-    tokens = allowed(guide_for(Lamp, thinking=thinking))
-    assert (end in tokens, tool_call in tokens) == (True, False)
-
-
-@pytest.mark.parametrize("budget", [0, 1, 9])
-def test_a_thinking_budget_ends_the_thinking_and_is_no_closing(budget):
-    thinking = Thinking([1], lambda tokens: tokens[-1] == 10, [10], budget=budget)
-    guide = guide_for(Lamp, thinking=thinking)
-    guide.consume([500] * budget)
-    assert list(allowed(guide)) == [10]
-    guide.consume([10])
-    assert walk(guide, random.Random(0), 30).startswith('{"lit": ')
-    assert not guide.report().closed_early
-
-
-@pytest.mark.parametrize(
-    ("budget", "thinking_budget", "least"), [(30, None, 20), (400, None, 100), (400, 900, 20)]
-)
-def test_closing_keeps_room_for_more_than_the_shortest_answer(budget, thinking_budget, least):
-    thinking = Thinking([1], lambda tokens: tokens[-1] == 10, [10], budget=thinking_budget)
-    guide = guide_for(Lamp, thinking=thinking, budget=budget)
-    while len(allowed(guide)) > 1:
-        guide.consume([500])
-    assert least <= budget - len(thinking) - 1 <= least + 8

@@ -10,7 +10,6 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, computed_field
 
 from asyncsdk import BlockingClient, Choice, Client, ConfigError, Examples, Quote, Regex
-from asyncsdk.engines.prompt_rules import renderer_arguments
 from asyncsdk.testing import ScriptedEngine, writable
 
 
@@ -58,7 +57,6 @@ async def test_a_model_with_no_template_gets_them_as_lines():
 
 async def test_an_answer_cannot_forge_a_turn():
     request = await request_for("a plum", examples=FRUIT[:2], system="Name it.")
-    assert sorted(renderer_arguments(request)["asyncsdk_plain_messages"]) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ class Drafter:
     def draft(self, output: Sequence[int], limit: int, threshold: float) -> list[int]:
         """Predict up to `limit` tokens after `output`, each at least as likely as `threshold`."""
         guide = self._guide
-        if guide is not None and guide.is_thinking:
+        if guide is not None and not guide.is_answering:
             return []
         self._read_output(output if guide is None else guide.answer)
         if guide is None:

@@ -1,34 +1,33 @@
-"""What rendering a few short conversations shows about a chat template, and how to adapt to it."""
+"""Asks vLLM's renderer what a chat template does, and adapts a request's messages to it."""
 
-from collections.abc import Mapping
+import asyncio
+import copy
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self
 
 from asyncsdk.engines import prompt_rules
-from asyncsdk.engines.embedded.tool_templates import (
-    Definitions,
-    ToolSupport,
-    find_tool_support,
-    with_calls_as_json,
-)
-from asyncsdk.engines.embedded.turn_markers import TurnMarkers, find_turn_markers
-from asyncsdk.engines.prompt_rules import SystemSupport
+from asyncsdk.engines.embedded.control_tokens import ControlTokens
+from asyncsdk.formats.finding import find_format
+from asyncsdk.formats.history import shown_history, with_calls_as_json
+from asyncsdk.formats.model import ModelFormat
+from asyncsdk.formats.tokens import Tokens
 from asyncsdk.protocol.server import ShownTools
 from asyncsdk.types import Message
-from asyncsdk.types.messages import with_system_text
+from asyncsdk.types.messages import SYSTEM_ROLES, with_system_text
 
 _USER = {"role": "user", "content": "Hi"}
 _SYSTEM_TEXT = "Be brief"
 
 
 class Render(Protocol):
-    async def __call__(self, messages: list[Message], **arguments: Any) -> Mapping[str, Any] | None:
-        """Return vLLM's prompt for a conversation, or `None` if the template refuses it."""
+    def __call__(self, messages: list[Message], **arguments: Any) -> str | None:
+        """Return a conversation's prompt, or `None` if the template refuses it. This blocks."""
 
 
 class Template(NamedTuple):
-    system_support: SystemSupport
-    markers: TurnMarkers
-    tools: ToolSupport
+    format: ModelFormat
+    control_tokens: ControlTokens
 
 
 class Turns(NamedTuple):
@@ -36,55 +35,75 @@ class Turns(NamedTuple):
 
     template: Template
     messages: list[Message]
-    plain: set[int]
-    """The indices of the messages in which a turn marker is plain text."""
+    keeps_tokens: bool
+    """Whether a message may spell a control token, and get that token."""
     tools: ShownTools | None
 
     def with_instruction(self, instruction: str) -> Self:
-        messages = with_system_text(self.messages, instruction)
-        added = len(messages) - len(self.messages)
-        return self._replace(messages=messages, plain={at + added for at in self.plain})
-
-    def without_first(self) -> Self:
-        return self._replace(messages=self.messages[1:], plain={at - 1 for at in self.plain})
+        return self._replace(messages=with_system_text(self.messages, instruction))
 
     def adapted(self) -> list[Message]:
-        """Escape the plain messages, and only then move text from one message to another."""
-        escaped = [self._escaped(each, at in self.plain) for at, each in enumerate(self.messages)]
-        shown = self.template.tools.with_history_shown(escaped, self.tools)
-        return prompt_rules.fold_system_messages(shown, self.template.system_support)
+        """Escape the messages, and only then move text from one message to another."""
+        format, tools = self.template.format, self.tools
+        shown = shown_history(
+            list(map(self.escaped, self.messages)),
+            format.tools,
+            has_tools=tools is not None,
+            has_schema=tools is not None and tools.has_schema,
+        )
+        return prompt_rules.fold_system_messages(shown, format.system_support)
 
-    def _escaped(self, message: Message, is_plain: bool) -> Message:
-        markers = self.template.markers
+    def escaped(self, message: Message) -> Message:
+        """Only system messages are the program's own. An answer may have copied a user's text."""
+        control = self.template.control_tokens
+        is_trusted = self.keeps_tokens or message["role"] in SYSTEM_ROLES
         if message.get("tool_calls"):
-            message = with_calls_as_json(message, markers.escape_text if is_plain else str)
-        return markers.escape(message) if is_plain else message
+            message = with_calls_as_json(message, _unchanged if is_trusted else control.escape_text)
+        if is_trusted:
+            return message
+        escaped, thought = control.escape(message), self.template.format.thought
+        text = message.get("content")
+        if message["role"] == "assistant" and thought and isinstance(text, str):
+            opening, closing = thought.opening.strip(), thought.closing.strip()
+            if text.startswith(opening):  # The caller has kept the thought in its place.
+                parts = map(control.escape_text, text.removeprefix(opening).split(closing, 1))
+                return {**escaped, "content": opening + closing.join(parts)}
+        return escaped
 
 
-async def probe_template(tokenizer: Any, render: Render) -> Template:
-    async def with_thinking(messages: list[Message], thinking: bool) -> str | None:
-        return _text(await render(messages, thinking=thinking, enable_thinking=thinking))
+async def probe_template(
+    tokenizer: Any,
+    tokens: Tokens,
+    source: str | None,
+    markers: tuple[str, str] | None,
+    render: Render,
+) -> Template:
+    """`source` is a template that takes the place of the tokenizer's own."""
 
-    async def with_tools(messages: list[Message], tools: Definitions) -> str | None:
-        return _text(await render(messages, tools=tools, add_generation_prompt=False))
+    def directly(messages: list[Message], **arguments: Any) -> str | None:
+        try:
+            arguments |= {"chat_template": source, "tokenize": False}
+            return str(tokenizer.apply_chat_template(copy.deepcopy(messages), **arguments))
+        except Exception:
+            return None
 
-    added = getattr(tokenizer, "added_tokens_decoder", {}).values()
-    return Template(
-        await prompt_rules.find_system_support(render),
-        await find_turn_markers(tokenizer, with_thinking),
-        await find_tool_support(with_tools, [token.content for token in added if token.special]),
-    )
+    is_hugging_faces = hasattr(tokenizer, "added_tokens_decoder")
+    as_given: Callable[..., str | None] = directly if is_hugging_faces else render
+    format = await asyncio.to_thread(find_format, tokens, render, as_given, markers)
+    support = await prompt_rules.find_system_support(lambda x: asyncio.to_thread(render, x))
+    control_tokens = await asyncio.to_thread(ControlTokens, tokenizer, format.control_tokens)
+    return Template(replace(format, system_support=support), control_tokens)
 
 
 async def find_default_system_text(render: Render) -> str:
     """Return what the template writes in place of a missing system message, if anything."""
-    given = _text(await render([{"role": "system", "content": _SYSTEM_TEXT}, _USER])) or ""
-    default = _text(await render([_USER])) or ""
+    system = {"role": "system", "content": _SYSTEM_TEXT}
+    given = await asyncio.to_thread(render, [system, _USER]) or ""
+    default = await asyncio.to_thread(render, [_USER]) or ""
     before, found, after = given.partition(_SYSTEM_TEXT)
     is_replaced = found and default.startswith(before) and default.endswith(after)
     return default[len(before) : len(default) - len(after)].strip() if is_replaced else ""
 
 
-def _text(prompt: Mapping[str, Any] | None) -> str | None:
-    # A renderer that gives tokens, and no text, already takes content as plain text.
-    return None if prompt is None else prompt.get("prompt", "")
+def _unchanged(text: str) -> str:
+    return text

@@ -9,21 +9,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asyncsdk.decoding.thinking import PromptEnds
 from asyncsdk.engines import rules
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.adapters import Adapters
 from asyncsdk.engines.embedded.guiding import Guiding, HookGuiding, StockGuiding
 from asyncsdk.engines.embedded.prompts import Prompts
-from asyncsdk.engines.embedded.reasoning import ReasoningSplitter
 from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.engines.extra import check_extra
 from asyncsdk.engines.scoring import LabelScorer, Reading
 from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError
+from asyncsdk.formats.model import OVERRIDE_THINKING
+from asyncsdk.formats.reader import TurnReader, Written
+from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
-from asyncsdk.protocol.tool_calls import CallReader, CallRules
 from asyncsdk.types import (
     Backend,
     CallDelta,
@@ -40,6 +40,11 @@ from asyncsdk.types import (
 )
 
 _EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
+_THINKING_NEEDS = "a model whose chat template shows its thinking, or a `reasoning_parser`"
+_NO_THOUGHT_WITHOUT_HOOK = (
+    "Without the hook, vLLM cannot tell where this model's thought ends and a schema starts. "
+    f"{OVERRIDE_THINKING}."
+)
 
 
 class Frontend:
@@ -53,8 +58,9 @@ class Frontend:
         self._guiding: Guiding = (
             StockGuiding(vllm, self._stock_backend) if self._stock_backend else HookGuiding(vllm)
         )
-        self._prompts = Prompts(vllm.renderer)
-        self._prompt_ends = PromptEnds(vllm.renderer.get_tokenizer())
+        self._prompts = Prompts(vllm.renderer, args.reasoning_parser)
+        self._names_parser = bool(args.reasoning_parser)
+        self._told: set[str | None] = {None}
         self._scorer = LabelScorer(self._prompts.encode)
         self._starts = SharedStarts(self._tokens_of)
         self.adapters = Adapters(vllm)
@@ -113,29 +119,29 @@ class Frontend:
             yield event
 
     async def _write(self, request: Request) -> AsyncGenerator[Event, None]:
-        options = request.options
+        prompt, turn = await self._prompt_and_turn(request)
+        options, prompt_ids = request.options, prompt["prompt_token_ids"]
         sampling = self._vllm.sampling_defaults | rules.vllm_parameters(options)
         sampling["logprobs"] = options.get("logprobs")
-        template_arguments = dict(sampling.pop("chat_template_kwargs", None) or {})
-
-        prompt = await self._salted_prompt(request)
-        prompt_ids = prompt["prompt_token_ids"]
+        sampling.pop("chat_template_kwargs", None)
+        reader = TurnReader.for_turn(turn, sampling)
+        if turn.thinks:
+            sampling["max_tokens"] = rules.max_tokens_with_thinking(options)
+            sampling["stop"] = None  # vLLM would look for these in the thought too.
+        elif request.greedy:
+            sampling["temperature"] = 0
         sampling["max_tokens"] = min(
             sampling["max_tokens"], self._vllm.max_model_len - len(prompt_ids)
         )
-        parser = self._vllm.reasoning_parser(template_arguments)
-        splitter = None
-        prompt_end = self._prompt_ends.of(prompt_ids) if parser else []
-        if parser and options.get("thinking", True) and not parser.is_reasoning_end(prompt_end):
-            splitter = ReasoningSplitter(parser, prompt_end)
-            sampling["skip_special_tokens"] = False  # The markers may be special tokens.
-        elif request.greedy:
-            sampling["temperature"] = 0
-        guidance = await self._guidance_for(request, template_arguments, thinks=bool(splitter))
-        constraint = await self._guiding.constraint(guidance, request.salt) if guidance else None
-        reader = CallReader(guidance.calls) if guidance and guidance.calls else None
-        if reader is not None:
-            sampling["skip_special_tokens"] = False  # A call's tags may be special tokens.
+        constraint = None
+        if request.spec or turn.calls:
+            guidance = self._guidance(request.spec, options)
+            guidance = replace(
+                guidance, framing=turn.framing, source=request.source, calls=turn.calls
+            )
+            constraint = await self._guiding.constraint(guidance, request.salt)
+        if constraint and self._stock_backend and turn.thinks:
+            constraint = constraint._replace(after_thinking=rules.template_arguments(options))
         priority = options.get("priority") or 0
         send = partial(self._vllm.generate, request.id, prompt, sampling, constraint)
 
@@ -147,16 +153,49 @@ class Frontend:
             async for output in outputs:
                 completion = output.outputs[0]
                 token_count += len(completion.token_ids)
-                delta = _delta(completion, splitter, sampling)
-                if reader is not None:
-                    text, pieces = reader.read(delta.text, is_last=output.finished)
-                    delta = CallDelta.of(replace(delta, text=text), pieces)
-                if completion.token_ids or completion.text or delta.text:
-                    yield delta
+                if completion.token_ids or completion.text or (reader and output.finished):
+                    yield _delta(completion, reader, sampling)
+                if reader and reader.has_stopped:
+                    break
         usage = Usage(len(prompt_ids), token_count, output.num_cached_tokens or 0)
+        reason = "stop" if reader and reader.has_stopped else completion.finish_reason
         report = self._guiding.report(completion.stop_reason) if constraint else hook.Report()
-        rules.check_bad_words(completion.finish_reason, report, sampling.get("bad_words"))
-        yield rules.summarise(completion.finish_reason, report, usage)
+        rules.check_bad_words(reason, report, sampling.get("bad_words"))
+        yield rules.summarise(reason, report, usage)
+
+    async def _prompt_and_turn(self, request: Request) -> tuple[Any, Turn]:
+        options = request.options
+        arguments = rules.template_arguments(options)
+        format = await self._prompts.format(arguments)
+        if not format.can_think:
+            rules.check_features(options, {"thinking": _THINKING_NEEDS})
+        if request.tools is not None and self._stock_backend:
+            raise ConfigError("`tools` needs the hook, and this engine runs without it.")
+        prompt = await self._salted_prompt(request)
+        if request.prompt.messages is None and not (self._names_parser or options.get("thinking")):
+            return prompt, Turn(format)
+        turn = Turn.after(
+            prompt["prompt_token_ids"],
+            format,
+            arguments,
+            request.tools,
+            has_schema=request.spec is not None,
+        )
+        self._tell_once(format.notice)
+        self._tell_once(format.tools.notice if request.tools else None)
+        if turn.thinks and request.spec and self._stock_backend and not self._names_parser:
+            if options.get("thinking"):
+                raise ConfigError(_NO_THOUGHT_WITHOUT_HOOK)
+            self._tell_once(f"{_NO_THOUGHT_WITHOUT_HOOK} Until then, it answers with no thought.")
+            return await self._prompt_and_turn(
+                replace(request, options={**options, "thinking": False})
+            )
+        return prompt, turn
+
+    def _tell_once(self, notice: str | None) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            warnings.warn(str(notice), stacklevel=1)
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
         return await self._guiding.prepare(
@@ -173,24 +212,6 @@ class Frontend:
         if extra.get("watermarking") is True and not self._vllm.watermarks:
             message = "`watermarking` has no effect: the engine has no `watermark_config`."
             warnings.warn(message, stacklevel=1)
-
-    async def _guidance_for(
-        self, request: Request, template_arguments: dict[str, Any], *, thinks: bool
-    ) -> hook.Guidance | None:
-        calls = None
-        if request.tools is not None:
-            if self._stock_backend:
-                raise ConfigError("`tools` needs the hook, and this engine runs without it.")
-            call_format = await self._prompts.call_format(template_arguments)
-            calls = CallRules.of(request.tools, call_format, has_schema=request.spec is not None)
-        if request.spec is None and calls is None:
-            return None
-        return replace(
-            self._guidance(request.spec, request.options),
-            thinking=template_arguments if thinks else None,
-            source=request.source,
-            calls=calls,
-        )
 
     def _guidance(self, spec: Spec | None, options: Options) -> hook.Guidance:
         stock_backend = self._stock_backend
@@ -211,8 +232,6 @@ def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Featu
     missing: dict[rules.Feature, str] = {}
     if args.scheduling_policy != "priority":
         missing["priority"] = 'a client with scheduling_policy="priority"'
-    if not args.reasoning_parser:
-        missing["thinking"] = "a client with a `reasoning_parser`"
     if not args.enable_lora:
         missing["adapters"] = "a client with enable_lora=True"
     if speculates and installation.speculation_limits_sampling():
@@ -220,18 +239,18 @@ def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Featu
     return missing
 
 
-def _delta(
-    completion: Any, splitter: ReasoningSplitter | None, sampling: Mapping[str, Any]
-) -> Delta:
+def _delta(completion: Any, reader: TurnReader | None, sampling: Mapping[str, Any]) -> Delta:
     token_ids = tuple(completion.token_ids)
-    reasoning, text = "", completion.text
-    if splitter is not None and (text or token_ids):
-        reasoning, text = splitter.split(text, token_ids)
+    written = Written("", completion.text, ())
+    if reader is not None:
+        written = reader.read(token_ids, is_last=completion.finish_reason is not None)
     logprobs = None
     if completion.logprobs is not None:
         positions = zip(token_ids, completion.logprobs, strict=False)
         logprobs = tuple(_logprob(token_id, entries, sampling) for token_id, entries in positions)
-    return Delta(text=text, reasoning=reasoning, token_ids=token_ids, logprobs=logprobs)
+    reasoning, text, pieces = written
+    delta = Delta(text=text, reasoning=reasoning, token_ids=token_ids, logprobs=logprobs)
+    return CallDelta.of(delta, pieces) if pieces else delta
 
 
 def _logprob(token_id: int, entries: Mapping[int, Any], sampling: Mapping[str, Any]) -> Logprob:

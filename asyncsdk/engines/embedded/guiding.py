@@ -64,7 +64,7 @@ class StockGuiding(Guiding):
     async def constraint(self, guidance: hook.Guidance, salt: str) -> VllmConstraint:
         compiled = await self._compile(guidance, salt)
         fields = await asyncio.to_thread(_stock_fields, compiled)
-        return VllmConstraint(fields, after_thinking=guidance.thinking)
+        return VllmConstraint(fields)
 
     def report(self, stop_reason: object) -> hook.Report:
         return hook.Report(self._backend)

@@ -9,15 +9,15 @@ from asyncsdk.engines import prompt_rules
 from asyncsdk.engines.embedded.renderer import extend_renderer
 from asyncsdk.engines.embedded.vllm_api import chat_params
 from asyncsdk.errors import RequestError, private
-from asyncsdk.protocol.tool_calls import CallFormat
+from asyncsdk.formats.model import ModelFormat
 from asyncsdk.types import Request
 
 
 class Prompts:
     """Renders prompts with vLLM's renderer, which it extends."""
 
-    def __init__(self, renderer: Any) -> None:
-        self._steps = extend_renderer(renderer)
+    def __init__(self, renderer: Any, reasoning_parser: str | None = None) -> None:
+        self._steps = extend_renderer(renderer, reasoning_parser)
         self._renderer = renderer
         self._context_length: int = renderer.model_config.max_model_len
         # A template writes its own special tokens, but a model for images would add them again.
@@ -36,9 +36,9 @@ class Prompts:
             raise prompt_rules.too_long(size, "tokens", self._context_length)
         return rendered
 
-    async def call_format(self, template_arguments: Mapping[str, Any]) -> CallFormat:
+    async def format(self, template_arguments: Mapping[str, Any]) -> ModelFormat:
         assert self._steps is not None
-        return await self._steps.call_format(chat_params(template_arguments))
+        return await self._steps.format(chat_params(template_arguments))
 
     async def text_of(self, rendered: Any) -> str:
         decode = self._renderer.get_tokenizer().decode

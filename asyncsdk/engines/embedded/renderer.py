@@ -5,6 +5,7 @@ far too long is refused before it holds up others: vLLM renders all prompts in o
 """
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,11 +22,13 @@ from asyncsdk.engines.embedded.chat_templates import (
     find_default_system_text,
     probe_template,
 )
-from asyncsdk.engines.embedded.tool_templates import describe_tools
-from asyncsdk.engines.embedded.turn_markers import unescape
+from asyncsdk.engines.embedded.control_tokens import unescape
 from asyncsdk.errors import RequestError
-from asyncsdk.protocol.server import ADDED_SYSTEM, PLAIN_MESSAGES, SHOWN_TOOLS, ShownTools
-from asyncsdk.protocol.tool_calls import CallFormat
+from asyncsdk.formats.calls import TAG
+from asyncsdk.formats.history import describe_tools
+from asyncsdk.formats.model import ModelFormat, thinking_asked
+from asyncsdk.formats.tokens import Tokens
+from asyncsdk.protocol.server import ADDED_SYSTEM, KEEP_TOKENS, SHOWN_TOOLS, ShownTools
 from asyncsdk.types import Message
 from asyncsdk.types.messages import texts_of
 
@@ -41,19 +44,21 @@ _SHORT_CHARACTERS = 2000
 _LONG_CHARACTERS = 100_000
 
 
-def extend_renderer(renderer: Any) -> "RenderSteps | None":
+def extend_renderer(renderer: Any, reasoning_parser: str | None = None) -> "RenderSteps | None":
     """Replace the two steps that every prompt takes through vLLM's renderer."""
     if renderer.tokenizer is None:  # A server may be started to take only token ids.
         return None
-    steps = RenderSteps(renderer)
+    steps = RenderSteps(renderer, reasoning_parser)
     renderer.render_messages_async = steps.render_messages
     renderer.tokenize_prompt_async = steps.tokenize
     return steps
 
 
 class RenderSteps:
-    def __init__(self, renderer: Any) -> None:
+    def __init__(self, renderer: Any, reasoning_parser: str | None) -> None:
         self._tokenizer = renderer.get_tokenizer()
+        self._tokens = Tokens(self._tokenizer)
+        self._markers = vllm_api.thought_markers(reasoning_parser, self._tokenizer)
         self._context_length = renderer.model_config.max_model_len
         self._counting = replace(
             renderer.default_chat_tok_params, max_total_tokens=None, add_special_tokens=False
@@ -68,41 +73,57 @@ class RenderSteps:
         self._probing = asyncio.Lock()
         self._long_work = asyncio.Lock()
 
-    async def call_format(self, params: Any) -> CallFormat:
-        """Return the format in which a model with this chat template writes tool calls."""
-        return (await self._template(params)).tools.format
+    async def format(self, params: Any) -> ModelFormat:
+        """Return the description of the model under the chat template that `params` choose."""
+        return (await self._template(params)).format
 
     async def render_messages(self, messages: Sequence[Message], params: Any) -> tuple[Any, Any]:
         """Apply the chat template. Returns vLLM's conversation, and its prompt."""
         arguments = {**params.chat_template_kwargs, "tokenize": self._renders_tokens}
-        plain, shown = arguments.pop(PLAIN_MESSAGES, []), arguments.pop(SHOWN_TOOLS, None)
+        keeps_tokens, shown = arguments.pop(KEEP_TOKENS, False), arguments.pop(SHOWN_TOOLS, None)
         is_system_added = arguments.pop(ADDED_SYSTEM, False)
-        params = replace(params, chat_template_kwargs=arguments)
         template = await self._template(params)
+        format, thinking = template.format, thinking_asked(arguments)
+        if thinking and format.thought and format.thought.effort:
+            arguments["reasoning_effort"] = (
+                arguments.get("reasoning_effort") or format.thought.effort
+            )
         messages = [_with_lists(message) for message in messages]
-        with _as_vllm_error():
-            if self._renders_tokens:
-                texts = (text for message in messages for text in texts_of(message.get("content")))
+        if self._renders_tokens:
+            texts = (text for message in messages for text in texts_of(message.get("content")))
+            with _as_vllm_error():
                 await self._refuse_far_too_long("".join(texts))
-            plain = _checked_indices(plain, len(messages)) if template.markers.ids else set()
 
-        turns = Turns(template, messages, plain, ShownTools(*shown) if shown else None)
+        turns = Turns(template, messages, bool(keeps_tokens), ShownTools(*shown) if shown else None)
         tools = list(turns.tools.definitions) if turns.tools else []
-        if tools and template.tools.own_format:
-            params = replace(params, chat_template_kwargs={**arguments, "tools": tools})
-        elif tools:
-            turns = turns.with_instruction(describe_tools(tools))
+        if turns.tools:
+            arguments["tools"] = tools if tools and format.tools.shows_tools else None
+        if tools and not format.tools.shows_tools:
+            turns = turns.with_instruction(describe_tools(tools, format.tools))
             is_system_added |= len(turns.messages) > len(messages)
+        params = replace(params, chat_template_kwargs=arguments)
         rendered = await self._after_default_system(turns, params) if is_system_added else None
         conversation, prompt = rendered or await self._with_system_folded_if_refused(turns, params)
-        if plain and (text := prompt.get("prompt")) is not None:
-            prompt |= {"prompt": unescape(text), _ESCAPED: (template.markers, text)}
-        elif any(template.markers.escape(messages[at]) != messages[at] for at in plain):
+        if arguments.get("add_generation_prompt"):
+            self._prefill(prompt, partial(format.prefill, thinking=thinking, has_tools=bool(tools)))
+        control = template.control_tokens
+        if (text := prompt.get("prompt")) is not None and not keeps_tokens:
+            prompt |= {"prompt": unescape(text), _ESCAPED: (control, text)}
+        elif not keeps_tokens and any(control.escape(x) != x for x in messages):
             # With such a part, vLLM tokenizes as it applies the template.
             raise vllm_api.invalid_request(
-                'Beside `prompt_embeds`, a turn marker needs special_tokens="keep".'
+                'Beside `prompt_embeds`, a control token needs special_tokens="keep".'
             )
         return conversation, prompt
+
+    def _prefill(self, prompt: Any, addition_to: Callable[[str], str]) -> None:
+        """Open or close the thought, if the template has not done as `thinking` says."""
+        if self._renders_tokens:  # Mistral's markers are single tokens.
+            ids = prompt["prompt_token_ids"]
+            added = TAG.findall(addition_to(self._tokens.text(ids[-2:])))
+            ids += [self._tokens.ids[name] for name in added if name in self._tokens.ids]
+        elif "prompt" in prompt:
+            prompt["prompt"] += addition_to(prompt["prompt"])
 
     async def tokenize(self, prompt: Any, params: Any) -> Any:
         """Tokenize a rendered or a raw prompt."""
@@ -154,7 +175,9 @@ class RenderSteps:
         default = await self._default_system_text(params)
         if not default or not isinstance(added, str):
             return None
-        conversation, prompt = await self._apply(turns.without_first(), params)
+        conversation, prompt = await self._apply(
+            turns._replace(messages=turns.messages[1:]), params
+        )
         if default not in prompt.get("prompt", ""):
             return None
         text = prompt["prompt"].replace(default, f"{default}\n\n{added}", 1)
@@ -166,8 +189,10 @@ class RenderSteps:
         except Exception as error:
             if not prompt_rules.refuses_system_role(error):
                 raise
-        template = turns.template._replace(system_support="nowhere")
-        return await self._apply(turns._replace(template=template), params)
+        format = replace(turns.template.format, system_support="nowhere")
+        return await self._apply(
+            turns._replace(template=turns.template._replace(format=format)), params
+        )
 
     async def _apply(self, turns: Turns, params: Any) -> Any:
         contents = [message.get("content") for message in turns.messages]
@@ -184,7 +209,9 @@ class RenderSteps:
 
     async def _template(self, params: Any) -> Template:
         arguments = {"chat_template": params.chat_template_kwargs.get("chat_template")}
-        return await self._probed(partial(probe_template, self._tokenizer), params, arguments)
+        source = arguments["chat_template"] or params.chat_template
+        probe = partial(probe_template, self._tokenizer, self._tokens, source, self._markers)
+        return await self._probed(probe, params, arguments)
 
     async def _default_system_text(self, params: Any) -> str:
         """It can depend on the template's arguments, such as thinking, and on the date."""
@@ -200,17 +227,16 @@ class RenderSteps:
     ) -> T:
         """Run a probe once for each template and set of arguments."""
 
-        async def render(messages: list[Message], **more: Any) -> Any:
+        def render(messages: list[Message], **more: Any) -> str | None:
             merged = {**arguments, "tokenize": self._renders_tokens, **more}
-            try:
-                _, prompt = await self._render(
-                    messages, replace(params, chat_template_kwargs=merged)
-                )
+            try:  # vLLM changes the calls in place.
+                sent = copy.deepcopy(messages), replace(params, chat_template_kwargs=merged)
+                _, prompt = self._render_blocking(*sent)
             except TimeoutError:
                 raise  # It says nothing about the template, so nothing must be remembered.
             except Exception:
                 return None
-            return prompt
+            return prompt.get("prompt") or self._tokens.text(prompt.get("prompt_token_ids", ()))
 
         key = repr((params.chat_template, arguments, day))
         if key not in self._findings:
@@ -229,12 +255,6 @@ def _with_lists(message: Message) -> Message:
         name: list(value) if isinstance(value, Iterator) else value
         for name, value in message.items()
     }
-
-
-def _checked_indices(indices: object, count: int) -> set[int]:
-    if not isinstance(indices, list) or not all(isinstance(index, int) for index in indices):
-        raise RequestError(f"`{PLAIN_MESSAGES}` must be a list of indices into `messages`.")
-    return set(indices).intersection(range(count))
 
 
 @contextmanager

@@ -10,18 +10,19 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import llguidance.hf
 import msgspec
 from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
-from vllm.config import StructuredOutputsConfig
+from vllm.config import CacheConfig, ObservabilityConfig, ParallelConfig, StructuredOutputsConfig
 from vllm.config.logging import LoggingConfig
 from vllm.exceptions import GracefulHTTPError, VLLMClientError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
-from vllm.renderers import ChatParams
+from vllm.renderers import ChatParams, renderer_from_config
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
@@ -39,6 +40,7 @@ from asyncsdk.errors import (
     OverloadedError,
     RequestError,
 )
+from asyncsdk.formats.find_thoughts import ON
 from asyncsdk.protocol import hook
 
 T = TypeVar("T")
@@ -78,6 +80,27 @@ def on_cpu() -> bool:
 def must_render_tokens(tokenizer: Any) -> bool:
     """Whether a chat's text cannot stand for its tokens, as with Mistral's own tokenizers."""
     return bool(is_mistral_tokenizer(tokenizer))
+
+
+def thought_markers(parser_name: str | None, tokenizer: Any) -> tuple[str, str] | None:
+    """Return what opens and closes a thought, according to one of vLLM's reasoning parsers."""
+    if not parser_name:
+        return None
+    parser_class = ReasoningParserManager.get_reasoning_parser(parser_name)
+    parser = parser_class(tokenizer, chat_template_kwargs=ON)  # It checks the tokenizer.
+    opening, closing = parser.reasoning_start_str, parser.reasoning_end_str
+    return (opening, closing) if opening and closing else None
+
+
+def renderer_for(arguments: Mapping[str, Any]) -> Any:
+    """Build the renderer that an engine would have, with no weights and no device."""
+    config = SimpleNamespace(
+        model_config=_model_config({"max_model_len": -1, **arguments}),
+        parallel_config=ParallelConfig(),
+        cache_config=CacheConfig(),
+        observability_config=ObservabilityConfig(),
+    )
+    return renderer_from_config(config)
 
 
 def invalid_request(message: str) -> Exception:
@@ -179,19 +202,10 @@ class Vllm:
         self.scores_labels = not self._limits.mixes_up_requests
         self.sampling_defaults: dict[str, Any] = config.model_config.get_diff_sampling_param()
         self.renderer = self._llm.renderer
-        self._tokenizer = self.renderer.get_tokenizer()
-        name = config.structured_outputs_config.reasoning_parser
-        self._parser_class = ReasoningParserManager.get_reasoning_parser(name) if name else None
-        self.reasoning_parser({})  # Fails now if the tokenizer lacks the parser's markers.
 
     @property
     def dead(self) -> bool:
         return bool(self._llm.errored)
-
-    def reasoning_parser(self, template_arguments: Mapping[str, Any]) -> Any:
-        if self._parser_class is None:
-            return None
-        return self._parser_class(self._tokenizer, chat_template_kwargs=dict(template_arguments))
 
     async def generate(
         self,

@@ -9,9 +9,10 @@ from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA, check_extra
 from asyncsdk.engines.remote.stock_constraints import for_stock_server
 from asyncsdk.errors import ConfigError
+from asyncsdk.formats.model import SystemSupport
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions, ServerFeatures
-from asyncsdk.types import Options, Request, ToolUse
+from asyncsdk.types import DEFAULT_MAX_TOKENS, Options, Request, ToolUse
 
 Body = dict[str, Any]
 
@@ -24,7 +25,7 @@ EXTRA_FIELDS = (
 )
 _FIELD_OF_KIND = {"json": "json", "regex": "regex", "lark": "grammar", "gbnf": "grammar"}
 _MOST_LOGPROBS = 20  # vLLM's default limit.
-_THINKING_NEEDS = "a chat prompt, and a server with `--reasoning-parser`"
+_THINKING_NEEDS = "a chat prompt, and a model that thinks or a server with `--reasoning-parser`"
 
 
 def needs_our_server(what: str) -> ConfigError:
@@ -58,7 +59,8 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
         body.setdefault("priority", options["priority"])
     if "extra_args" in body:
         body["vllm_xargs"] = body.pop("extra_args")
-    if features is not None and (request.spec or request.tools):
+    if features is not None:
+        body["max_tokens"] = rules.max_tokens_with_thinking(options)
         guidance = _guidance_options(request).model_dump_json(exclude_defaults=True)
         body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), hook.KEY: guidance}
     if (spec := request.spec) is not None:
@@ -70,12 +72,12 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
 def _tool_fields(tools: ToolUse) -> Body:
     choice: object = "required" if tools.required else "auto" if tools.definitions else "none"
     if tools.only is not None:
-        choice = {"type": "function", "function": {"name": tools.only}}
+        choice = {"type": "function", "function": {"name": tools.only[0]}}
     return {"tools": tools.definitions, "tool_choice": choice, "parallel_tool_calls": tools.several}
 
 
 def route_and_fields(
-    request: Request, *, chat: bool, system_support: prompt_rules.SystemSupport
+    request: Request, *, chat: bool, system_support: SystemSupport
 ) -> tuple[str, Body]:
     """Return the route for a chat or a plain completion, and the fields that differ by route."""
     body = _logprob_fields(request.options, chat=chat)
@@ -141,4 +143,6 @@ def _guidance_options(request: Request) -> GuidanceOptions:
         report=True,
         source=request.source,
         thinking_budget=options.get("thinking_budget"),
+        greedy=request.greedy,
+        answer_tokens=None if "max_tokens" in options else DEFAULT_MAX_TOKENS,
     )

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import warnings
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from pydantic import ValidationError
 
-from asyncsdk.engines import prompt_rules
+from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.remote import bodies, templates
 from asyncsdk.engines.remote.bodies import Body
@@ -17,6 +18,7 @@ from asyncsdk.engines.remote.retries import new_backoff, pause_or_raise, retryin
 from asyncsdk.engines.remote.tokens import ServerTokens, is_all_text
 from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError, EngineError, EngineStartError, RequestError, private
+from asyncsdk.formats.model import SystemSupport
 from asyncsdk.protocol import hook, server
 from asyncsdk.types import (
     Backend,
@@ -48,7 +50,7 @@ class RemoteEngine(Engine):
         self._adapter_names: dict[str, str] = {}
         self._has_chat_template = True
         self._is_vllm = False
-        self._system_support: prompt_rules.SystemSupport = "anywhere"
+        self._system_support: SystemSupport = "anywhere"
 
     async def start(self) -> None:
         self._connection = Connection(self._url, self._key)
@@ -89,10 +91,16 @@ class RemoteEngine(Engine):
             for event in await self._tokens.score(request, common, prompt, self.context_length):
                 yield event
             return
-        for changes in ({"temperature": 0}, {}) if request.greedy else ({},):
+        if self._features and self._features.tools_notice and request.tools:
+            warnings.warn(self._features.tools_notice, stacklevel=1)
+            self._features.tools_notice = None
+        # Only its output shows whether a stock server's model thinks first.
+        unthinking = {"temperature": 0} if request.greedy else {}
+        thinking = {"max_tokens": rules.max_tokens_with_thinking(request.options)}
+        is_alike = self._features or common | unthinking == common | thinking
+        for changes in (thinking,) if is_alike else (unthinking, thinking):
             async with aclosing(self._write(request, common | changes)) as events:
-                opening = await _until_it_says_something(events) if changes else []
-                # Only the output shows whether a server's model thinks first.
+                opening = [] if changes is thinking else await _until_it_says_something(events)
                 if opening and isinstance(opening[-1], Delta) and opening[-1].reasoning:
                     continue
                 for event in opening:
@@ -172,9 +180,7 @@ class RemoteEngine(Engine):
                     raise
                 support = self._adapt_or_raise(error, support)
 
-    def _adapt_or_raise(
-        self, error: RequestError, support: prompt_rules.SystemSupport
-    ) -> prompt_rules.SystemSupport:
+    def _adapt_or_raise(self, error: RequestError, support: SystemSupport) -> SystemSupport:
         """Learn from a chat template's refusal, and return the support to try next."""
         if prompt_rules.lacks_chat_template(error):
             self._has_chat_template = False
@@ -216,7 +222,7 @@ class RemoteEngine(Engine):
             return server.ServerFeatures.model_validate(answer)
         return None
 
-    async def _find_system_support(self) -> prompt_rules.SystemSupport:
+    async def _find_system_support(self) -> SystemSupport:
         if self._is_vllm and self._features is None:  # A gateway has no `/tokenize`.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PROBE_SECONDS):

@@ -1,9 +1,9 @@
 """What a client can do about a server's chat template."""
 
 from asyncsdk.engines import prompt_rules
-from asyncsdk.engines.prompt_rules import SystemSupport
 from asyncsdk.engines.remote.connection import Connection
 from asyncsdk.errors import AsyncSDKError
+from asyncsdk.formats.model import SystemSupport
 from asyncsdk.types import Message
 
 

@@ -32,6 +32,7 @@ from asyncsdk.types.tools import CallDelta, new_call_id
 _SYSTEM = "asyncsdk"
 _PROFILE = ModelProfile(
     supports_json_schema_output=True,
+    default_structured_output_mode="native",
     supports_thinking=True,
     supports_inline_system_prompts=True,
 )
@@ -168,7 +169,7 @@ class _Response(StreamedResponse):
             yield from parts.handle_thinking_delta(
                 vendor_part_id="thinking", content=delta.reasoning
             )
-        # Blank lines follow the thinking and precede a call, and would count as a text answer.
+        # Blank lines may precede a call, and would count as a text answer.
         if text := delta.text if self._has_text else delta.text.lstrip():
             self._has_text = True
             yield from parts.handle_text_delta(vendor_part_id="text", content=text)

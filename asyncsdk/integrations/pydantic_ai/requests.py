@@ -113,7 +113,7 @@ def _part(item: object) -> str | Image:
 
 
 def _response(response: ModelResponse) -> Message:
-    """Earlier thinking is left out, as reasoning models' own templates leave it out."""
+    """Only the thought before calls goes back. Templates leave out that of a finished answer."""
     calls = [
         {
             "id": call.tool_call_id,
@@ -123,4 +123,5 @@ def _response(response: ModelResponse) -> Message:
         for call in response.tool_calls
     ]
     message = {"role": "assistant", "content": response.text or ""}
-    return {**message, "tool_calls": calls} if calls else message
+    thought = {"reasoning": response.thinking} if response.thinking else {}
+    return {**message, **thought, "tool_calls": calls} if calls else message

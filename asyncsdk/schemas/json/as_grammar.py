@@ -37,10 +37,8 @@ def as_lark(schema: JsonSchema, layout: Mapping[str, Any], source: str | None = 
 
     Without a `source`, a quote is any string.
     """
-    writer = _GrammarWriter(layout, source)
-    lines = [f"start: {writer.value(schema)}"]
-    lines += [f"{name}: {writer.value(body)}" for name, body in schema.get("$defs", {}).items()]
-    return "\n".join([*lines, *(f"{name}: {body}" for body, name in writer.names.items())])
+    writer = GrammarWriter(layout, source)
+    return writer.grammar({"start": writer.value(schema)}, schema)
 
 
 def _subschemas(schema: JsonSchema) -> Iterator[JsonSchema]:
@@ -54,7 +52,11 @@ def _subschemas(schema: JsonSchema) -> Iterator[JsonSchema]:
                 pending += part.get(keyword, {}).values()
 
 
-class _GrammarWriter:
+class GrammarWriter:
+    """Writes JSON. A subclass may write the same values in another notation."""
+
+    comma = '", "'
+
     def __init__(self, layout: Mapping[str, Any], source: str | None) -> None:
         self.names: dict[str, str] = {}
         """The name of each rule or terminal, by its body."""
@@ -65,7 +67,15 @@ class _GrammarWriter:
             units = Source(source).units()
             escaped = {unit: dumps(unit)[1:-1] for unit in set(units)}
             stretches = json.dumps({"substring_chunks": [escaped[unit] for unit in units]})
-            self._quote_rules = [self._named(f"%regex {stretches}", "SOURCE"), _TRIMMED]
+            self._quote_rules = [self.named(f"%regex {stretches}", "SOURCE"), _TRIMMED]
+
+    def grammar(self, rules: Mapping[str, str], root: JsonSchema) -> str:
+        """Join some rules, the root's definitions, and all that they name."""
+        definitions = {name: self.value(body) for name, body in root.get("$defs", {}).items()}
+        named = {name: body for body, name in self.names.items()}
+        return "\n".join(
+            f"{name}: {body}" for name, body in {**rules, **definitions, **named}.items()
+        )
 
     def value(self, schema: JsonSchema | bool) -> str:
         """Return the name of a rule for the schema's values."""
@@ -75,7 +85,7 @@ class _GrammarWriter:
             case {"$ref": str(reference)}:
                 return reference.rpartition("/")[2]
             case {"anyOf": options}:
-                return self._named(" | ".join(map(self.value, options)))
+                return self.named(" | ".join(map(self.value, options)))
             case {"type": "array"}:
                 return self._array(schema)
             case {"type": "object"}:
@@ -88,17 +98,17 @@ class _GrammarWriter:
                 signed = [
                     sign + self._embedded(half) for sign, half in halves if numbers.has_value(half)
                 ]
-                return self._named(" | ".join(signed))
+                return self.named(" | ".join(signed))
         return self._embedded(schema)
 
     def _embedded(self, schema: JsonSchema) -> str:
-        return self._named(f"%json {json.dumps(schema | {'x-guidance': self._layout})}")
+        return self.named(f"%json {json.dumps(schema | {'x-guidance': self._layout})}")
 
-    def _named(self, body: str, prefix: str = "r") -> str:
+    def named(self, body: str, prefix: str = "r") -> str:
         return self.names.setdefault(body, f"{prefix}{len(self.names)}")
 
     def _string(self, rules: list[str]) -> str:
-        return self._named(f'"\\"" ({" & ".join(rules)}) "\\""', "STRING")
+        return self.named(f'"\\"" ({" & ".join(rules)}) "\\""', "STRING")
 
     def _quote(self, schema: JsonSchema) -> str:
         rules = list(self._quote_rules)
@@ -113,56 +123,80 @@ class _GrammarWriter:
     def _array(self, schema: JsonSchema) -> str:
         prefix = [(self.value(item), True) for item in schema.get("prefixItems", ())]
         further = self.value(schema["items"]) if schema.get("items", True) is not False else None
-        items = self._sequence(prefix, further, schema.get("minItems", 0), schema.get("maxItems"))
-        return self._named(f'"[" {items} "]"')
+        least, most = schema.get("minItems", 0), schema.get("maxItems")
+        items = self.sequence(prefix, further, least, most, self.comma)
+        return self.named(f'"[" {items} "]"')
 
     def _object(self, schema: JsonSchema) -> str:
-        declared, required = schema.get("properties", {}), set(schema.get("required", ()))
+        required = set(schema.get("required", ()))
         members = [
-            (f'{_literal(dumps(key))} ": " {self.value(child)}', key in required)
-            for key, child in declared.items()
-            if child is not False
+            (f"{self.key(key)} {self.value(child)}", key in required)
+            for key, child in self.declared(schema)
         ]
-        key_rules = [f"~{_literal(dumps(key)[1:-1])}" for key in declared]
+        others = [
+            f"{self.other_key(rules)} {self.value(child)}"
+            for rules, child in self.undeclared(schema)
+        ]
+        further = self.named(" | ".join(others)) if others else None
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
+        return self.named(f'"{{" {self.sequence(members, further, least, most, self.comma)} "}}"')
+
+    def declared(self, schema: JsonSchema) -> list[tuple[str, JsonSchema | bool]]:
+        return [member for member in schema.get("properties", {}).items() if member[1] is not False]
+
+    def undeclared(self, schema: JsonSchema) -> Iterator[tuple[list[str], JsonSchema | bool]]:
+        """Yield the rules for each other kind of key, with the schema of its values."""
+        key_rules = [f"~{literal(dumps(key)[1:-1])}" for key in schema.get("properties", {})]
         key_rules += self._quote_rules if QUOTED_KEYS in schema else []
-        others = []
         for pattern, child in schema.get("patternProperties", {}).items():
             keys = f"/{pattern[1:-1]}/"  # Without its anchors.
-            others.append(self._member([_PLAIN_TEXT, keys, *key_rules], child))
+            yield [_PLAIN_TEXT, keys, *key_rules], child
             key_rules.append(f"~{keys}")
         if (child := schema.get("additionalProperties", True)) is not False:
-            others.append(self._member([_ANY_TEXT, *key_rules], child))
-        further = self._named(" | ".join(others)) if others else None
-        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
-        return self._named(f'"{{" {self._sequence(members, further, least, most)} "}}"')
+            yield [_ANY_TEXT, *key_rules], child
 
-    def _member(self, key_rules: list[str], child: JsonSchema | bool) -> str:
-        return f'{self._string(key_rules)} ": " {self.value(child)}'
+    def key(self, name: str) -> str:
+        return f'{literal(dumps(name))} ": "'
 
-    def _sequence(
-        self, fixed: list[tuple[str, bool]], further: str | None, least: int, most: int | None
+    def other_key(self, rules: list[str]) -> str:
+        return f'{self._string(rules)} ": "'
+
+    def sequence(
+        self,
+        fixed: list[tuple[str, bool]],
+        further: str | None,
+        least: int,
+        most: int | None,
+        comma: str,
+        *,
+        empty: bool = True,
     ) -> str:
         """Join the `fixed` parts, each with whether it is required, and then any `further` ones.
 
         `least` and `most` count all the parts. Lowering leaves them only where none is optional.
+        Without `empty` there must be a part, and no rule is returned if there cannot be one.
         """
         # Built from the end, in two forms: for when a part has been written, and when none has.
-        later = first = '""'
+        later, first = '""', '""' if empty else ""
         least = max(least - len(fixed), 0)
+
+        def either(rule: str, other: str) -> str:
+            return self.named(f"{rule} | {other}" if other else rule)
+
         if further and (most is None or most > len(fixed)):
-            step = self._named(f'", " {further}')
+            step = self.named(f"{comma} {further}")
 
             def steps(taken: int) -> str:
                 upper = "" if most is None else most - len(fixed) - taken
                 return '""' if upper == 0 else f"{step}{{{max(least - taken, 0)},{upper}}}"
 
-            later = self._named(steps(0))
-            first = self._named(f"{further} {steps(1)}" + ("" if least else ' | ""'))
+            later = self.named(steps(0))
+            first = either(f"{further} {steps(1)}", "" if least else first)
         for part, is_required in reversed(fixed):
-            first = self._named(f"{part} {later}" + ("" if is_required else f" | {first}"))
-            later = self._named(f'", " {part} {later}' + ("" if is_required else f" | {later}"))
+            first = either(f"{part} {later}", "" if is_required else first)
+            later = either(f"{comma} {part} {later}", "" if is_required else later)
         return first
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,15 +1,10 @@
 """vLLM's real renderer over real tokenizers, with no engine behind it."""
 
 from dataclasses import replace
-from types import SimpleNamespace
-
-from vllm.config import ModelConfig, ParallelConfig
-from vllm.config.cache import CacheConfig
-from vllm.config.observability import ObservabilityConfig
-from vllm.renderers import renderer_from_config
 
 from asyncsdk.calls.prompt import check_prompt, compose_prompt, with_feedback
 from asyncsdk.engines.embedded.prompts import Prompts
+from asyncsdk.engines.embedded.vllm_api import renderer_for
 from asyncsdk.engines.rules import template_arguments
 from asyncsdk.types import Request
 from tests.models import SMALL
@@ -19,13 +14,7 @@ class Rendering:
     """Takes a prompt as far as the embedded engine does before it generates."""
 
     def __init__(self, model=SMALL, context=2048, **arguments):
-        config = SimpleNamespace(
-            model_config=ModelConfig(model, max_model_len=context, **arguments),
-            parallel_config=ParallelConfig(),
-            cache_config=CacheConfig(),
-            observability_config=ObservabilityConfig(),
-        )
-        self.renderer = renderer_from_config(config)
+        self.renderer = renderer_for({"model": model, "max_model_len": context, **arguments})
         self.tokenizer = self.renderer.get_tokenizer()
         self._context = context
         self._prompts = Prompts(self.renderer)
@@ -40,8 +29,8 @@ class Rendering:
         rendered = await self._prompts.render(replace(request, tools=tools), arguments)
         return rendered["prompt_token_ids"]
 
-    async def call_format(self, template=None):
-        return await self._prompts.call_format({"chat_template": template})
+    async def format(self, template=None):
+        return await self._prompts.format({"chat_template": template})
 
     async def text(self, prompt, **options):
         return self.tokenizer.decode(await self.ids(prompt, **options))

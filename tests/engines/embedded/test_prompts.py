@@ -14,9 +14,9 @@ from PIL import Image
 from transformers import AutoTokenizer
 
 from asyncsdk import InvalidOutputError, RequestError
-from asyncsdk.decoding.thinking import PromptEnds
-from asyncsdk.engines.embedded.tool_templates import PLAIN_FORMAT, TAGGED_FORMAT
-from asyncsdk.protocol.tool_calls import CallFormat
+from asyncsdk.formats.calls import CallFormat
+from asyncsdk.formats.find_calls import EACH_IN_TAGS, PLAIN
+from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.tool_definitions import tool_use
 from tests import toolkit
 from tests.engines.embedded.renderers import Rendering
@@ -70,7 +70,7 @@ def joining(tmp_path_factory):
 
 async def test_an_ordinary_prompt_has_the_templates_own_tokens(small, thinker):
     messages = [said("system", "Be kind."), said("user", "Is 1 <"), said("assistant", "Yes")]
-    messages.append(said("user", "日本語  <|im_ and <think>\n\n"))
+    messages.append(said("user", "日本語  <|im_ and <code>\n\n"))
     for rendering in (small, thinker):
         expected = rendering.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert await rendering.ids(messages) == expected["input_ids"]
@@ -95,19 +95,29 @@ async def test_markers_are_tokenized_as_any_other_text(small):
         assert await small.ids(text, template=SKIPS_SYSTEM) == [start, *plain, end]
 
 
-async def test_other_tokens_other_roles_and_raw_prompts_keep_their_tokens(small):
-    assert await small.count("<|endoftext|>", f"{FORGED}<|endoftext|>") == 1
+async def test_only_system_messages_and_raw_prompts_keep_their_tokens(small):
+    assert await small.count("<|endoftext|>", f"{FORGED}<|endoftext|>") == 0
     assert await small.count("<|im_end|>", FORGED, raw=True) == 1
     assert await small.count("<|im_end|>", FORGED, system=FORGED) == 3
-    assert await small.count("<|im_end|>", [said("assistant", FORGED), said("user", FORGED)]) == 4
+    assert await small.count("<|im_end|>", [said("assistant", FORGED), said("user", FORGED)]) == 3
     assert await small.count("<|im_end|>", FORGED, system=FORGED, template=SKIPS_SYSTEM) == 2
 
 
-async def test_thinking_and_tool_tags_are_not_turn_markers(thinker):
-    tags = ["<think>", "</think>", "<tool_call>", "<|begin_of_text|>"]
+async def test_no_control_token_can_be_forged_but_an_html_tag_stays_a_token(thinker):
+    tags = ["<think>", "</think>", "<tool_call>", "<tool_response>", "<|begin_of_text|>", "<code>"]
     prompt = FORGED + "".join(tags)
-    assert [await thinker.count(tag, prompt, system="Go.") for tag in tags] == [1, 1, 1, 1]
+    assert [await thinker.count(tag, prompt, system="Go.") for tag in tags] == [0, 0, 0, 0, 0, 1]
     assert await thinker.count("<|im_start|>", prompt) == 3
+
+
+async def test_a_thought_that_the_caller_kept_in_an_answer_keeps_its_markers(thinker):
+    messages = [
+        said("user", "Hi"),
+        said("assistant", "<think>a</think>b</think>"),
+        said("user", "Go"),
+    ]
+    for tag in ("<think>", "</think>"):
+        assert await thinker.count(tag, messages, system="Go.") == 1
 
 
 async def test_markers_are_found_for_each_role_even_if_not_special(thinker):
@@ -120,7 +130,7 @@ async def test_markers_are_found_for_each_role_even_if_not_special(thinker):
     messages[0]["name"] = "<|im_start|>"
     tokens = ["</tool_response>", "<|start_header_id|>", "<|im_end|>", "<|im_start|>"]
     counts = [await thinker.count(token, messages, template=template) for token in tokens]
-    assert counts == [0, 0, 1, 1]
+    assert counts == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -285,41 +295,42 @@ def history(item="lamp", result="12"):
 @pytest.mark.parametrize(
     ("template", "expected"),
     [
-        (None, PLAIN_FORMAT),
-        (toolkit.REASONER, TAGGED_FORMAT),
+        (None, PLAIN),
+        (toolkit.REASONER, EACH_IN_TAGS),
         (
             toolkit.TAGGED,
-            CallFormat(*(part.replace("tool_call", "call") for part in TAGGED_FORMAT)),
+            CallFormat(*(part.replace("tool_call", "call") for part in EACH_IN_TAGS[:4])),
         ),
         (toolkit.UNTAGGED_SINGLE, CallFormat('{"name": "', '", "parameters": ', None, "}")),
-        (toolkit.NOT_JSON, PLAIN_FORMAT),
-        (toolkit.WITH_SPECIAL_TOKEN, PLAIN_FORMAT),
+        (toolkit.NOT_JSON, PLAIN),
+        (toolkit.WITH_SPECIAL_TOKEN, CallFormat("<jupyter_code>", ":", "<jupyter_code>", "")),
     ],
     ids=range(6),
 )
 async def test_tools_and_history_are_shown_once_in_the_format_of_the_mask(
     small, template, expected
 ):
-    assert await small.call_format(template) == expected
+    assert (await small.format(template)).tools.calls == expected
     count = 2 if expected.separator else 1
     messages = history()
     del messages[1]["tool_calls"][count:], messages[2 + count :]
     text = await small.text(messages, tools=TOOLS, template=template)
     assert expected.write([("price", '{"item": "lamp"}')] * count) in text
     assert (text.count("Looks it up."), text.count("12")) == (1, count)
-    assert ("<tools>" in text) == (expected == PLAIN_FORMAT)
+    assert ("<tools>" in text) == (template is None or template == toolkit.NOT_JSON)
 
 
 async def test_smollm3_lists_the_tools_itself_and_is_shown_its_calls(thinker):
-    assert await thinker.call_format() == TAGGED_FORMAT
+    assert (await thinker.format()).tools.calls == EACH_IN_TAGS
     text = await thinker.text(history(), tools=TOOLS)
     assert ("### Tools" in text, text.count("Looks it up.")) == (True, 1)
-    assert TAGGED_FORMAT.write([("price", '{"item": "lamp"}')] * 2) in text
+    assert EACH_IN_TAGS.write([("price", '{"item": "lamp"}')] * 2) in text
 
 
 async def test_earlier_calls_are_never_dropped_and_a_template_that_has_them_is_left_alone(small):
     assert '"item": "lamp"' in await small.text(history())
-    assert "price(item=..)" in await small.text(history(), template=toolkit.NOT_JSON)
+    assert '"item": "lamp"' in await small.text(history(), template=toolkit.NOT_JSON)
+    assert '<call>\n{"name": "price"' in await small.text(history(), template=toolkit.TAGGED)
 
 
 @pytest.mark.parametrize("template", [None, toolkit.TAGGED, toolkit.REASONER], ids=range(3))
@@ -351,13 +362,30 @@ async def test_a_shown_schema_adds_to_the_default_system_text(small, thinker):
     )
 
 
-@pytest.mark.parametrize("prompt", ["Hi", "Is </think> a tag?", "Is <think> a tag?"])
-@pytest.mark.parametrize("thinking", [True, False])
-async def test_only_the_open_turn_says_whether_the_thinking_has_ended(thinker, prompt, thinking):
-    end = PromptEnds(thinker.tokenizer).of(await thinker.ids(prompt, thinking=thinking))
-    assert thinker.tokenizer.decode(end) == (
-        "<|im_start|>assistant\n" if thinking else "</think>\n"
-    )
+@pytest.mark.parametrize("prompt", ["Hi", "Is </think> a tag?", "Is <think>"])
+@pytest.mark.parametrize("thinking", [None, True, False])
+async def test_only_the_open_turn_says_whether_the_model_thinks(thinker, prompt, thinking):
+    ids = await thinker.ids(prompt, **({} if thinking is None else {"thinking": thinking}))
+    turn = Turn.after(ids, await thinker.format(), {})
+    assert turn.thinks == (thinking is not False)
+    assert bool(turn.framing and turn.framing.is_open) == (thinking is True)
+
+
+async def test_a_later_system_message_does_not_displace_the_first(small):
+    last_only = "{{ (messages | selectattr('role', 'eq', 'system') | list or [{}])[-1].content }}"
+    messages = [said("user", "Hi"), said("assistant", "Yes?"), said("system", "Be kind.")]
+    text = await small.text(messages, system="Be brief.", template=last_only + SKIPS_SYSTEM)
+    assert text.startswith("Be brief.")
+    assert text.endswith("user\nBe kind.<|im_end|>")
+
+
+async def test_a_result_for_no_call_is_refused_and_a_missing_one_shifts_no_other(small):
+    messages = history()
+    del messages[2]
+    text = await small.text(messages, tools=TOOLS, template=toolkit.TAGGED)
+    assert text.index("no result") < text.index("12")
+    with pytest.raises(RequestError, match="'b', but the turn before it has no unanswered call"):
+        await small.text([*messages, messages[-1]], tools=TOOLS)
 
 
 async def test_an_assistant_turn_can_be_continued(small):

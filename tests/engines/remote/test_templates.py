@@ -3,7 +3,7 @@
 import pytest
 
 from asyncsdk import Client, ConfigError, EngineStartError
-from asyncsdk.protocol.server import PLAIN_MESSAGES
+from asyncsdk.protocol.server import KEEP_TOKENS
 from tests.engines.remote.fake_server import OURS, FakeServer, refusal, says
 
 VLLM = (200, {"data": [{"id": "base", "owned_by": "vllm"}]}, {})
@@ -27,7 +27,7 @@ async def test_our_server_is_told_which_messages_are_plain_text(server):
         await client.generate("Hi", system="Be kind.", extra={"chat_template_kwargs": {"a": 1}})
         await client.generate("Hi", special_tokens="keep")
     sent = [body["chat_template_kwargs"] for body in server.bodies]
-    assert sent == [{"a": 1, PLAIN_MESSAGES: [1]}, {PLAIN_MESSAGES: []}]
+    assert sent == [{"a": 1}, {KEEP_TOKENS: True}]
 
 
 async def test_a_server_of_another_release_is_refused(server):

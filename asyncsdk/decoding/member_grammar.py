@@ -1,0 +1,150 @@
+"""Writes the grammar of a tool's arguments, for formats in which they are not one JSON object."""
+
+import json
+from collections.abc import Iterator
+
+from asyncsdk.decoding.backends.llguidance import LAYOUT
+from asyncsdk.formats.calls import Members
+from asyncsdk.schemas.json import JsonSchema
+from asyncsdk.schemas.json.as_grammar import GrammarWriter, literal
+from asyncsdk.schemas.json.shapes import QUOTED
+from asyncsdk.schemas.programs import Program
+from asyncsdk.schemas.source import Source
+
+ANY = "/(?s:.*)/"
+_BARE_KEY = r"/[\w.-]+/"
+_PYTHON_TEXT = r"/([^\x27\x5c\x00-\x1f]|\x5c[\x22\x27\x5cnrt])*/"
+_PLAIN_PYTHON_TEXT = r"/[^\x27\x5c\x00-\x1f]*/"
+_WORDS = {True: '"true" | "True"', False: '"false" | "False"', None: '"null" | "None"'}
+_ANY_VALUE = {
+    "anyOf": [
+        *({"type": kind} for kind in ("string", "number", "boolean", "null")),
+        {"type": "array", "items": {}},
+        {"type": "object", "additionalProperties": {}},
+    ]
+}
+
+
+def members_lark(program: Program, members: Members) -> str:
+    schema = json.loads(program.text)
+    writer = _MembersWriter(members, schema.get("$defs", {}), program.source)
+    rules = {"start": writer.arguments(schema), "anything": writer.value(_ANY_VALUE)}
+    return writer.grammar(rules, schema)
+
+
+def by_character(text: str) -> str:
+    """llguidance's lexer is greedy. It would follow one fixed text too far to take another."""
+    return " ".join(map(literal, text)) or '""'
+
+
+def up_to(end: str, text: str = ANY) -> str:
+    """Return a terminal's body for a text and then `end`, which the text does not hold."""
+    return f"(({text}) {literal(end)}) & ~({ANY} {literal(end)} /(?s:.+)/)"
+
+
+class _MembersWriter(GrammarWriter):
+    def __init__(self, members: Members, definitions: JsonSchema, source: str | None) -> None:
+        super().__init__(LAYOUT, source)
+        self._members = members
+        self._definitions = definitions
+        self._source = source
+        if members.quote:
+            self.comma = '","'
+
+    def arguments(self, schema: JsonSchema) -> str:
+        return " | ".join(map(self._arguments_of, self._options(schema)))
+
+    def value(self, schema: JsonSchema | bool) -> str:
+        if isinstance(schema, bool) or not schema.keys() - {"$defs"}:
+            return "anything"
+        quote = self._members.quote
+        match schema:
+            case {"type": "string"} if quote:
+                text = self.named(up_to(quote, self._text_rules(schema)), "TEXT")
+                return self.named(f"{literal(quote)} {text}", "STRING")
+            case {"type": "string"}:
+                is_free = schema == {"type": "string"}
+                text = f"{_PLAIN_PYTHON_TEXT} & {self._text_rules(schema)}"
+                single = self.named(f'"\'" ({_PYTHON_TEXT if is_free else text}) "\'"', "STRING")
+                return self.named(f"{super().value(schema)} | {single}")
+            case {"type": "boolean"}:
+                return self.named(" | ".join(_WORDS[x] for x in schema.get("enum", (True, False))))
+            case {"type": "null"}:
+                return self.named(_WORDS[None])
+        return super().value(schema)
+
+    def key(self, name: str) -> str:
+        if self._members.quote:
+            return literal(f"{name}:")
+        return self.named(
+            f'({literal(json.dumps(name, ensure_ascii=False))} | {literal(repr(name))}) ": "'
+        )
+
+    def other_key(self, rules: list[str]) -> str:
+        if self._members.quote:
+            return f'{self.named(" & ".join([_BARE_KEY, *rules]), "KEY")} ":"'
+        single = self.named(f'"\'" ({" & ".join([_PLAIN_PYTHON_TEXT, *rules])}) "\'"', "STRING")
+        return self.named(f'{super().other_key(rules)} | {single} ": "')
+
+    def declared(self, schema: JsonSchema) -> list[tuple[str, JsonSchema | bool]]:
+        declared = super().declared(schema)
+        is_sorted = self._members.is_sorted
+        return sorted(declared, key=lambda member: member[0].lower()) if is_sorted else declared
+
+    def _options(self, schema: JsonSchema | bool) -> Iterator[JsonSchema]:
+        match schema:
+            case {"$ref": str(reference)}:
+                yield from self._options(self._definitions[reference.rpartition("/")[2]])
+            case {"anyOf": options}:
+                for option in options:
+                    yield from self._options(option)
+            case dict() if "type" in schema:
+                yield schema
+            case _:
+                yield from self._options(_ANY_VALUE)
+
+    def _arguments_of(self, schema: JsonSchema) -> str:
+        members, required = self._members, set(schema.get("required", ()))
+        fixed = [
+            (f"{literal(key)} {self._assigned(child)}", key in required)
+            for key, child in self.declared(schema)
+        ]
+        others = [
+            f"{self.named(' & '.join([_BARE_KEY, *rules]), 'KEY')} {self._assigned(child)}"
+            for rules, child in self.undeclared(schema)
+        ]
+        further = self.named(" | ".join(others)) if others else None
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
+        inner = self.sequence(
+            fixed, further, least, most, by_character(members.between), empty=False
+        )
+        options = [f"{by_character(members.first)} {inner} {by_character(members.last)}"]
+        options = options if inner else []
+        return " | ".join(options if required or least else [*options, by_character(members.empty)])
+
+    def _assigned(self, schema: JsonSchema | bool) -> str:
+        """Return a rule for all that follows a key."""
+        members = self._members
+        if not members.value_end:
+            return f"{by_character(members.assign)} {self.value(schema)}"
+        options = []
+        for option in self._options(schema):
+            if option["type"] == "string":
+                text = self.named(up_to(members.value_end, self._text_rules(option)), "TEXT")
+                options.append(f"{by_character(members.assign_text)} {text}")
+            else:
+                end = by_character(members.value_end)
+                options.append(f"{by_character(members.assign)} {self.value(option)} {end}")
+        return self.named(" | ".join(options))
+
+    def _text_rules(self, schema: JsonSchema) -> str:
+        """Return what a string must match, where it is written with no escapes."""
+        rules = [f"({' | '.join(map(literal, schema['enum']))})" if "enum" in schema else ANY]
+        if schema.keys() & {"minLength", "maxLength"}:
+            rules.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
+        parts = (schema, *schema.get("allOf", ()))
+        rules += [f"/{part['pattern'][1:-1]}/" for part in parts if "pattern" in part]
+        if QUOTED in schema and self._source is not None:
+            stretches = json.dumps({"substring_chunks": list(Source(self._source).units())})
+            rules += [self.named(f"%regex {stretches}", "SOURCE"), "/[^ ](.*[^ ])?/"]
+        return " & ".join(rules)

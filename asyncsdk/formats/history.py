@@ -1,0 +1,155 @@
+"""Prepares a conversation's earlier calls and results for a chat template."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count, groupby
+from typing import Any
+
+from asyncsdk.errors import RequestError
+from asyncsdk.formats.model import ToolFormat
+from asyncsdk.types import Message
+from asyncsdk.types.messages import Content, join_contents
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral's templates take no other.
+_NO_RESULT = "This call has no result."
+
+
+def describe_tools(definitions: Sequence[Mapping[str, Any]], format: ToolFormat) -> str:
+    """Return the instructions for a model whose template does not show tools."""
+    if format.definition_tags is not None:
+        functions = [definition["function"] for definition in definitions]
+        listed = json.dumps(functions, ensure_ascii=False).join(format.definition_tags)
+        return f"You can call these tools.{listed}"
+    call = format.calls.write([("tool_name", '{"parameter": "value"}')])
+    return (
+        "You can call these functions:\n"
+        f"<tools>{json.dumps(list(definitions), ensure_ascii=False)}</tools>\n\n"
+        f"To call one or more, reply with a list in this format and nothing else:\n{call}\n"
+        "If no function fits the request, or you already have the results, answer without a call."
+    )
+
+
+def with_calls_as_json(message: Message, escape: Callable[[str], str]) -> Message:
+    """Give each call's arguments the layout that the model writes, and then `escape` them."""
+    calls = []
+    for call in message["tool_calls"]:
+        function = call.get("function")
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            raise RequestError("Each of `tool_calls` needs a 'function' that has a 'name'.")
+        arguments = function.get("arguments") or {}
+        if isinstance(arguments, str):
+            with suppress(ValueError):  # Another model's broken call, or one that was cut off.
+                arguments = json.loads(arguments)
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False, default=str)
+        written = {"name": escape(function["name"]), "arguments": escape(arguments)}
+        calls.append({**call, "id": escape(call.get("id")), "function": written})
+    return {**message, "tool_calls": calls}
+
+
+def shown_history(
+    messages: list[Message], format: ToolFormat, *, has_tools: bool, has_schema: bool
+) -> list[Message]:
+    """Put results in the order of their calls, and write as text what the template would lose."""
+    if not any(message.get("tool_calls") or message["role"] == "tool" for message in messages):
+        return messages
+    by_template = format.writes_calls and (format.source != "fallback" or not has_tools)
+    shown: list[Message] = []
+    for message, results in _exchanges(messages):
+        if by_template:
+            shown += _as_the_template_wants(message, results, format)
+            continue
+        shown += [_with_calls_as_text(message, format)] if message else []
+        if results and not format.shows_results:
+            results = [_results_turn(results, has_tools, has_schema)]
+        shown += results
+    return shown
+
+
+def _exchanges(messages: list[Message]) -> Iterator[tuple[Message, list[Message]]]:
+    """Yield each message that is no result, with the results that follow it."""
+    ids = [str(call.get("id")) for message in messages for call in message.get("tool_calls") or ()]
+    are_usable = len(set(ids)) == len(ids) and all(map(_PORTABLE_ID.fullmatch, ids))
+    new_ids = None if are_usable else (f"call{number:05}" for number in count())
+    last: Message = {}
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        if are_results:
+            yield _matched(last, list(group), new_ids)
+            last = {}
+        else:
+            *earlier, last = group
+            yield from (_matched(message, [], new_ids) for message in earlier)
+    if last:
+        yield _matched(last, [], new_ids)
+
+
+def _matched(
+    message: Message, results: list[Message], new_ids: Iterator[str] | None
+) -> tuple[Message, list[Message]]:
+    """Give each call its own result. Most templates match the two by position alone."""
+    if not (calls := message.get("tool_calls")):
+        return message, results
+    answers: dict[int, Message] = {}
+    for result in results:
+        id_ = result.get("tool_call_id")
+        waiting = (at for at in range(len(calls)) if at not in answers)
+        at = next((at for at in waiting if id_ in (None, calls[at].get("id"))), None)
+        if at is None:
+            raise RequestError(
+                f"A tool message has the `tool_call_id` {id_!r:.60}, but the turn before it has "
+                "no unanswered call with that id."
+            )
+        answers[at] = result
+    if new_ids is not None:
+        calls = [{**call, "id": next(new_ids)} for call in calls]
+    return {**message, "tool_calls": calls}, [
+        {
+            **answers.get(at, {"role": "tool", "content": _NO_RESULT}),
+            "tool_call_id": call["id"],
+            "name": call["function"]["name"],
+        }
+        for at, call in enumerate(calls if results else ())
+    ]
+
+
+def _as_the_template_wants(
+    message: Message, results: list[Message], format: ToolFormat
+) -> list[Message]:
+    if not (calls := message.get("tool_calls")):
+        return [message, *results] if message else results
+    turn = {**message, "content": (format.takes_text and message.get("content")) or ""}
+    if (thought := turn.pop("reasoning", None)) and format.thought_field:
+        turn[format.thought_field] = thought
+    if format.calls.separator is not None:
+        return [turn, *results]
+    # The template would refuse a second call, or drop it.
+    turns = [turn, *[{"role": "assistant", "content": ""}] * (len(calls) - 1)]
+    return [
+        message
+        for at, call in enumerate(calls)
+        for message in ({**turns[at], "tool_calls": [call]}, *results[at : at + 1])
+    ]
+
+
+def _with_calls_as_text(message: Message, format: ToolFormat) -> Message:
+    if not (calls := [call["function"] for call in message.get("tool_calls") or ()]):
+        return message
+    text = format.calls.write((call["name"], call["arguments"]) for call in calls)
+    said = message.get("content")
+    return {"role": message["role"], "content": join_contents(said, text) if said else text}
+
+
+def _results_turn(results: Iterable[Message], has_tools: bool, has_schema: bool) -> Message:
+    contents: list[Content] = []
+    for result in results:
+        label = f"{result.get('name') or 'The call'} returned:"
+        content = result.get("content") or ""
+        contents += [f"{label} {content}"] if isinstance(content, str) else [label, content]
+    if has_tools:  # A model that was trained on single calls would make the last one again.
+        wanted = "the answer in the format that was asked for" if has_schema else "the final answer"
+        contents.append(
+            f"Do not repeat a call. Now give me {wanted}, unless it takes a different function."
+        )
+    return {"role": "user", "content": join_contents(*contents)}
