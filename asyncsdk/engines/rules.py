@@ -45,7 +45,7 @@ def check_features(options: Options, missing: Mapping[Feature, str]) -> None:
 
 
 def refused_by_speculation(options: Options) -> str | None:
-    """Return the name of a set option that vLLM 0.32 cannot apply while it speculates."""
+    """Return the name of a set option that some vLLMs cannot apply while they speculate."""
     if options.get("min_p"):
         return "min_p"
     return "logit_bias" if (options.get("extra") or {}).get("logit_bias") else None

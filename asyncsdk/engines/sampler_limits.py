@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from asyncsdk.errors import RequestError
+from asyncsdk.support import vllm_versions
 
 MAX_STRING_CHARACTERS = 20_000
 """For `stop` and for `bad_words`. They are searched or tokenized on the loop that serves all."""
@@ -23,7 +24,7 @@ class SamplerLimits:
 
     def __init__(self, engine: Any) -> None:
         config = engine.vllm_config
-        self._v2_runner = getattr(config, "use_v2_model_runner", True)  # 0.35 has no other.
+        self._v2_runner = vllm_versions.uses_v2_runner(config)
         tuned = str(config.parallel_config.worker_cls).startswith("asyncsdk.")
         self.mixes_up_requests = not (self._v2_runner or tuned)
         self._vocabulary_size: int = config.model_config.get_vocab_size()

@@ -4,10 +4,10 @@ They pass through here so that a failed import is marked as the hook's failure.
 """
 
 import pkgutil
-from contextlib import suppress
 from typing import Any
 
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 
 _LOCATIONS = {
     "build_scheduler": "asyncsdk.plugin.scheduler:build_scheduler",
@@ -22,7 +22,7 @@ _LOCATIONS = {
 
 def register_drafts() -> None:
     """Give our drafts a name in vLLM, which calls this plugin in each of its processes."""
-    with suppress(ImportError):  # vLLM 0.32 has no such registry.
+    if vllm_versions.takes_v2_drafts():
         from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
         register_speculative_method(hook.DRAFT_METHOD, f"{__name__}.SchedulerDraftsConfig")

@@ -12,6 +12,8 @@ from vllm.lora.request import LoRARequest
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.platforms import current_platform
 
+from asyncsdk.support import vllm_versions
+
 
 class AdapterLoader:
     """vLLM mixes this class into its worker."""
@@ -30,8 +32,7 @@ class AdapterLoader:
             return 0, f"{type(error).__name__}: {error}"
         manager = self.model_runner.lora_manager._adapter_manager
         adapter = manager.get_adapter(number)
-        # vLLM 0.35 has such layers if it is started with `enable_lora_embedding_modules=False`.
-        skipped = getattr(manager, "disabled_embedding_modules", ())
+        skipped = vllm_versions.skipped_lora_modules(manager)
         for place in adapter.loras:
             if place.rpartition(".")[2] in skipped:
                 return 0, f"its weights for {place} need enable_lora_embedding_modules=True"

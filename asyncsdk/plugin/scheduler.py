@@ -27,6 +27,7 @@ from asyncsdk.plugin import prefix_cache
 from asyncsdk.plugin.drafts import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import Stats
 
 T = TypeVar("T")
@@ -126,8 +127,7 @@ class _Hook:
             for output in batch.outputs:
                 if output.finished and (report := _final_report(requests.get(output.request_id))):
                     output.stop_reason = report.encode()
-                    if hasattr(output, "error"):
-                        output.error = None  # vLLM 0.35 would raise this and drop the report.
+                    vllm_versions.clear_error(output)
         return outputs
 
     def _finish_requests(self, *arguments: Any, **others: Any) -> Any:

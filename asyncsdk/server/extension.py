@@ -14,7 +14,6 @@ from vllm.parser.abstract_parser import DelegatingParser
 from vllm.renderers import ChatParams
 
 from asyncsdk.decoding.thinking import PromptEnds
-from asyncsdk.engines.embedded import installation
 from asyncsdk.engines.embedded.renderer import RenderSteps, extend_renderer
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol import hook, server
@@ -23,6 +22,7 @@ from asyncsdk.server.access import KeyGuard
 from asyncsdk.server.fields import check_message_counts, read_guidance_options, rewrite_body
 from asyncsdk.server.guided import GuidedGenerate
 from asyncsdk.server.tools import ToolResponse, move_tools
+from asyncsdk.support import vllm_versions
 
 _GENERATING_ROUTES = (
     "/v1/chat/completions",
@@ -142,7 +142,7 @@ async def features(request: Request) -> server.ServerFeatures:
         speculates=config.speculative_config is not None,
         default_temperature=config.model_config.get_diff_sampling_param().get("temperature", 1.0),
         version=server.VERSION,
-        speculation_limits_sampling=installation.speculation_limits_sampling(),
+        speculation_limits_sampling=vllm_versions.speculation_limits_sampling(),
     )
 
 

@@ -11,6 +11,7 @@ from asyncsdk.engines.args import EngineKeywords
 from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.progress import show_progress
 from asyncsdk.engines.processes import environment
+from asyncsdk.support import vllm_versions
 
 
 def test_keywords_mirror_the_fields():
@@ -164,7 +165,7 @@ def test_defaults_that_speculation_refuses_keep_drafts_off(defaults):
     ],
 )
 def test_the_v2_runner_gets_our_drafts_where_it_can_verify_them(monkeypatch, keywords, method):
-    monkeypatch.setattr(installation, "vllm_release", lambda: "0.35")
+    monkeypatch.setattr(vllm_versions, "release", lambda: vllm_versions.NEWEST)
     assert speculation(on_cpu=False, **keywords) == method
 
 

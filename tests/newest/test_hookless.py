@@ -5,6 +5,7 @@ import re
 import pytest
 
 from asyncsdk import EngineStartError, Grammar, LoRA, Regex, RequestError
+from asyncsdk.support import vllm_versions
 from tests.adapters import random_weights, save_adapter
 from tests.hard_types import Lamp
 from tests.models import LANGUAGES
@@ -18,7 +19,7 @@ async def test_a_hook_that_cannot_be_imported_gives_way_to_the_default_backend(t
     client = weightless_client(defaults={"backend": "xgrammar"}, enable_lora=True)
     with (
         vllm_plugin(tmp_path, "general", "tests.plugins:rename_an_internal"),
-        pytest.warns(RuntimeWarning, match=r"vLLM 0\.35.*StructuredOutputGrammar"),
+        pytest.warns(RuntimeWarning, match=f"vLLM {vllm_versions.NEWEST}.*StructuredOutputGrammar"),
     ):
         await client.start()
     async with client:

@@ -19,6 +19,7 @@ from asyncsdk.engines.processes.children import OutputPipe
 from asyncsdk.engines.rules import refused_by_speculation
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 from asyncsdk.support.checks import reject_unknown
 from asyncsdk.types import Backend, Event, Options, Plan, Prompt, Rendering, Request, Spec, Stats
 
@@ -47,7 +48,7 @@ class EmbeddedEngine(Engine):
     def __init__(self, args: EngineArgs, defaults: Options) -> None:
         self.model = args.model
         name = refused_by_speculation(defaults)
-        if name and installation.speculation_limits_sampling():
+        if name and vllm_versions.speculation_limits_sampling():
             if args.drafts is True:
                 raise ConfigError(f"The default `{name}` cannot go with drafts: pass drafts=False.")
             args = args.model_copy(update={"drafts": False})
@@ -88,7 +89,7 @@ class EmbeddedEngine(Engine):
             except EngineStartError as error:
                 if self._hook_required or not may_be_the_hooks_fault(error):
                     raise
-                why = f"it does not work with vLLM {installation.vllm_version()}. {error}"
+                why = f"it does not work with vLLM {vllm_versions.installed()}. {error}"
                 if hook.TOKENIZER_MARK in error.log:
                     why = f"{hook.TOKENIZER_MARK}. {error}"
             await self.aclose()
@@ -221,8 +222,7 @@ def _start_failure_message(model: str, error: Exception, child_cause: str | None
     if child_cause is None and "Failed core proc(s)" in cause and "-9" in cause:
         cause = "its process was killed, most likely for lack of memory"
     if isinstance(error, ImportError) and (error.name or "").startswith("vllm"):
-        tested = " and ".join(installation.TESTED_RELEASES)
-        cause += f". This is vLLM {installation.vllm_version()}; asyncsdk is tested with {tested}."
+        cause += f". {vllm_versions.describe()}"
     if "torchvision" in cause.lower():
         cause += torch_addons.advice_on_torchvision()
     return f"The engine could not start {model!r}: {cause}"

@@ -12,7 +12,7 @@ from typing import Any
 from asyncsdk.decoding.thinking import PromptEnds
 from asyncsdk.engines import rules
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import installation, settings
+from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.adapters import Adapters
 from asyncsdk.engines.embedded.guiding import Guiding, HookGuiding, StockGuiding
 from asyncsdk.engines.embedded.prompts import Prompts
@@ -24,6 +24,7 @@ from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.tool_calls import CallReader, CallRules
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import (
     Backend,
     CallDelta,
@@ -215,7 +216,7 @@ def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Featu
         missing["thinking"] = "a client with a `reasoning_parser`"
     if not args.enable_lora:
         missing["adapters"] = "a client with enable_lora=True"
-    if speculates and installation.speculation_limits_sampling():
+    if speculates and vllm_versions.speculation_limits_sampling():
         missing["no_speculation"] = "a client with drafts=False and no `speculative_config`"
     return missing
 

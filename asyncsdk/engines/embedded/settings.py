@@ -8,6 +8,7 @@ from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import installation
 from asyncsdk.errors import ConfigError
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import BackendName
 
 HOOK = "asyncsdk.plugin.entry_points.build_scheduler"
@@ -16,7 +17,7 @@ CPU_WORKER = "asyncsdk.plugin.entry_points.TunedWorker"
 INT8_WORKER = "asyncsdk.plugin.entry_points.Int8Worker"
 CPU_KV_CACHE_BYTES = 2**30
 GPU_MEMORY_SHARE = 0.92
-"""The default of vLLM 0.32. vLLM 0.35 would take all free memory, and leave the host none."""
+"""vLLM may otherwise take all free memory, and leave the host none."""
 
 # vLLM's names for the backends that serve without the hook.
 _STOCK_BACKENDS = {"llguidance": "guidance", "xgrammar": "xgrammar"}
@@ -53,7 +54,7 @@ def vllm_arguments(
     defaults["max_model_len"] = -1  # As much of the model's context as the cache holds.
     hooked = args.hook is not False
     defaults |= {"scheduler_cls": HOOK} if hooked else _without_hook(args, on_cpu=on_cpu)
-    tuned = hooked and on_cpu and installation.vllm_release() == installation.TUNED_RELEASE
+    tuned = hooked and on_cpu and vllm_versions.release() == vllm_versions.TUNED
     tuned = tuned and "worker_cls" not in given
     if has_v2_drafts(args):
         defaults |= {"speculative_config": dict(_V2_DRAFTS), "async_scheduling": False}
@@ -71,9 +72,8 @@ def vllm_arguments(
     if args.quantization == "int8":
         _check_int8(args, on_cpu=on_cpu, tuned=tuned)
         given |= {"quantization": None, "worker_cls": INT8_WORKER}
-    if args.enable_lora and "enable_lora_embedding_modules" in known:
-        # vLLM 0.35 would skip an adapter's weights for `embed_tokens` and `lm_head`.
-        defaults["enable_lora_embedding_modules"] = True
+    if args.enable_lora:
+        defaults |= vllm_versions.lora_defaults(known)
     if args.enable_lora and hooked:
         if "worker_extension_cls" in given:
             raise ConfigError("`worker_extension_cls` is taken: enable_lora=True needs it.")
@@ -107,7 +107,7 @@ def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
 def _check_int8(args: EngineArgs, *, on_cpu: bool, tuned: bool) -> None:
     needs = {
         "an x86 CPU with AVX-512 BF16": on_cpu and "avx512_bf16" in installation.cpu_flags(),
-        f"vLLM {installation.TUNED_RELEASE}, the hook, and no `worker_cls` of your own": tuned,
+        f"vLLM {vllm_versions.TUNED}, the hook, and no `worker_cls` of your own": tuned,
         "eager mode": args.enforce_eager is not False,
         "a `dtype` of bfloat16": args.dtype in ("auto", "bfloat16"),
     }

@@ -1,7 +1,6 @@
 """Checks that the hook works on this vLLM, and whether a failed start is its fault."""
 
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.embedded import installation
 from asyncsdk.errors import (
     ConfigError,
     EngineDeadError,
@@ -11,6 +10,7 @@ from asyncsdk.errors import (
     SchemaError,
 )
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import Delta, Event, Options, Prompt, Request, Spec, Summary
 
 
@@ -65,4 +65,4 @@ def may_be_the_hooks_fault(error: EngineStartError) -> bool:
         return not died or "Traceback" in error.log  # A core that was killed leaves no traceback.
     if hook.FAILURE_MARK in error.log:
         return True
-    return installation.vllm_release() not in installation.TESTED_RELEASES
+    return not vllm_versions.is_tested()

@@ -1,7 +1,7 @@
 """Connects our drafts to vLLM's speculative decoding, in place of a draft model.
 
 `writer` produces the drafts in the scheduler. Each of vLLM's model runners must then be made to
-verify them: `v1_runner` does that for vLLM 0.32, and `v2_runner` for 0.35.
+verify them: `v1_runner` and `v2_runner` do that.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin.drafts.endings import append_forced_endings
 from asyncsdk.plugin.drafts.writer import DraftWriter
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 
 
 def install_drafts(scheduler: Any, config: Any, vocabulary: Vocabulary) -> None:
@@ -35,6 +36,6 @@ def _verifies_our_drafts(config: Any) -> bool:
     # Under async scheduling, a step is planned before the tokens that a draft follows are known.
     if speculation is None or config.scheduler_config.async_scheduling:
         return False
-    if getattr(speculation, "custom_method", None) == hook.DRAFT_METHOD:
+    if vllm_versions.custom_speculative_method(speculation) == hook.DRAFT_METHOD:
         return True
-    return speculation.model == hook.PROPOSER and not config.use_v2_model_runner
+    return speculation.model == hook.PROPOSER and not vllm_versions.uses_v2_runner(config)

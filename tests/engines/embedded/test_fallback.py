@@ -6,10 +6,11 @@ import traceback
 import pytest
 
 from asyncsdk import Client, EngineDeadError, EngineStartError
-from asyncsdk.engines.embedded import EmbeddedEngine, installation
+from asyncsdk.engines.embedded import EmbeddedEngine
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault
 from asyncsdk.plugin import entry_points
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 
 LOADING = 'Traceback\n  File "asyncsdk/plugin/cpu/worker.py", line 27, in load_model'
 IMPORTING = f"Traceback\nImportError: No.\n{hook.FAILURE_MARK}"
@@ -29,12 +30,12 @@ def failure(log="", trial=None):
         ("0.32.0", failure(LOADING), False),
         ("0.32.0", failure(IMPORTING), True),
         ("0.99.0", failure(), True),
-        ("0.35.1", failure("Traceback", EngineDeadError()), True),
-        ("0.35.1", failure("", EngineDeadError()), False),
+        ("0.36.1", failure("Traceback", EngineDeadError()), True),
+        ("0.36.1", failure("", EngineDeadError()), False),
     ],
 )
 def test_the_hook_is_blamed_only_with_cause(monkeypatch, version, error, blamed):
-    monkeypatch.setattr(installation, "vllm_version", lambda: version)
+    monkeypatch.setattr(vllm_versions, "installed", lambda: version)
     assert may_be_the_hooks_fault(error) is blamed
 
 
@@ -43,7 +44,7 @@ def test_a_plugin_module_that_cannot_be_imported_is_blamed(monkeypatch, tmp_path
     (tmp_path / "outdated_worker.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(entry_points._LOCATIONS, "TunedWorker", "outdated_worker:TunedWorker")
-    monkeypatch.setattr(installation, "vllm_version", lambda: "0.32.0")
+    monkeypatch.setattr(vllm_versions, "installed", lambda: "0.32.0")
     with pytest.raises(ImportError) as caught:
         getattr(entry_points, "TunedWorker", None)  # As vLLM looks up a proposer.
     log = "".join(traceback.format_exception(caught.value))

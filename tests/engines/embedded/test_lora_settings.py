@@ -1,12 +1,13 @@
 import pytest
 
 from asyncsdk import ConfigError, EngineArgs
-from asyncsdk.engines.embedded import installation, settings
+from asyncsdk.engines.embedded import settings
+from asyncsdk.support import vllm_versions
 
 
 @pytest.fixture(autouse=True)
 def tuned_release(monkeypatch):
-    monkeypatch.setattr(installation, "vllm_version", lambda: f"{installation.TUNED_RELEASE}.0")
+    monkeypatch.setattr(vllm_versions, "installed", lambda: f"{vllm_versions.TUNED}.0")
 
 
 def arguments(**given):
