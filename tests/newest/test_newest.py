@@ -68,3 +68,24 @@ async def test_break_aborts(client):
 async def test_bad_words_that_exclude_a_whole_pattern_are_named(client):
     with pytest.raises(RequestError, match="`bad_words`"):
         await client.generate("Go.", schema=Regex("yes|no"), extra={"bad_words": ["yes", "no"]})
+
+
+async def test_a_forced_ending_has_its_own_logprobs(client):
+    from tests.newest.weightless import logprob_of
+
+    ending = " and that is all there is to say"
+    schemas = [Regex(f"[0-9]{{{digits}}}{ending}") for digits in (1, 2, 3) * 4]
+    calls = [client.generate("Go.", schema=it, logprobs=0) for it in schemas]
+    unscored = client.generate("Go.", schema=schemas[0])
+    free = client.generate("Go.", logprobs=0, max_tokens=30)
+    _, beside, *results = await asyncio.gather(unscored, free, *calls)
+    assert [it.logprob for it in beside.logprobs] == [
+        logprob_of(it.token_id) for it in beside.logprobs
+    ]
+    for result in results:
+        assert "".join(it.token for it in result.logprobs).startswith(result.text)
+        digits = len(result.text) - len(ending)  # Each is one token.
+        is_appended = client._engine.args.drafts
+        for at, entry in enumerate(result.logprobs):
+            is_forced = is_appended and at >= digits
+            assert entry.logprob == (0 if is_forced else logprob_of(entry.token_id))

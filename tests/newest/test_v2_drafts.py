@@ -23,9 +23,10 @@ class Person(BaseModel):
 
 
 async def answer(client, text):
-    async with client.stream(text, schema=Person, temperature=0, max_tokens=40) as stream:
+    async with client.stream(text, schema=Person, logprobs=0, max_tokens=40) as stream:
         steps = len([delta async for delta in stream])
-        return (await stream.result()).text, steps
+        result = await stream.result()
+        return result.text, result.logprobs, steps
 
 
 def answers(drafts):
@@ -37,7 +38,7 @@ def answers(drafts):
     return asyncio.run(main())
 
 
-def test_drafts_give_the_same_text_in_a_third_of_the_steps(tmp_path, monkeypatch):
+def test_drafts_give_the_same_answers_in_a_third_of_the_steps(tmp_path, monkeypatch):
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     # vLLM chooses its platform once in a process.
@@ -46,6 +47,12 @@ def test_drafts_give_the_same_text_in_a_third_of_the_steps(tmp_path, monkeypatch
         ProcessPoolExecutor(1, get_context("spawn")) as pool,
     ):
         drafted, plain = pool.map(answers, [True, False])
-    for (text, steps), (plain_text, plain_steps) in zip(drafted, plain, strict=True):
+    for (text, logprobs, steps), (plain_text, plain_logprobs, plain_steps) in zip(
+        drafted, plain, strict=True
+    ):
         assert text == plain_text
         assert steps <= plain_steps / 3
+        assert [it.token_id for it in logprobs] == [it.token_id for it in plain_logprobs]
+        *scored, ending = [it.logprob for it in logprobs]
+        assert scored == pytest.approx([it.logprob for it in plain_logprobs[:-1]], abs=0.01)
+        assert ending == 0

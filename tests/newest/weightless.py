@@ -13,7 +13,7 @@ import torch
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import AttentionSpec
-from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.outputs import DraftTokenIds, LogprobsLists, ModelRunnerOutput
 
 from asyncsdk.decoding.vocabulary import unpack
 
@@ -42,6 +42,8 @@ class WeightlessExecutor(Executor):
             "determine_available_memory": [2**24],
             "get_supported_tasks": [("generate",)],
             "get_supported_kv_cache_layouts": [["LBNHC"]],
+            "add_lora": [True],
+            "asyncsdk_load_adapter": [(1, "")],
             "compile_or_warm_up_model": [],
         }
         return _resolved(answers.get(method, [None]), non_block)
@@ -76,10 +78,22 @@ class WeightlessExecutor(Executor):
         self._drafts = {
             request: self._random.choices(LIKELY, k=self._spare_rows) for request in ids
         }
-        return _resolved(ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled), non_block)
+        output = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, logprobs=_table(sampled))
+        return _resolved(output, non_block)
 
     def take_draft_token_ids(self):
         return DraftTokenIds(list(self._drafts), [list(drafts) for drafts in self._drafts.values()])
+
+
+def logprob_of(token):
+    return -(token + 1) / 1024
+
+
+def _table(sampled):
+    """One row for each sampled token, with no alternatives."""
+    tokens = np.array([[token] for each in sampled for token in each])
+    starts = np.cumsum([0, *map(len, sampled)]).tolist()
+    return LogprobsLists(tokens, logprob_of(tokens), np.ones(len(tokens), int), starts)
 
 
 def _resolved(value, as_future):

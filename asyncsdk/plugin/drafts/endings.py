@@ -1,6 +1,7 @@
 """Finishes a request at once when the rest of its output is forced, which saves a model step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ def append_forced_endings(scheduler: Any) -> None:
     """Make the scheduler append each forced ending to the tokens that the model has written."""
     stock_append = scheduler._update_request_with_output
     stock_update = scheduler.update_from_output
-    sampled_counts: dict[str, int] = {}
+    table: _LogprobTable | None = None
 
     def append(request: Any, tokens: list[int], **others: Any) -> Any:
         guide = guide_of(request)
@@ -22,39 +23,51 @@ def append_forced_endings(scheduler: Any) -> None:
             ending = guide.forced_ending() if consumed == len(tokens) else []
             guide.rollback(consumed)
             if ending:
-                sampled_counts[request.request_id] = len(tokens)
+                if table is not None and request.sampling_params.num_logprobs is not None:
+                    table.add_ending(request.request_id, len(tokens), ending)
                 tokens = tokens + ending
         return stock_append(request, tokens, **others)
 
     def update(scheduled: Any, sampled: Any) -> Any:
-        sampled_counts.clear()
-        outputs = stock_update(scheduled, sampled)
-        for batch in outputs.values():
-            for output in batch.outputs:
-                count = sampled_counts.get(output.request_id)
-                if count is not None and output.new_logprobs is not None:
-                    ending = output.new_token_ids[count:]
-                    output.new_logprobs = _with_ending(output.new_logprobs, count, ending)
-        return outputs
+        nonlocal table
+        table = None
+        if sampled.logprobs is not None:
+            table = _LogprobTable(sampled.logprobs, sampled.req_ids)
+            sampled = replace(sampled, logprobs=table)
+        return stock_update(scheduled, sampled)
 
     scheduler._update_request_with_output = append
     scheduler.update_from_output = update
 
 
-def _with_ending(listed: Any, count: int, ending: Sequence[int]) -> Any:
-    """Give each token of the ending a probability of 1.
+class _LogprobTable:
+    """Stands in for a step's `LogprobsLists`, which has no rows for the tokens of an ending.
 
-    vLLM has cut one row for each token from the batch's table, so those after `count` are not
-    this request's.
+    vLLM reads one row for each of a request's new tokens, so it would read on into those of the
+    next request, or past the end.
     """
 
-    def extended(rows: Any, values: Any) -> Any:
-        added = np.empty((len(ending), *rows.shape[1:]), rows.dtype)
-        added.T[...] = values
-        return np.concatenate([rows[:count], added])
+    def __init__(self, lists: Any, request_ids: list[str]) -> None:
+        self._lists = lists
+        self._request_ids = request_ids
 
-    return listed._replace(
-        logprob_token_ids=extended(listed.logprob_token_ids, ending),
-        logprobs=extended(listed.logprobs, 0.0),
-        sampled_token_ranks=extended(listed.sampled_token_ranks, 1),
-    )
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lists, name)
+
+    def add_ending(self, request_id: str, count: int, ending: Sequence[int]) -> None:
+        """Move a request's `count` rows to the end, and add its ending with a probability of 1."""
+        lists, index = self._lists, self._request_ids.index(request_id)
+        starts = list(lists.cu_num_generated_tokens or range(len(self._request_ids)))
+        start, starts[index] = starts[index], len(lists.logprobs)
+
+        def extended(rows: Any, values: Any) -> Any:
+            added = np.empty((len(ending), *rows.shape[1:]), rows.dtype)
+            added.T[...] = values
+            return np.concatenate([rows, rows[start : start + count], added])
+
+        self._lists = lists._replace(
+            logprob_token_ids=extended(lists.logprob_token_ids, ending),
+            logprobs=extended(lists.logprobs, 0.0),
+            sampled_token_ranks=extended(lists.sampled_token_ranks, 1),
+            cu_num_generated_tokens=starts,
+        )
