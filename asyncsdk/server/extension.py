@@ -12,6 +12,7 @@ from vllm import envs
 from vllm.entrypoints.serve.utils.api_utils import with_cancellation
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.renderers import ChatParams
+from vllm.renderers.chat_utils import load_chat_template
 
 from asyncsdk.decoding.thinking import PromptEnds
 from asyncsdk.engines.embedded.renderer import RenderSteps, extend_renderer
@@ -124,7 +125,7 @@ class BodyRewriter:
 
     async def _call_format(self, body: dict[str, Any]) -> CallFormat:
         assert self._steps is not None
-        template = self._state.openai_serving_chat.chat_template
+        template = load_chat_template(self._state.args.chat_template)  # vLLM has cached it.
         arguments: dict[str, Any] = {}
         if self._state.args.trust_request_chat_template:
             template = body.get("chat_template") or template

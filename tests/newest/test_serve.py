@@ -38,3 +38,11 @@ async def test_closing_refusals_and_plans(client):
         await client.generate("Go.", schema=Grammar(ARITHMETIC_LARK), backend="outlines")
     assert (await client.prepare(Story)).backend == "llguidance"
     assert (await client.stats()).in_flight == 0
+
+
+async def test_a_tool_is_called(client):
+    def switch(on: bool) -> None:
+        """Switch the lamp."""
+
+    step = await client.step("Go.", tools=[switch], tool_choice="required", max_tokens=400)
+    assert {call.name for call in step.tool_calls} == {"switch"}
