@@ -40,6 +40,7 @@ from asyncsdk.errors import (
     RequestError,
 )
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 
 T = TypeVar("T")
 
@@ -134,7 +135,7 @@ def unsuited_defaults(arguments: Mapping[str, Any], *, drafts_optional: bool) ->
     stated_context, _ = model.model_arch_config.derived_max_model_len_and_key
     unsuited = {
         "speculative_config": drafts_optional and not _suits_drafts(model),
-        # vLLM fits a context to memory only by shortening the one that the model states.
+        # vLLM fits a context to memory by shortening the model's own. 0.32 fails if it has none.
         "max_model_len": fits_context and math.isinf(stated_context),
     }
     return {name: None for name, is_unsuited in unsuited.items() if is_unsuited}
@@ -173,6 +174,7 @@ class Vllm:
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len
         self._checks_adapters = "asyncsdk" in (config.parallel_config.worker_extension_cls or "")
+        self._has_fixed_slots = vllm_versions.has_fixed_adapter_slots(self._llm)
         self.speculates = config.speculative_config is not None
         self.watermarks = config.watermark_config is not None
         self._limits = SamplerLimits(self._llm)
@@ -240,13 +242,17 @@ class Vllm:
         request = _lora_request(number, folder)
         if not self._checks_adapters:
             return await self._load_unchecked(request)
+        # vLLM must give out the slot first, or the workers would evict an adapter that holds one.
+        if self._has_fixed_slots and (fault := await self._load_unchecked(request)):
+            return fault
         arguments = (request.lora_name, number, str(folder))
         call = self._llm.collective_rpc("asyncsdk_load_adapter", args=arguments)
         layers, faults = zip(*await self._unless_dead(call), strict=True)
         return max(faults) or (None if any(layers) else "it changes none of this model's layers")
 
     async def unload_adapter(self, number: int) -> None:
-        await self._unless_dead(self._llm.remove_lora(number))
+        if not self._has_fixed_slots:
+            await self._unless_dead(self._llm.remove_lora(number))
 
     async def aclose(self) -> None:
         cores = []
