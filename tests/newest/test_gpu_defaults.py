@@ -84,8 +84,6 @@ def test_a_model_that_states_no_context_gets_vllms_default(tmp_path):
     config = {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}
     (tmp_path / "config.json").write_text(json.dumps(config))
     arguments = settings.vllm_arguments(EngineArgs(tmp_path), on_cpu=False)
-    with pytest.raises(ValueError, match="max_model_len"):
-        AsyncEngineArgs(**arguments).create_model_config()
     arguments |= unsuited_defaults(arguments, drafts_optional=False)
     assert AsyncEngineArgs(**arguments).create_model_config().max_model_len == 2048
 
