@@ -42,3 +42,12 @@ def rename_an_internal():
         from vllm.v1.structured_output import backend_types
 
         del backend_types.StructuredOutputGrammar
+
+
+def treat_the_hook_as_a_class():
+    """A vLLM that fails on the hook in its own code, where the error gets no mark."""
+    if _in_a_child():
+        from vllm.config import SchedulerConfig
+
+        stock = SchedulerConfig.get_scheduler_cls
+        SchedulerConfig.get_scheduler_cls = lambda config: stock(config).mro()[0]

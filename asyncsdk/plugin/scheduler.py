@@ -37,7 +37,6 @@ T = TypeVar("T")
 _SWITCH_SECONDS = 0.0001
 
 
-@hook.marking_failures()
 def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **others: Any) -> Any:
     """Build vLLM's usual scheduler, with the hook installed."""
     scheduler_class = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
@@ -45,7 +44,8 @@ def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **other
         vllm_config=vllm_config, structured_output_manager=structured_output_manager, **others
     )
     sys.setswitchinterval(_SWITCH_SECONDS)
-    _Hook(scheduler, structured_output_manager, vllm_config)
+    with hook.marking_failures():
+        _Hook(scheduler, structured_output_manager, vllm_config)
     return scheduler
 
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from asyncsdk.engines.embedded.installation import require_vllm
 from asyncsdk.errors import ConfigError
+from asyncsdk.support import vllm_versions
 
 
 def serve(flags: Sequence[str]) -> None:
     """Run the server until a signal stops it. Bad flags, or a missing vLLM, exit with status 2."""
     try:
         require_vllm()
+        vllm_versions.warn_if_untested()  # Now, as the import may already fail.
         from asyncsdk.server import launch  # This imports vLLM.
 
         launch.run(flags)

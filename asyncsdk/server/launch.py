@@ -31,6 +31,7 @@ from asyncsdk.engines.processes.children import use_child_main
 from asyncsdk.errors import ConfigError
 from asyncsdk.server.extension import Extension
 from asyncsdk.server.fields import read_schema
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import BackendName
 
 _HOST, _PORT = "127.0.0.1", 8000
@@ -44,6 +45,7 @@ def run(flags: Sequence[str]) -> None:
 @asynccontextmanager
 async def running_app(flags: Sequence[str], base: EngineArgs) -> AsyncIterator[FastAPI]:
     """Start the engine and yield the application, for an outer HTTP server such as Ray Serve."""
+    vllm_versions.warn_if_untested()
     args = _set_up(flags, base)
     if (args.host, args.port, args.uds, args.ssl_certfile) != (_HOST, _PORT, None, None):
         raise ConfigError("The address and TLS are the hosting server's: set them there.")

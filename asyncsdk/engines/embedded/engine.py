@@ -80,6 +80,7 @@ class EmbeddedEngine(Engine):
 
     async def start(self) -> None:
         installation.require_vllm()
+        vllm_versions.warn_if_untested()
         why = "of hook=False."
         if self.args.hook is not False:
             try:

@@ -1,5 +1,7 @@
 """Checks that the hook works on this vLLM, and whether a failed start is its fault."""
 
+import re
+
 from asyncsdk.engines.base import Engine
 from asyncsdk.errors import (
     ConfigError,
@@ -12,6 +14,9 @@ from asyncsdk.errors import (
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
 from asyncsdk.types import Delta, Event, Options, Prompt, Request, Spec, Summary
+
+_LACK_OF_MEMORY = re.compile(r"MemoryError|out of memory|(can't|cannot) allocate memory", re.I)
+_CHANGED_INTERFACE = re.compile(r": (AttributeError|TypeError): ")
 
 
 class HookError(Exception):
@@ -58,11 +63,14 @@ async def _generate(engine: Engine, spec: Spec, *, max_tokens: int) -> tuple[lis
 def may_be_the_hooks_fault(error: EngineStartError) -> bool:
     """Whether a failed start is worth repeating without the hook.
 
-    On a tested vLLM that takes evidence, or every failed start would be made twice.
+    That takes evidence, or every failed start would be made twice.
     """
+    if _LACK_OF_MEMORY.search(str(error)):  # It can strike in the hook, or in its trial.
+        return False
     if isinstance(trial_error := error.__cause__, HookError):
         died = isinstance(trial_error.__cause__, EngineDeadError)
         return not died or "Traceback" in error.log  # A core that was killed leaves no traceback.
     if hook.FAILURE_MARK in error.log:
         return True
-    return not vllm_versions.is_tested()
+    # If vLLM calls one of our patches in a new way, the error arises in vLLM and has no mark.
+    return not vllm_versions.is_tested() and bool(_CHANGED_INTERFACE.search(str(error)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import traceback
+import warnings
 
 import pytest
 
@@ -14,10 +15,12 @@ from asyncsdk.support import vllm_versions
 
 LOADING = 'Traceback\n  File "asyncsdk/plugin/cpu/worker.py", line 27, in load_model'
 IMPORTING = f"Traceback\nImportError: No.\n{hook.FAILURE_MARK}"
+NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."
+NEW_ARGUMENT = "TypeError: _extra_keys() takes 4 positional arguments but 5 were given"
 
 
-def failure(log="", trial=None):
-    error = EngineStartError("No.", log=log)
+def failure(log="", trial=None, cause="RuntimeError: No."):
+    error = EngineStartError(f"The engine could not start 'm': {cause}", log=log)
     if trial is not None:
         error.__cause__ = HookError()
         error.__cause__.__cause__ = trial
@@ -29,7 +32,14 @@ def failure(log="", trial=None):
     [
         ("0.32.0", failure(LOADING), False),
         ("0.32.0", failure(IMPORTING), True),
-        ("0.99.0", failure(), True),
+        ("0.32.0", failure(IMPORTING, cause="MemoryError: std::bad_alloc"), False),
+        ("0.99.0", failure(), False),
+        ("0.99.0", failure(cause="OSError: m is not a local folder"), False),
+        ("0.99.0", failure(cause=NO_MEMORY), False),
+        ("0.99.0", failure(IMPORTING), True),
+        ("0.99.0", failure(cause=NEW_ARGUMENT), True),
+        ("0.36.1", failure(cause=NEW_ARGUMENT), False),
+        ("0.36.1", failure("Traceback", EngineDeadError(), NO_MEMORY), False),
         ("0.36.1", failure("Traceback", EngineDeadError()), True),
         ("0.36.1", failure("", EngineDeadError()), False),
     ],
@@ -91,3 +101,15 @@ async def test_the_warning_blames_a_tokenizer_that_cannot_be_read(monkeypatch):
     with pytest.warns(RuntimeWarning, match="because no backend can read this model's tokenizer"):
         async with Client("m"):
             pass
+
+
+@pytest.mark.parametrize(("version", "count"), [("0.35.0", 1), ("0.36.2", 0), ("0.32.0+cpu", 0)])
+async def test_an_untested_vllm_gets_one_warning(monkeypatch, recwarn, version, count):
+    scripted_starts(monkeypatch, None, None)
+    monkeypatch.setattr(vllm_versions, "installed", lambda: version)
+    vllm_versions.warn_if_untested.cache_clear()
+    warnings.simplefilter("always")
+    for _ in range(2):
+        async with Client("m"):
+            pass
+    assert sum(f"This is vLLM {version}" in str(it.message) for it in recwarn) == count
