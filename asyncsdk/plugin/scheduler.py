@@ -26,6 +26,7 @@ from asyncsdk.plugin import prefix_cache
 from asyncsdk.plugin.drafts import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 from asyncsdk.types import Stats
 
 T = TypeVar("T")
@@ -35,7 +36,6 @@ T = TypeVar("T")
 _SWITCH_SECONDS = 0.0001
 
 
-@hook.marking_failures()
 def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **others: Any) -> Any:
     """Build vLLM's usual scheduler, with the hook installed."""
     scheduler_class = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
@@ -43,7 +43,8 @@ def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **other
         vllm_config=vllm_config, structured_output_manager=structured_output_manager, **others
     )
     sys.setswitchinterval(_SWITCH_SECONDS)
-    _Hook(scheduler, structured_output_manager, vllm_config)
+    with hook.marking_failures():
+        _Hook(scheduler, structured_output_manager, vllm_config)
     return scheduler
 
 
@@ -109,8 +110,7 @@ class _Hook:
             for output in batch.outputs:
                 if output.finished and (report := _final_report(requests.get(output.request_id))):
                     output.stop_reason = report.encode()
-                    if hasattr(output, "error"):
-                        output.error = None  # vLLM 0.35 would raise this and drop the report.
+                    vllm_versions.clear_error(output)
         return outputs
 
     def _finish_requests(self, *arguments: Any, **others: Any) -> Any:

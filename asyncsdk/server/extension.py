@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vllm import envs
 from vllm.entrypoints.serve.utils.api_utils import with_cancellation
 from vllm.renderers import ChatParams
+from vllm.renderers.chat_utils import load_chat_template
 
-from asyncsdk.engines.embedded import installation
 from asyncsdk.engines.embedded.renderer import extend_renderer
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol import hook, server
@@ -27,6 +27,7 @@ from asyncsdk.server.fields import (
 )
 from asyncsdk.server.guided import GuidedGenerate
 from asyncsdk.server.turns import Chat, current_chat, read_turns
+from asyncsdk.support import vllm_versions
 
 _GENERATING_ROUTES = (
     "/v1/chat/completions",
@@ -137,7 +138,7 @@ async def features(request: Request) -> server.ServerFeatures:
     state = request.app.state
     config, format = state.vllm_config, None
     if state.render_steps is not None:
-        params = ChatParams(chat_template=state.online_renderer.chat_template)
+        params = ChatParams(chat_template=load_chat_template(state.args.chat_template))
         format = await state.render_steps.format(params)
     return server.ServerFeatures(
         priority=config.scheduler_config.policy == "priority",
@@ -146,7 +147,7 @@ async def features(request: Request) -> server.ServerFeatures:
         speculates=config.speculative_config is not None,
         default_temperature=config.model_config.get_diff_sampling_param().get("temperature", 1.0),
         version=server.VERSION,
-        speculation_limits_sampling=installation.speculation_limits_sampling(),
+        speculation_limits_sampling=vllm_versions.speculation_limits_sampling(),
     )
 
 

@@ -55,10 +55,6 @@ async def test_a_model_with_no_template_gets_them_as_lines():
     assert request.prompt.text == "Name it.\n\nred apples\napple\n\na plum\n"
 
 
-async def test_an_answer_cannot_forge_a_turn():
-    request = await request_for("a plum", examples=FRUIT[:2], system="Name it.")
-
-
 @pytest.mark.parametrize(
     "value", [Bill(Vendor="Zoë Ltd", total=12), {"total": 12, "Vendor": "Zoë\n Ltd"}]
 )

@@ -2,21 +2,25 @@
 
 import asyncio
 import traceback
+import warnings
 
 import pytest
 
 from asyncsdk import Client, EngineDeadError, EngineStartError
-from asyncsdk.engines.embedded import EmbeddedEngine, installation
+from asyncsdk.engines.embedded import EmbeddedEngine
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault
 from asyncsdk.plugin import entry_points
 from asyncsdk.protocol import hook
+from asyncsdk.support import vllm_versions
 
 LOADING = 'Traceback\n  File "asyncsdk/plugin/cpu/worker.py", line 27, in load_model'
 IMPORTING = f"Traceback\nImportError: No.\n{hook.FAILURE_MARK}"
+NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."
+NEW_ARGUMENT = "TypeError: _extra_keys() takes 4 positional arguments but 5 were given"
 
 
-def failure(log="", trial=None):
-    error = EngineStartError("No.", log=log)
+def failure(log="", trial=None, cause="RuntimeError: No."):
+    error = EngineStartError(f"The engine could not start 'm': {cause}", log=log)
     if trial is not None:
         error.__cause__ = HookError()
         error.__cause__.__cause__ = trial
@@ -28,13 +32,20 @@ def failure(log="", trial=None):
     [
         ("0.32.0", failure(LOADING), False),
         ("0.32.0", failure(IMPORTING), True),
-        ("0.99.0", failure(), True),
-        ("0.35.1", failure("Traceback", EngineDeadError()), True),
-        ("0.35.1", failure("", EngineDeadError()), False),
+        ("0.32.0", failure(IMPORTING, cause="MemoryError: std::bad_alloc"), False),
+        ("0.99.0", failure(), False),
+        ("0.99.0", failure(cause="OSError: m is not a local folder"), False),
+        ("0.99.0", failure(cause=NO_MEMORY), False),
+        ("0.99.0", failure(IMPORTING), True),
+        ("0.99.0", failure(cause=NEW_ARGUMENT), True),
+        ("0.36.1", failure(cause=NEW_ARGUMENT), False),
+        ("0.36.1", failure("Traceback", EngineDeadError(), NO_MEMORY), False),
+        ("0.36.1", failure("Traceback", EngineDeadError()), True),
+        ("0.36.1", failure("", EngineDeadError()), False),
     ],
 )
 def test_the_hook_is_blamed_only_with_cause(monkeypatch, version, error, blamed):
-    monkeypatch.setattr(installation, "vllm_version", lambda: version)
+    monkeypatch.setattr(vllm_versions, "installed", lambda: version)
     assert may_be_the_hooks_fault(error) is blamed
 
 
@@ -43,7 +54,7 @@ def test_a_plugin_module_that_cannot_be_imported_is_blamed(monkeypatch, tmp_path
     (tmp_path / "outdated_worker.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(entry_points._LOCATIONS, "TunedWorker", "outdated_worker:TunedWorker")
-    monkeypatch.setattr(installation, "vllm_version", lambda: "0.32.0")
+    monkeypatch.setattr(vllm_versions, "installed", lambda: "0.32.0")
     with pytest.raises(ImportError) as caught:
         getattr(entry_points, "TunedWorker", None)  # As vLLM looks up a proposer.
     log = "".join(traceback.format_exception(caught.value))
@@ -90,3 +101,15 @@ async def test_the_warning_blames_a_tokenizer_that_cannot_be_read(monkeypatch):
     with pytest.warns(RuntimeWarning, match="because no backend can read this model's tokenizer"):
         async with Client("m"):
             pass
+
+
+@pytest.mark.parametrize(("version", "count"), [("0.35.0", 1), ("0.36.2", 0), ("0.32.0+cpu", 0)])
+async def test_an_untested_vllm_gets_one_warning(monkeypatch, recwarn, version, count):
+    scripted_starts(monkeypatch, None, None)
+    monkeypatch.setattr(vllm_versions, "installed", lambda: version)
+    vllm_versions.warn_if_untested.cache_clear()
+    warnings.simplefilter("always")
+    for _ in range(2):
+        async with Client("m"):
+            pass
+    assert sum(f"This is vLLM {version}" in str(it.message) for it in recwarn) == count
