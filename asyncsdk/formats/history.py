@@ -31,7 +31,7 @@ def describe_tools(definitions: Sequence[Mapping[str, Any]], format: ToolFormat)
     )
 
 
-def with_calls_as_json(message: Message, escape: Callable[[str], str]) -> Message:
+def with_calls_as_json(message: Message, escape: Callable[[str], str] = str) -> Message:
     """Give each call's arguments the layout that the model writes, and then `escape` them."""
     calls = []
     for call in message["tool_calls"]:
@@ -45,7 +45,7 @@ def with_calls_as_json(message: Message, escape: Callable[[str], str]) -> Messag
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False, default=str)
         written = {"name": escape(function["name"]), "arguments": escape(arguments)}
-        calls.append({**call, "id": escape(call.get("id")), "function": written})
+        calls.append({**call, "id": call.get("id") and escape(call["id"]), "function": written})
     return {**message, "tool_calls": calls}
 
 

@@ -23,9 +23,8 @@ def client(tmp_path_factory):
     own = Client(
         SMALL,
         tokenizer=thinking_tokenizer(tmp_path_factory.mktemp("tokenizer"), REASONER),
-        reasoning_parser="deepseek_r1",
         max_model_len=512,
-        defaults={"temperature": 0, "min_p": 0.01},
+        defaults={"temperature": 0, "min_p": 0.01, "thinking": True},
     )
     asyncio.run(own.start())
     yield own

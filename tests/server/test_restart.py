@@ -102,11 +102,12 @@ def check_defaults(server):
 
 async def check_thinking(server):
     async with Client.remote(server.url, api_key=KEY) as client:
-        options = {"thinking": True, "on_limit": "close", "max_tokens": 24, "temperature": 0}
+        asked = {"thinking": True, "temperature": 0}
+        options = {"on_limit": "close", "max_tokens": 24, **asked}
         result = await client.generate("Tell me a long story.", schema=bool, **options)
         # The prompt spells the closing marker.
-        brief = await client.generate("~~~~", thinking_budget=5, max_tokens=9, temperature=0)
-        stopped = await client.generate("Count.", thinking_budget=0, stop=" ", temperature=0)
+        brief = await client.generate("~~~~", thinking_budget=5, max_tokens=12, **asked)
+        stopped = await client.generate("Count.", thinking_budget=0, stop=" ", **asked)
     assert " " not in stopped.text
     assert brief.reasoning
     assert brief.text

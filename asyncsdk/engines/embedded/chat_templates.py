@@ -58,7 +58,7 @@ class Turns(NamedTuple):
         control = self.template.control_tokens
         is_trusted = self.keeps_tokens or message["role"] in SYSTEM_ROLES
         if message.get("tool_calls"):
-            message = with_calls_as_json(message, _unchanged if is_trusted else control.escape_text)
+            message = with_calls_as_json(message, str if is_trusted else control.escape_text)
         if is_trusted:
             return message
         escaped, thought = control.escape(message), self.template.format.thought
@@ -103,7 +103,3 @@ async def find_default_system_text(render: Render) -> str:
     before, found, after = given.partition(_SYSTEM_TEXT)
     is_replaced = found and default.startswith(before) and default.endswith(after)
     return default[len(before) : len(default) - len(after)].strip() if is_replaced else ""
-
-
-def _unchanged(text: str) -> str:
-    return text

@@ -9,6 +9,7 @@ from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA, check_extra
 from asyncsdk.engines.remote.stock_constraints import for_stock_server
 from asyncsdk.errors import ConfigError
+from asyncsdk.formats.history import with_calls_as_json
 from asyncsdk.formats.model import SystemSupport
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions, ServerFeatures
@@ -82,7 +83,11 @@ def route_and_fields(
     """Return the route for a chat or a plain completion, and the fields that differ by route."""
     body = _logprob_fields(request.options, chat=chat)
     if chat:
-        messages = request.prompt.messages or ()
+        # Over HTTP, a call's arguments must be a string.
+        messages = [
+            with_calls_as_json(message) if message.get("tool_calls") else message
+            for message in request.prompt.messages or ()
+        ]
         body["messages"] = prompt_rules.fold_system_messages(messages, system_support)
         return "chat/completions", body
     body["prompt"] = prompt_rules.plain_text(request)
