@@ -4,7 +4,7 @@ import logging
 
 from huggingface_hub import hf_hub_download, model_info
 
-from tests.models import LARGER, SMALL, THINKER, TOOL_USER, VISION
+from tests.models import GRANITE, GRANITE_3, LARGER, SMALL, THINKER, TOOL_USER, VISION
 
 WITHOUT_MODELS = {"api", "batch", "calls"}
 SETTINGS = (".json", ".txt", ".jinja")
@@ -14,9 +14,10 @@ WITH_WEIGHTS = (*SETTINGS, ".safetensors")
 def download_for(items):
     if all(item.path.parent.name in WITHOUT_MODELS for item in items):
         return
-    wanted = dict.fromkeys((SMALL, LARGER, VISION), WITH_WEIGHTS) | {THINKER: SETTINGS}
+    wanted = dict.fromkeys((SMALL, LARGER, VISION, GRANITE), WITH_WEIGHTS)
+    wanted |= dict.fromkeys((THINKER, GRANITE_3), SETTINGS)
     if any(item.get_closest_marker("large") for item in items):
-        wanted |= dict.fromkeys((TOOL_USER, THINKER), WITH_WEIGHTS)
+        wanted |= dict.fromkeys((TOOL_USER, THINKER, GRANITE_3), WITH_WEIGHTS)
     for model, suffixes in wanted.items():
         try:
             download(model, suffixes)

@@ -70,14 +70,14 @@ async def find_system_support(
 
     async def shows(before: list[Message], after: list[Message]) -> bool | None:
         one = await render([*before, {"role": "system", "content": "Be brief."}, *after])
-        other = await render([*before, {"role": "system", "content": "Explain each step."}, *after])
-        return None if one is None else one != other
+        if one is None:
+            return None
+        return one != await render([*before, {"role": "system", "content": "Explain."}, *after])
 
-    if (shows_first := await shows([], [user])) is False:
-        return "nowhere"
+    if (shows_first := await shows([], [user])) is not True:
+        # A refusal may have another cause. If it has not, a real request will meet it too.
+        return "anywhere" if shows_first is None else "nowhere"
     shows_later = await shows([user, assistant], [user])
-    if shows_first is None:  # Nothing is known, but a real request will show a refusal.
-        return "first" if shows_later is False else "anywhere"
     keeps_first = shows_later and await shows([], [user, assistant, system, user])
     return "anywhere" if keeps_first else "first"
 

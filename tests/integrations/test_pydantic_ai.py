@@ -11,6 +11,7 @@ from pydantic_ai import (
     NativeOutput,
     PromptedOutput,
     ThinkingPart,
+    ToolOutput,
     UnexpectedModelBehavior,
     UserError,
 )
@@ -51,10 +52,10 @@ async def test_text_with_instructions_history_and_settings():
     ]
 
 
-async def test_function_tools_and_an_output_type():
+async def test_function_tools_and_an_output_tool():
     replies = [LAMP, ToolCall("", "multiply", {"a": 7, "b": 12})], final(total=84)
     async with Client(engine := ScriptedEngine(*replies)) as client:
-        agent = Agent(LocalModel(client), tools=[price, multiply], output_type=Total)
+        agent = Agent(LocalModel(client), tools=[price, multiply], output_type=ToolOutput(Total))
         assert (await agent.run("7 lamps?")).output == Total(total=84)
     first, second = engine.requests
     assert (list(first.tools.callable_schemas()), first.tools.required) == (
@@ -68,8 +69,11 @@ async def test_function_tools_and_an_output_type():
     ]
 
 
-@pytest.mark.parametrize(("output", "is_masked"), [(NativeOutput, True), (PromptedOutput, False)])
-async def test_the_other_output_modes(output, is_masked):
+@pytest.mark.parametrize(
+    ("output", "is_masked"),
+    [(lambda kind: kind, True), (NativeOutput, True), (PromptedOutput, False)],
+)
+async def test_the_output_is_native_unless_it_is_prompted(output, is_masked):
     async with Client(engine := ScriptedEngine(LAMP, Total(total=12))) as client:
         agent = Agent(LocalModel(client), tools=[price], output_type=output(Total))
         assert (await agent.run("A lamp?")).output == Total(total=12)

@@ -5,6 +5,7 @@ The "model" writes a random token that the mask allows, and drafts tokens at ran
 
 import json
 import random
+from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -23,10 +24,10 @@ LIKELY = range(17, 60)
 
 class WeightlessExecutor(Executor):
     def _init_executor(self):
-        self._random = random.Random(0)
+        self._randoms = {}
+        self._prompts_seen = Counter()
         self._spare_rows = self.vllm_config.num_speculative_tokens
         self._step = None
-        self._prompt_lengths = {}
         self._drafts = {}
 
     @classmethod
@@ -54,6 +55,10 @@ class WeightlessExecutor(Executor):
 
     def execute_model(self, scheduler_output, non_block=False):
         self._step = scheduler_output
+        for new in scheduler_output.scheduled_new_reqs:
+            # Each request draws by itself, so that timing does not change what it writes.
+            self._prompts_seen[prompt := str(new.prompt_token_ids)] += 1
+            self._randoms[new.req_id] = random.Random(f"{prompt} {self._prompts_seen[prompt]}")
         idle = not scheduler_output.total_num_scheduled_tokens
         return _resolved(ModelRunnerOutput(req_ids=[]) if idle else None, non_block)
 
@@ -69,14 +74,16 @@ class WeightlessExecutor(Executor):
                 if request in masked:
                     row = masked.index(request) * (self._spare_rows + 1) + offset
                     allowed = np.flatnonzero(unpack(grammar_output.grammar_bitmask[row]))
-                if draft is None or draft not in allowed or self._random.random() < 0.3:
+                if draft is None or draft not in allowed or self._randoms[request].random() < 0.3:
                     likely = allowed[allowed < LIKELY.stop]
-                    tokens.append(int(self._random.choice(likely if len(likely) else allowed)))
+                    tokens.append(
+                        int(self._randoms[request].choice(likely if len(likely) else allowed))
+                    )
                     break
                 tokens.append(draft)
             sampled.append(tokens)
         self._drafts = {
-            request: self._random.choices(LIKELY, k=self._spare_rows) for request in ids
+            request: self._randoms[request].choices(LIKELY, k=self._spare_rows) for request in ids
         }
         output = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, logprobs=_table(sampled))
         return _resolved(output, non_block)

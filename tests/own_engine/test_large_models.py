@@ -8,7 +8,7 @@ from pydantic_ai import Agent, ThinkingPart
 
 from asyncsdk import Client, TruncatedOutputError
 from asyncsdk.integrations.pydantic_ai import LocalModel
-from tests.models import THINKER, TOOL_USER
+from tests.models import GRANITE_3, THINKER, TOOL_USER
 from tests.toolkit import Total, multiply, price
 
 pytestmark = pytest.mark.large
@@ -20,8 +20,8 @@ class Answer(BaseModel):
     answer: int
 
 
-def started(model, **arguments):
-    client = Client(model, max_model_len=2048, defaults={"temperature": 0}, **arguments)
+def started(model):
+    client = Client(model)
     yield asyncio.run(client.start())
     asyncio.run(client.aclose())
 
@@ -46,13 +46,51 @@ class TestTools:
         assert (await agent.run("What does a desk cost?")).output == Total(total=80)
 
 
+class TestGranite3:
+    """Its thought is in tags of plain text, and its template writes no calls."""
+
+    @pytest.fixture(scope="class")
+    def client(self):
+        yield from started(GRANITE_3)
+
+    @pytest.mark.parametrize("schema", [None, Total])
+    async def test_it_calls_a_tool_and_answers(self, client, schema):
+        result = await client.run("What does a desk cost?", tools=[price, multiply], schema=schema)
+        assert result.messages[2]["content"] == "80.0"
+        assert result.value == Total(total=80) if schema else "80" in result.value
+
+    async def test_it_thinks_only_when_asked_to(self, client):
+        unasked, text, typed = await asyncio.gather(
+            client.generate(SUM, schema=Answer),
+            client.generate(SUM, thinking=True),
+            client.generate(SUM, schema=Answer, thinking=True),
+        )
+        assert (unasked.reasoning, unasked.value) == (None, Answer(answer=42))
+        assert ("17" in text.reasoning, "42" in text.text) == (True, True)
+        assert not any(tag in text.reasoning + text.text for tag in ("think>", "response>"))
+        assert (bool(typed.reasoning), typed.value) == (True, Answer(answer=42))
+
+
 class TestThinking:
     @pytest.fixture(scope="class")
     def client(self):
-        yield from started(THINKER, reasoning_parser="deepseek_r1")
+        yield from started(THINKER)
+
+    async def test_with_no_arguments_it_thinks_and_then_gives_a_typed_value(self, client):
+        result = await client.generate(SUM, schema=Answer)
+        assert ("17" in result.reasoning, result.value) == (True, Answer(answer=42))
+
+    async def test_an_answer_after_a_short_budget_starts_as_an_answer_does(self, client):
+        result = await client.generate(SUM, thinking_budget=12, max_tokens=40, temperature=0)
+        assert result.text[:20].isascii()
+        assert result.text[0].isalnum()
+
+    async def test_labels_are_scored_with_no_thought(self, client):
+        result = await client.classify("Is the sea salty?", ["Yes", "No"])
+        assert (result.value, result.reasoning) == ("Yes", None)
 
     async def test_the_thinking_is_in_reasoning_with_or_without_a_schema(self, client):
-        options = {"thinking": True, "thinking_budget": 16, "max_tokens": 40}
+        options = {"thinking": True, "thinking_budget": 16, "max_tokens": 40, "temperature": 0}
         text, hidden, shown = await asyncio.gather(
             client.generate(SUM, **options),
             client.generate(SUM, schema=Answer, show_schema=False, **options),
@@ -64,7 +102,7 @@ class TestThinking:
 
     async def test_closing_keeps_room_for_a_real_answer(self, client):
         result = await client.generate(
-            SUM, schema=Answer, thinking=True, max_tokens=20, on_limit="close"
+            SUM, schema=Answer, thinking=True, max_tokens=24, on_limit="close", temperature=0
         )
         assert result.value == Answer(answer=42)
 

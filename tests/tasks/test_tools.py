@@ -172,7 +172,7 @@ async def test_the_last_step_must_answer_and_a_choice_holds_for_the_first():
     uses = [
         (each.tools.only, len(each.tools.definitions), bool(each.spec)) for each in engine.requests
     ]
-    assert uses == [("price", 1, False), (None, 1, True), (None, 0, True)]
+    assert uses == [(("price",), 1, False), (None, 1, True), (None, 0, True)]
 
 
 async def test_arguments_that_fail_validation_are_retried_or_reported():

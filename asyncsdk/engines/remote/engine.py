@@ -97,8 +97,12 @@ class RemoteEngine(Engine):
         # Only its output shows whether a stock server's model thinks first.
         unthinking = {"temperature": 0} if request.greedy else {}
         thinking = {"max_tokens": rules.max_tokens_with_thinking(request.options)}
-        is_alike = self._features or common | unthinking == common | thinking
-        for changes in (thinking,) if is_alike else (unthinking, thinking):
+        is_known = self._features or request.options.get("thinking")
+        for changes in (
+            (thinking,)
+            if is_known or common | unthinking == common | thinking
+            else (unthinking, thinking)
+        ):
             async with aclosing(self._write(request, common | changes)) as events:
                 opening = [] if changes is thinking else await _until_it_says_something(events)
                 if opening and isinstance(opening[-1], Delta) and opening[-1].reasoning:

@@ -222,7 +222,8 @@ async def test_our_server_gets_the_schema_as_it_is_and_reports_back(server, ours
     result = await ours.generate("Hi", schema=bool, backend="outlines", on_limit="close")
     assert (result.backend, result.closed_early) == ("outlines", True)
     guidance = json.loads(server.bodies[0]["vllm_xargs"]["asyncsdk"])
-    assert guidance == {"backend": "outlines", "close": True, "report": True}
+    defaults = {"greedy": True, "answer_tokens": 1024}
+    assert guidance == {"backend": "outlines", "close": True, "report": True} | defaults
     with pytest.raises(EngineError, match="no longer"):
         await ours.generate("Hi", schema=bool, backend="outlines")
     with pytest.raises(ConfigError, match="temperature 0"):
@@ -272,6 +273,7 @@ async def test_a_typed_call_is_greedy_unless_the_model_turns_out_to_think(server
         results = [await client.generate("Count.", schema=int) for _ in range(2)]
     assert [(each.value, each.reasoning) for each in results] == [(1, None), (3, "Hm.")]
     assert [body.get("temperature") for body in server.bodies] == [0, 0, None]
+    assert server.bodies[1]["max_tokens"] < server.bodies[2]["max_tokens"]
     salts = [body["cache_salt"] for body in server.bodies]
     assert salts[0] != salts[1] == salts[2]
 

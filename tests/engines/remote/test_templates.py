@@ -51,10 +51,11 @@ async def test_a_stock_server_cannot_promise_plain_text(server):
     [
         ([tokens(1), tokens(1)], ["user", "user"]),
         ([tokens(1), tokens(2), tokens(3), tokens(3)], ["system", "user", "user"]),
-        ([tokens(1), tokens(2), tokens(3), tokens(4)], ["system", "user", "system"]),
-        ([refusal(404), refusal(404)], ["system", "user", "system"]),
+        ([*map(tokens, (1, 2, 3, 4, 5, 5))], ["system", "user", "user"]),
+        ([*map(tokens, (1, 2, 3, 4, 5, 6))], ["system", "user", "system"]),
+        ([refusal(404)], ["system", "user", "system"]),
     ],
-    ids=["skips all", "skips later ones", "skips none", "unknown"],
+    ids=["skips all", "skips later ones", "keeps the last", "skips none", "unknown"],
 )
 async def test_system_messages_that_a_stock_server_would_skip_are_folded(server, answers, roles):
     server.lookups["/v1/models"] = VLLM

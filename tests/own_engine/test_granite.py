@@ -1,0 +1,43 @@
+"""A small model that was trained for tools, with no arguments."""
+
+import asyncio
+
+import pytest
+from pydantic_ai import Agent
+
+from asyncsdk import Client
+from asyncsdk.integrations.pydantic_ai import LocalModel
+from tests.models import GRANITE
+from tests.toolkit import Total, multiply, price
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:This model's chat template")]
+
+
+@pytest.fixture(scope="module")
+def client():
+    own = asyncio.run(Client(GRANITE).start())
+    yield own
+    asyncio.run(own.aclose())
+
+
+@pytest.mark.parametrize("schema", [None, Total])
+async def test_it_calls_a_tool_and_then_answers_of_its_own_accord(client, schema):
+    result = await client.run(
+        "What is the price of a desk?", tools=[price, multiply], schema=schema
+    )
+    assert [message["role"] for message in result.messages][1:] == [
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert result.value == Total(total=80) if schema else "80" in result.value
+
+
+async def test_it_makes_two_calls_in_one_turn(client):
+    step = await client.step("Look up the price of a lamp and the price of a desk.", tools=[price])
+    assert [call.arguments for call in step.tool_calls] == [{"item": "lamp"}, {"item": "desk"}]
+
+
+async def test_an_agent_calls_a_tool_and_gives_its_output_type(client):
+    agent = Agent(LocalModel(client), tools=[price], output_type=Total)
+    assert (await agent.run("What is the price of a desk?")).output == Total(total=80)
