@@ -139,7 +139,7 @@ class EngineArgs(BaseModel):
     """`"priority"` allows `priority=` on requests."""
 
     reasoning_parser: str | None = None
-    """vLLM's parser for the model's thinking, such as `"qwen3"`."""
+    """A parser of vLLM's, such as `"qwen3"`, whose markers replace those found in the template."""
     speculative_config: dict[str, Any] | None = None
     """vLLM's own speculation settings. They take the place of `drafts`."""
     backend: Backend = "auto"

@@ -12,7 +12,7 @@ from typing import Any
 from asyncsdk.formats.calls import TAG
 from asyncsdk.formats.find_calls import find_tools, shows_text_as_thought
 from asyncsdk.formats.find_thoughts import OFF, ON, find_thought
-from asyncsdk.formats.model import OVERRIDE_THINKING, ModelFormat, ThoughtFormat
+from asyncsdk.formats.model import UNREAD_THOUGHT, ModelFormat, ThoughtFormat
 from asyncsdk.formats.samples import (
     ANSWER,
     TOOLS,
@@ -29,10 +29,6 @@ _BRACKETED = re.compile(r"[<\[].+[>\]]")
 _UNKNOWN = re.compile(r"(?i)\W*unk\W*")  # Ordinary text becomes this token too.
 _HTML_TAG = re.compile(r"</?[a-z0-9]+>")
 _PUNCTUATION = re.compile(r"[^\w\s▁]")
-_UNKNOWN_THOUGHT = (
-    "This model's chat template has a switch for thinking, but shows no markers of a thought. So "
-    f"all that the model writes is taken for its answer. {OVERRIDE_THINKING} to change that."
-)
 
 
 def find_format(
@@ -65,7 +61,7 @@ def find_format(
         thought,
         lead,
         tail,
-        notice=_UNKNOWN_THOUGHT if has_switch and thought is None else None,
+        notice=UNREAD_THOUGHT if has_switch and thought is None else None,
     )
 
 

@@ -11,6 +11,10 @@ SystemSupport = Literal["anywhere", "first", "nowhere"]
 """Where in a conversation a chat template shows a system message."""
 
 OVERRIDE_THINKING = "Name one of vLLM's parsers with `reasoning_parser`"
+UNREAD_THOUGHT = (
+    "This model seems to think, but its chat template shows no markers of a thought. So all that "
+    f"it writes is taken for its answer. {OVERRIDE_THINKING} to change that."
+)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ class Options(TypedDict, total=False):
     or `seed`, or the model thinks first.
 
     Attributes:
-        max_tokens: The most tokens to write, thinking included. The default is 1,024.
+        max_tokens: The most tokens to write, thinking included. The default is 1,024, and
+            for a model that thinks, 32,768 or `thinking_budget` more.
         stop: Strings that end plain text. They cannot go with a schema.
         logprobs: Report each token's log-probability, and this many alternatives.
         priority: Lower runs first. The client needs `scheduling_policy="priority"`.
@@ -66,8 +67,8 @@ class Options(TypedDict, total=False):
         on_limit: `"close"` steers the value to a valid end within `max_tokens`.
         thinking: Turn a reasoning model's thinking on or off.
         thinking_budget: The most tokens of thinking. The answer then starts.
-        special_tokens: Under `"text"`, the default, the tokens with which the chat template opens
-            and closes a turn are plain text in a user or tool message. `"keep"` leaves them tokens.
+        special_tokens: Under `"text"`, the default, a control token that a message spells is plain
+            text, except in a system message. `"keep"` leaves it a token.
         cache_salt: Calls with equal salts, such as one user's id, may share all of their cached
             prompts. Others share only the system text, the schema, fixed examples and tools.
         extra: Other fields of vLLM's `SamplingParams`, and `chat_template_kwargs`.

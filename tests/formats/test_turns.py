@@ -149,6 +149,19 @@ async def test_a_format_that_was_not_found_is_named_once(start, recwarn):
     assert ["`reasoning_parser`" in notices[0], "`tokenizer`" in notices[1], *notices[2:]] == [1, 1]
 
 
+async def test_a_thought_that_nothing_announced_stays_in_the_text_with_a_warning(start):
+    model = await start("Phi-4-mini")
+    with pytest.warns(UserWarning, match="seems to think"):
+        result = await model.client.generate(QUESTION, **model.writes("<think>Hm.</think>Yes"))
+    assert result.text == "<think>Hm.</think>Yes"
+
+
+async def test_a_reasoning_parser_with_no_markers_is_not_ignored(start):
+    model = await start("Qwen2.5", reasoning_parser="granite")
+    with pytest.raises(ConfigError, match="Neither the parser 'granite'"):
+        await model.client.generate(QUESTION)
+
+
 async def test_a_reasoning_parser_overrides_what_was_found(start):
     model = await start(SWITCH_ONLY, reasoning_parser="cohere_command3")
     result = await model.client.generate(QUESTION, **await model.turn(TEXT, thinking=True))

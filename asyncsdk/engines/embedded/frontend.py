@@ -20,7 +20,7 @@ from asyncsdk.engines.extra import check_extra
 from asyncsdk.engines.scoring import LabelScorer, Reading
 from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError
-from asyncsdk.formats.model import OVERRIDE_THINKING
+from asyncsdk.formats.model import OVERRIDE_THINKING, UNREAD_THOUGHT
 from asyncsdk.formats.reader import TurnReader, Written
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
@@ -41,6 +41,7 @@ from asyncsdk.types import (
 )
 
 _EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
+_USUAL_OPENING = "<think>"
 _THINKING_NEEDS = "a model whose chat template shows its thinking, or a `reasoning_parser`"
 _NO_THOUGHT_WITHOUT_HOOK = (
     "Without the hook, vLLM cannot tell where this model's thought ends and a schema starts. "
@@ -146,7 +147,7 @@ class Frontend:
         priority = options.get("priority") or 0
         send = partial(self._vllm.generate, request.id, prompt, sampling, constraint)
 
-        token_count = 0
+        token_count, start = 0, ""
         async with (
             self.adapters.using(options.get("lora")) as adapter,
             aclosing(send(priority=priority, adapter=adapter)) as outputs,
@@ -158,6 +159,9 @@ class Frontend:
                     yield _delta(completion, reader, sampling)
                 if reader and reader.has_stopped:
                     break
+                start += completion.text if len(start) < len(_USUAL_OPENING) else ""
+        if start.startswith(_USUAL_OPENING) and request.prompt.messages and not turn.format.thought:
+            self._tell_once(UNREAD_THOUGHT)
         usage = Usage(len(prompt_ids), token_count, output.num_cached_tokens or 0)
         reason = "stop" if reader and reader.has_stopped else completion.finish_reason
         report = self._guiding.report(completion.stop_reason) if constraint else hook.Report()

@@ -23,7 +23,7 @@ from asyncsdk.engines.embedded.chat_templates import (
     probe_template,
 )
 from asyncsdk.engines.embedded.control_tokens import unescape
-from asyncsdk.errors import RequestError
+from asyncsdk.errors import ConfigError, RequestError
 from asyncsdk.formats.calls import TAG
 from asyncsdk.formats.history import describe_tools
 from asyncsdk.formats.model import ModelFormat, thinking_asked
@@ -58,6 +58,7 @@ class RenderSteps:
     def __init__(self, renderer: Any, reasoning_parser: str | None) -> None:
         self._tokenizer = renderer.get_tokenizer()
         self._tokens = Tokens(self._tokenizer)
+        self._reasoning_parser = reasoning_parser
         self._markers = vllm_api.thought_markers(reasoning_parser, self._tokenizer)
         self._context_length = renderer.model_config.max_model_len
         self._counting = replace(
@@ -75,7 +76,13 @@ class RenderSteps:
 
     async def format(self, params: Any) -> ModelFormat:
         """Return the description of the model under the chat template that `params` choose."""
-        return (await self._template(params)).format
+        format = (await self._template(params)).format
+        if self._reasoning_parser and format.thought is None:
+            raise ConfigError(
+                f"Neither the parser {self._reasoning_parser!r} nor the chat template shows the "
+                "markers of a thought. Name a `reasoning_parser` that has them, or none."
+            )
+        return format
 
     async def render_messages(self, messages: Sequence[Message], params: Any) -> tuple[Any, Any]:
         """Apply the chat template. Returns vLLM's conversation, and its prompt."""

@@ -84,7 +84,7 @@ def must_render_tokens(tokenizer: Any) -> bool:
 
 
 def thought_markers(parser_name: str | None, tokenizer: Any) -> tuple[str, str] | None:
-    """Return what opens and closes a thought, according to one of vLLM's reasoning parsers."""
+    """Return what opens and closes a thought, if one of vLLM's reasoning parsers says so."""
     if not parser_name:
         return None
     parser_class = ReasoningParserManager.get_reasoning_parser(parser_name)
