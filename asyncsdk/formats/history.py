@@ -27,7 +27,8 @@ def describe_tools(definitions: Sequence[Mapping[str, Any]], format: ToolFormat)
         "You can call these functions:\n"
         f"<tools>{json.dumps(list(definitions), ensure_ascii=False)}</tools>\n\n"
         f"To call one or more, reply with a list in this format and nothing else:\n{call}\n"
-        "If no function fits the request, or you already have the results, answer without a call."
+        "A request may be about something that these functions do not cover. Then do not call any "
+        "of them: answer in plain words. Do the same once you have the results."
     )
 
 
