@@ -50,6 +50,8 @@ async def answer_in(
         return Answer(text, called)
     if must_call:
         raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
+    if constraint is None and reasoning and not (text or options.get("stop")):
+        raise InvalidOutputError("The model ended its turn with a thought, and wrote no answer.")
     if constraint is None:
         return Answer(text, text, {()} if summary.steered_at else set())
     if is_whole and not summary.steered_at:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from asyncsdk.calls.json_text import marks_in
-from asyncsdk.types import Delta, Evidence
+from asyncsdk.types import Delta, Evidence, Logprob
 from asyncsdk.types.paths import Path, pointer_of
 
 if TYPE_CHECKING:
@@ -57,17 +57,25 @@ def _token_starts(deltas: Sequence[Delta]) -> Iterator[tuple[int, float]]:
     A token's own text is only a guide: part of a character has none, and some tokenizers drop a
     leading space. Each delta sets the offset right again.
     """
-    is_thinking = any(delta.reasoning for delta in deltas)
     delta_start = 0
     for delta in deltas:
-        is_thinking = is_thinking and not delta.text
-        offset = 0
-        for entry in () if is_thinking else delta.logprobs or ():
+        offset, entries = 0, delta.logprobs or ()
+        for entry in entries if delta_start else _after_preamble(entries, delta):
             yield delta_start + offset, entry.logprob
             piece = entry.token.replace("\ufffd", "")
             if (found := delta.text.find(piece, offset)) >= 0:
                 offset = found + len(piece)
         delta_start += len(delta.text)
+
+
+def _after_preamble(entries: Sequence[Logprob], delta: Delta) -> Sequence[Logprob]:
+    """Leave out the tokens of a thought and its markers, up to the answer's first text."""
+    texts = [entry.token.replace("\ufffd", "") for entry in entries]
+    if not delta.text:
+        return () if delta.reasoning or any(texts) else entries  # Those begin a character.
+    answer = delta.text.lstrip()
+    starts = (at for at in range(len(texts)) if "".join(texts[at:]).lstrip().startswith(answer))
+    return entries[max(starts, default=0) if any(texts[:1]) and answer else 0 :]
 
 
 def _spans(shape: "Shape", text: str, source: str) -> dict[Path, tuple[int, int]]:

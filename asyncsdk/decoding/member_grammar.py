@@ -1,10 +1,11 @@
 """Writes the grammar of a tool's arguments, for formats in which they are not one JSON object."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from asyncsdk.decoding.backends.llguidance import LAYOUT
-from asyncsdk.formats.calls import Members
+from asyncsdk.formats.calls import BARE_KEY, Members
 from asyncsdk.schemas.json import JsonSchema
 from asyncsdk.schemas.json.as_grammar import GrammarWriter, literal
 from asyncsdk.schemas.json.shapes import QUOTED
@@ -12,7 +13,7 @@ from asyncsdk.schemas.programs import Program
 from asyncsdk.schemas.source import Source
 
 ANY = "/(?s:.*)/"
-_BARE_KEY = r"/[\w.-]+/"
+_NAME = r"/[\w.-]+/"
 _PYTHON_TEXT = r"/([^\x27\x5c\x00-\x1f]|\x5c[\x22\x27\x5cnrt])*/"
 _PLAIN_PYTHON_TEXT = r"/[^\x27\x5c\x00-\x1f]*/"
 _WORDS = {True: '"true" | "True"', False: '"false" | "False"', None: '"null" | "None"'}
@@ -74,15 +75,17 @@ class _MembersWriter(GrammarWriter):
         return super().value(schema)
 
     def key(self, name: str) -> str:
-        if self._members.quote:
-            return literal(f"{name}:")
+        if quote := self._members.quote:
+            return literal(f"{name}:" if re.fullmatch(BARE_KEY, name) else f"{quote}{name}{quote}:")
         return self.named(
             f'({literal(json.dumps(name, ensure_ascii=False))} | {literal(repr(name))}) ": "'
         )
 
     def other_key(self, rules: list[str]) -> str:
-        if self._members.quote:
-            return f'{self.named(" & ".join([_BARE_KEY, *rules]), "KEY")} ":"'
+        if quote := self._members.quote:
+            bare = self.named(" & ".join([f"/{BARE_KEY}/", *rules]), "KEY")
+            quoted = self.named(up_to(quote, " & ".join(rules)), "TEXT")
+            return self.named(f'({bare} | {by_character(quote)} {quoted}) ":"')
         single = self.named(f'"\'" ({" & ".join([_PLAIN_PYTHON_TEXT, *rules])}) "\'"', "STRING")
         return self.named(f'{super().other_key(rules)} | {single} ": "')
 
@@ -110,7 +113,7 @@ class _MembersWriter(GrammarWriter):
             for key, child in self.declared(schema)
         ]
         others = [
-            f"{self.named(' & '.join([_BARE_KEY, *rules]), 'KEY')} {self._assigned(child)}"
+            f"{self.named(' & '.join([_NAME, *rules]), 'KEY')} {self._assigned(child)}"
             for rules, child in self.undeclared(schema)
         ]
         further = self.named(" | ".join(others)) if others else None

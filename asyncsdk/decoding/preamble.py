@@ -97,15 +97,17 @@ class Preamble:
     def widen(self, mask: Mask, *, in_a_hurry: bool) -> None:
         """Add the framing's tokens to the mask of the answer, whose start is still open.
 
-        In a hurry no thought begins, and a marker is written in as few tokens as usual.
+        In a hurry a thought is avoided, and a marker is written in its usual tokens.
         """
         vocabulary, pending = self._vocabulary, self.place.pending
-        may_think = bool(pending.strip()) or not in_a_hurry
         routes = {
             route.removeprefix(pending): phase
             for route, phase in self._framing.routes(self.place.phase).items()
-            if route.startswith(pending) and route != pending and (may_think or phase == "answer")
+            if route.startswith(pending) and route != pending
         }
+        if in_a_hurry or (self.place.phase == "after_thought" and self.is_spent()):
+            can_answer = mask.any() or "answer" in routes.values()
+            routes = {rest: to for rest, to in routes.items() if to == "answer" or not can_answer}
         of_answer = unpack(mask.copy())
         allowed = of_answer.copy()
         for rest, phase in reversed(routes.items()):

@@ -9,7 +9,7 @@ from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.backends.llguidance import lark_for
 from asyncsdk.decoding.member_grammar import ANY, by_character, members_lark
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.formats.calls import CALL_ID, CallFormat, CallRules, pattern_of
+from asyncsdk.formats.calls import CALL_ID, NAME, TAG, CallFormat, CallRules, pattern_of
 from asyncsdk.schemas.json.as_grammar import literal
 from asyncsdk.schemas.programs import Hints, Program
 
@@ -25,16 +25,14 @@ def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program
     lines = [f"TO_CALLS: {' | '.join(heads)}"]
     turns = []
     if rules.allows_text:
-        # With no tool left to call, a model that tries would write a broken call as its answer.
-        stem = starts[0].trigger[:_TAG_STEM] if starts[0].is_tag else starts[0].trigger
-        near_miss = "" if arguments else f" & ~(/\\s*/ {literal(stem)} {ANY})"
+        near_miss = "" if arguments else f" & ~(/\\s*/ {_like_a_call(format)} {ANY})"
         lines.append(f"TEXT: {ANY} & ~(TO_CALLS {ANY}){near_miss}")
         turns.append("TEXT")
     if arguments:
         tools = {name: f"tool_{at}" for at, name in enumerate(arguments)}
         head_names = {trigger: f"HEAD_{at}" for at, trigger in enumerate(triggers)}
-        for name, head in zip(head_names.values(), heads, strict=True):
-            lines.append(f"{name}: {head} & ~(TO_CALLS /(?s:.+)/)")
+        for name, head, anywhere in zip(head_names.values(), heads, triggers.values(), strict=True):
+            lines.append(f"{name}: {head}" + " & ~(TO_CALLS /(?s:.+)/)" * anywhere)
         first = (
             f"{head_names[trigger]} {_fixed(text.removeprefix(trigger), format)} {tools[name]}"
             for trigger, _, text, name in starts
@@ -54,8 +52,21 @@ def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program
         "lark",
         "\n".join([f"start: {' | '.join(turns)}", *lines]),
         hints=_hints(format, arguments),
-        json_from=None if format.members else starts[0].trigger.encode(),
+        json_from=None if format.members else _first_mark(format).encode(),
     )
+
+
+def _first_mark(format: CallFormat) -> str:
+    tag = TAG.match(format.opening)
+    return tag[0] if tag else format.opening or "{"
+
+
+def _like_a_call(format: CallFormat) -> str:
+    """With no tool left to call, a model that tries would write a broken call as its answer."""
+    start, *_ = format.starts([NAME])
+    if start.is_tag:
+        return literal(start.trigger[:_TAG_STEM])
+    return "/" + pattern_of(start.trigger).replace(NAME, r"[\w.-]+") + "/"
 
 
 def _fixed(text: str, format: CallFormat) -> str:

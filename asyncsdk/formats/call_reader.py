@@ -33,6 +33,8 @@ class CallReader:
         }
         self._tags = {start.trigger for start in self._starts if start.is_tag and rules.allows_text}
         self._unread = ""
+        self._new = 0
+        """How much of it came with the latest output."""
         self._has_text = False
         self._is_calling = False
         self._name = ""
@@ -42,6 +44,7 @@ class CallReader:
     def read(self, output: str, *, is_last: bool = False) -> tuple[str, tuple[CallPiece, ...]]:
         """Take more output, and return the text and the pieces of calls that are now certain."""
         self._unread += output
+        self._new = len(output)
         text = "" if self._is_calling else self._read_text(is_last)
         pieces = []
         while self._is_calling and (piece := self._read_piece()):
@@ -85,6 +88,9 @@ class CallReader:
         return piece
 
     def _read_members(self) -> str | None:
+        endings = filter(None, (self._format.closing, self._format.separator))
+        if not any(ending in self._unread[-self._new - len(ending) :] for ending in endings):
+            return None  # Parsing at every token would take quadratic time.
         found = read_members(self._unread, self._format, self._rules.schemas[self._name])
         if found is None:
             return None

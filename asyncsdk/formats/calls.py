@@ -10,9 +10,11 @@ NAME = "\x01"
 """In a format, this stands for the tool's name where it is written a second time."""
 CALL_ID = "\x02"
 """This stands for an id that the model makes up."""
+BARE_KEY = r"[^,:<\[\]{}\x00-\x1f]+"
+"""A key that needs no quotes, in a format that allows that."""
 _ID_MEMBER = f', "id": "{CALL_ID}"'
 _ID_PATTERN = "[A-Za-z0-9]{9}"
-_SHORTEST_TRIGGER = 4  # An answer may well start with "[", so that alone commits to no call.
+_MAY_START_AN_ANSWER = re.compile(r"[{\[]|.{,4}\Z")
 
 
 class Members(NamedTuple):
@@ -72,8 +74,10 @@ class CallFormat(NamedTuple):
             tag = TAG.match(opening)
             for name in names:
                 text = opening + self.head(name, infix)
-                trigger = opening if len(opening) >= _SHORTEST_TRIGGER else text
-                starts.append(Start(tag[0] if tag else trigger, bool(tag), text, name))
+                # JSON or a bracket commits to a call only once a tool's name has followed.
+                trigger = text if _MAY_START_AN_ANSWER.match(opening) else opening
+                is_tag = bool(tag) or opening.startswith("<")
+                starts.append(Start(tag[0] if tag else trigger, is_tag, text, name))
         return starts
 
     def write(self, calls: Iterable[tuple[str, str]]) -> str:

@@ -92,7 +92,7 @@ def find_tools(samples: Samples, tokens: Tokens, write: Write) -> ToolFormat:
         shows_tools=shows_tools,
         writes_calls=writes_calls,
         shows_results=RESULT in samples.sent(USER, *_as_text(called, writes_calls), tools=TOOLS),
-        takes_text=bool(history(content=ANSWER)) or not writes_calls,
+        takes_text=not writes_calls or RESULT in history(content=ANSWER).rpartition(ANSWER)[2],
         thought_field="reasoning" if THOUGHT in history(reasoning=THOUGHT) else None,
         definition_tags=_PHI_DEFINITIONS if calls is _PHI else None,
     )
@@ -190,10 +190,16 @@ def _with_variants(format: CallFormat, tokens: Tokens) -> CallFormat:
         before = [(channel + opening, ending) for ending in _CHANNEL_ENDINGS]
         after = [(opening, channel + ending) for ending in _CHANNEL_ENDINGS]
         return format._replace(variants=(*before, *after))
-    if TAG.match(opening):
-        return format
+    if tag := TAG.match(opening):  # Qwen3-Coder often skips the outer of its two tags.
+        inner = re.fullmatch(r"\s*(<\w+=)", opening[tag.end() :])
+        return format._replace(variants=((inner[1], infix),) if inner else ())
+    starts = [(opening, infix)]
+    if opening.startswith("{"):
+        starts.append(('{"type": "function", ' + opening[1:], infix))
+        starts.append((opening.replace(" ", ""), infix.replace(" ", "")))
     tags = [tag for tag in ("<|python_tag|>", "<|python_start|>") if tag in tokens.ids]
-    return format._replace(variants=tuple((tag + opening, infix) for tag in tags))
+    tagged = [(tag + opening, infix) for tag in tags for opening, infix in starts]
+    return format._replace(variants=(*starts[1:], *tagged))
 
 
 def _cut(text: str, middle: str) -> tuple[str, str]:

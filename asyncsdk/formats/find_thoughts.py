@@ -27,6 +27,15 @@ _USUAL_MARKERS = (
     ("<|channel>thought", "<channel|>"),
     ("Here is my thought process:", "Here is my response:"),
 )
+# gpt-oss also writes these, unlike its template. A remark before a call counts as a thought.
+_OTHER_CHANNELS = {
+    "<|channel|>final<|message|>": {
+        "<|channel|>commentary<|message|>": True,
+        "<|channel|>final <|constrain|>json<|message|>": False,
+        "<|channel|>final <|constrain|>JSON<|message|>": False,
+        "<|channel|>final json<|message|>": False,
+    }
+}
 _EMPTY_ELEMENT = re.compile(r"(<(\w+)>)(</\2>)")
 
 
@@ -73,7 +82,10 @@ def _written_thought(samples: Samples, on: dict[str, Any]) -> ThoughtFormat | No
     between, has_answer, _ = after.removeprefix(bridge).partition(ANSWER)
     lead = between.lstrip("\n")
     gap = between.removesuffix(lead)
-    return ThoughtFormat(opening, closing[0], bridge, gap, lead if has_answer else "")
+    lead = lead if has_answer else ""
+    # Where a thought is a message of its own, another may follow it.
+    variants = {opening: True, **_OTHER_CHANNELS.get(lead, {})} if bridge else {}
+    return ThoughtFormat(opening, closing[0], bridge, gap, lead, variants=variants)
 
 
 def _mentioned_thought(

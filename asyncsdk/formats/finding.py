@@ -61,8 +61,22 @@ def find_format(
         thought,
         lead,
         tail,
+        unfinished=_unfinished(samples, before.removesuffix(lead), turn_end),
         notice=UNREAD_THOUGHT if has_switch and thought is None else None,
     )
+
+
+def _unfinished(samples: Samples, before_answer: str, turn_end: str) -> dict[str, str]:
+    """A template may close a turn after results and open none, or omit a last line break."""
+    unfinished = {}
+    header = before_answer.removesuffix(after_common_start(before_answer, samples.header()))
+    if turn_end.strip() and header.startswith(turn_end) and not header.endswith(turn_end):
+        unfinished[turn_end] = header.removeprefix(turn_end)
+    unthinking = samples.header(**OFF)
+    gap = samples.turn(answering(), **OFF).partition(ANSWER)[0].removeprefix(unthinking)
+    if unthinking and set(gap) == {"\n"}:
+        unfinished[unthinking] = gap
+    return unfinished
 
 
 def _own_part(turn: str, header: str, thought: ThoughtFormat | None) -> str:

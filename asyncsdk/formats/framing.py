@@ -43,6 +43,7 @@ class Framing:
         lead: Comes before an answer that follows no thought.
         lead_after_thought: Comes between a thought and the answer.
         tail: Comes after the answer.
+        variants: Other openings (true) and leads (false), which may also follow a thought.
         tokens: The ids of the control tokens in these markers.
     """
 
@@ -54,6 +55,7 @@ class Framing:
     lead: str = ""
     lead_after_thought: str = ""
     tail: str = ""
+    variants: Mapping[str, bool] = field(default_factory=dict)
     tokens: Mapping[str, int] = field(default_factory=dict)
 
     @property
@@ -84,8 +86,13 @@ class Framing:
     @cached_property
     def _routes(self) -> dict[Phase, dict[bytes, Phase]]:
         def routes(gaps: tuple[bytes, ...], opening: str, lead: str) -> dict[bytes, Phase]:
-            markers: dict[str, Phase] = {opening: "thought", lead: "answer", "": "answer"}
-            found = {gap + self.spelled(text): to for gap in gaps for text, to in markers.items()}
+            opens = {**self.variants, opening: True, lead: False, "": False}
+            opens |= {f" {lead}": False} if lead.startswith("<") else {}
+            found: dict[bytes, Phase] = {
+                gap + self.spelled(marker): "thought" if is_opening else "answer"
+                for gap in gaps
+                for marker, is_opening in opens.items()
+            }
             return dict(sorted(found.items(), key=lambda route: -len(route[0])))
 
         return {
@@ -102,7 +109,7 @@ class Framing:
             thought, closed, rest = text.partition(self.closing_bytes)
             if closed:
                 move = self.advance(Place("after_thought"), rest, is_last=is_last)
-                return move._replace(thought=thought)
+                return move._replace(thought=thought + b"\n" + move.thought)  # Another may follow.
             end = len(text) if is_last else start_of_partial(text, self.closing_bytes)
             return Move(Place("thought", text[end:]), thought=text[:end])
         routes = self.routes(place.phase)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count, groupby
+from itertools import count
 from typing import Any
 
 from asyncsdk.errors import RequestError
@@ -32,8 +32,8 @@ def describe_tools(definitions: Sequence[Mapping[str, Any]], format: ToolFormat)
     )
 
 
-def with_calls_as_json(message: Message, escape: Callable[[str], str] = str) -> Message:
-    """Give each call's arguments the layout that the model writes, and then `escape` them."""
+def with_calls_as_json(message: Message, escape: Callable[[Any], Any] = lambda x: x) -> Message:
+    """`escape` each call, and give its arguments the layout that the model writes."""
     calls = []
     for call in message["tool_calls"]:
         function = call.get("function")
@@ -43,10 +43,11 @@ def with_calls_as_json(message: Message, escape: Callable[[str], str] = str) -> 
         if isinstance(arguments, str):
             with suppress(ValueError):  # Another model's broken call, or one that was cut off.
                 arguments = json.loads(arguments)
+        arguments = escape(arguments)
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False, default=str)
-        written = {"name": escape(function["name"]), "arguments": escape(arguments)}
-        calls.append({**call, "id": call.get("id") and escape(call["id"]), "function": written})
+        written = {"name": escape(function["name"]), "arguments": arguments}
+        calls.append({**call, "id": escape(call.get("id")), "function": written})
     return {**message, "tool_calls": calls}
 
 
@@ -70,44 +71,49 @@ def shown_history(
 
 
 def _exchanges(messages: list[Message]) -> Iterator[tuple[Message, list[Message]]]:
-    """Yield each message that is no result, with the results that follow it."""
+    """Yield each message with its calls' results in order. Most templates match them by position.
+
+    A result of a call that the conversation no longer holds comes with an empty message.
+    """
+    turns: list[tuple[Message, dict[int, Message]]] = []
+    unanswered: list[tuple[object, dict[int, Message], int]] = []  # The next to be taken is last.
+    for message in messages:
+        if message["role"] != "tool":
+            results: dict[int, Message] = {}
+            turns.append((message, results))
+            calls = enumerate(message.get("tool_calls") or ())
+            unanswered += reversed([(call.get("id"), results, at) for at, call in calls])
+        elif unanswered:
+            _, results, at = unanswered.pop(_index_of_call(message, unanswered))
+            results[at] = message
+        else:
+            turns.append(({}, {0: message}))
     ids = [str(call.get("id")) for message in messages for call in message.get("tool_calls") or ()]
     are_usable = len(set(ids)) == len(ids) and all(map(_PORTABLE_ID.fullmatch, ids))
-    new_ids = None if are_usable else (f"call{number:05}" for number in count())
-    last: Message = {}
-    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
-        if are_results:
-            yield _matched(last, list(group), new_ids)
-            last = {}
-        else:
-            *earlier, last = group
-            yield from (_matched(message, [], new_ids) for message in earlier)
-    if last:
-        yield _matched(last, [], new_ids)
+    new_ids = iter(ids) if are_usable else (f"call{number:05}" for number in count())
+    for message, results in turns:
+        yield _matched(message, results, new_ids)
+
+
+def _index_of_call(result: Message, unanswered: Sequence[Sequence[object]]) -> int:
+    id_ = result.get("tool_call_id")
+    for at in reversed(range(len(unanswered))):
+        if id_ in (None, unanswered[at][0]):
+            return at
+    raise RequestError(
+        f"A tool message has the `tool_call_id` {id_!r:.60}, but no unanswered call has that id."
+    )
 
 
 def _matched(
-    message: Message, results: list[Message], new_ids: Iterator[str] | None
+    message: Message, results: Mapping[int, Message], ids: Iterator[str]
 ) -> tuple[Message, list[Message]]:
-    """Give each call its own result. Most templates match the two by position alone."""
-    if not (calls := message.get("tool_calls")):
-        return message, results
-    answers: dict[int, Message] = {}
-    for result in results:
-        id_ = result.get("tool_call_id")
-        waiting = (at for at in range(len(calls)) if at not in answers)
-        at = next((at for at in waiting if id_ in (None, calls[at].get("id"))), None)
-        if at is None:
-            raise RequestError(
-                f"A tool message has the `tool_call_id` {id_!r:.60}, but the turn before it has "
-                "no unanswered call with that id."
-            )
-        answers[at] = result
-    if new_ids is not None:
-        calls = [{**call, "id": next(new_ids)} for call in calls]
+    if not message.get("tool_calls"):
+        return message, list(results.values())
+    calls = [{**call, "id": next(ids)} for call in message["tool_calls"]]
     return {**message, "tool_calls": calls}, [
         {
-            **answers.get(at, {"role": "tool", "content": _NO_RESULT}),
+            **results.get(at, {"role": "tool", "content": _NO_RESULT}),
             "tool_call_id": call["id"],
             "name": call["function"]["name"],
         }

@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asyncsdk.formats.calls import CallFormat, Members
+from asyncsdk.formats.calls import BARE_KEY, CallFormat, Members
 
 _PYTHON_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _SCALAR = r"-?\d[\d.eE+-]*|true|false|null|True|False|None"
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _TYPE_NAMES: dict[type, set[str]] = {
+    str: {"string"},
     bool: {"boolean"},
     int: {"integer", "number"},
-    float: {"integer", "number"},
+    float: {"number"},
     list: {"array"},
     dict: {"object"},
     type(None): {"null"},
@@ -66,8 +67,9 @@ def _bare_value(
         part.get("properties", {}).get(key, part.get("additionalProperties", True))
         for part in _alternatives(schema, schema)
     ]
-    parts = (part for each in declared for part in _alternatives(each, schema))
-    return literal if any(_has_type_of(value, part) for part in parts) else _string(raw)
+    can_be_text = any(_has_type(raw, each, schema) for each in declared)
+    is_literal = not can_be_text or any(_has_type(value, each, schema) for each in declared)
+    return literal if is_literal else _string(raw)
 
 
 def _alternatives(schema: Any, root: Any, depth: int = 16) -> Iterator[Mapping[str, Any]]:
@@ -88,18 +90,26 @@ def _alternatives(schema: Any, root: Any, depth: int = 16) -> Iterator[Mapping[s
             yield from _alternatives(part, root, depth - 1)
 
 
-def _has_type_of(value: object, schema: Mapping[str, Any]) -> bool:
-    if "enum" in schema or "const" in schema:
-        return value in schema.get("enum", [schema.get("const")])
-    stated = schema.get("type")
-    names = [stated] if isinstance(stated, str) else stated
-    return names is None or not _TYPE_NAMES[type(value)].isdisjoint(names)
+def _has_type(value: object, schema: Any, root: Any) -> bool:
+    for part in _alternatives(schema, root):
+        if "enum" in part or "const" in part:
+            if value in part.get("enum", [part.get("const")]):
+                return True
+            continue
+        stated = part.get("type")
+        names = [stated] if isinstance(stated, str) else stated
+        items = value if isinstance(value, list) else ()
+        if (names is None or not _TYPE_NAMES[type(value)].isdisjoint(names)) and all(
+            _has_type(item, part.get("items") or True, root) for item in items
+        ):
+            return True
+    return False
 
 
 def _literal(text: str, quote: str) -> tuple[str, str]:
     """Return the value that starts a text, as JSON, and the rest. No JSON if it is unfinished."""
     string = f"{re.escape(quote)}.*?{re.escape(quote)}" if quote else _PYTHON_STRING
-    bare_key = r"(?<=[{,])[^,:<\[\]{}]+(?=:)" if quote else "(?!)"
+    bare_key = f"(?<=[{{,]){BARE_KEY}(?=:)" if quote else "(?!)"
     token = re.compile(rf"({string})|({bare_key})|{_SCALAR}|[\[\]{{}}]|[,:] ?", re.DOTALL)
     parts, depth, offset = [], 0, 0
     while found := token.match(text, offset):

@@ -1,7 +1,7 @@
 """`ModelFormat`: all that the SDK knows of how one model writes and reads its turns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from asyncsdk.formats.calls import CallFormat
@@ -29,6 +29,7 @@ class ThoughtFormat:
         tail: Ends such an answer.
         habit: `"usual"` if the model thinks unless told not to, and `"when asked"` if it must be
             told to. `"unknown"` if only the tokenizer has the markers.
+        variants: Other markers that may start a message, each with whether that is a thought.
         effort: The `reasoning_effort` that turns thinking on, if that is the template's switch.
     """
 
@@ -39,6 +40,7 @@ class ThoughtFormat:
     lead: str = ""
     tail: str = ""
     habit: Literal["usual", "when asked", "unknown"] = "usual"
+    variants: Mapping[str, bool] = field(default_factory=dict)
     effort: str | None = None
 
     def is_opened_by(self, prompt: str) -> bool:
@@ -47,7 +49,7 @@ class ThoughtFormat:
     def is_closed_by(self, prompt: str) -> bool:
         # With a bridge, every prompt ends as a thought does.
         closed = self.opening + self.closing + self.bridge if self.bridge else self.closing
-        return prompt[-200:].replace("\n", "").endswith(closed.replace("\n", ""))
+        return prompt.replace("\n", "").endswith(closed.replace("\n", ""))
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class ToolFormat:
         shows_tools: Whether the template lists the tools.
         writes_calls: Whether it shows the calls of earlier turns.
         shows_results: Whether it has a place for their results.
-        takes_text: Whether it accepts text beside calls.
+        takes_text: Whether text beside calls is accepted, and not moved behind their results.
         thought_field: The field from which it shows the thought that came before calls.
         definition_tags: What encloses the tools in a system message, if the SDK lists them.
     """
@@ -93,6 +95,7 @@ class ModelFormat:
         control_tokens: The tokens that a message's text must not become, with their ids.
         lead: What the model writes before an answer that follows no thought.
         tail: What it writes after the answer, before the end of its turn.
+        unfinished: Ends of a prompt at which the template stops short, and what they lack.
         notice: Set if the template shows signs of thinking in a format that was not found.
     """
 
@@ -103,6 +106,7 @@ class ModelFormat:
     lead: str = ""
     tail: str = ""
     system_support: SystemSupport = "anywhere"
+    unfinished: Mapping[str, str] = field(default_factory=dict)
     notice: str | None = None
 
     @property
@@ -114,7 +118,11 @@ class ModelFormat:
         return {name: id_ for name, id_ in self.control_tokens.items() if name in joined}
 
     def prefill(self, prompt: str, thinking: bool | None, *, has_tools: bool) -> str:
-        """Return what to add to a prompt whose template has not heeded `thinking`."""
+        """Return what to add to a prompt, so that it opens a turn and heeds `thinking`."""
+        rest = next((rest for end, rest in self.unfinished.items() if prompt.endswith(end)), "")
+        return rest + self._thought_prefill(prompt[-200:] + rest, thinking, has_tools)
+
+    def _thought_prefill(self, prompt: str, thinking: bool | None, has_tools: bool) -> str:
         thought = self.thought
         if thought is None or thinking is None or not self.can_think:
             return ""

@@ -112,9 +112,12 @@ class TurnReader:
             end, stop = min(found)
             self.has_stopped = True
             return self._decoded(text[:end] + (stop if self._keeps_stop else b""))
-        if is_last:
-            return self._decoded(text.removesuffix(self._tail))
-        end = min(start_of_partial(text, marker) for marker in (self._tail, *self._stops))
+        if self._tail and text.rstrip().endswith(self._tail):
+            end = text.rindex(self._tail)
+        elif is_last:
+            end = len(text)
+        else:
+            end = min(start_of_partial(text, marker) for marker in (self._tail, *self._stops))
         self._held = text[end:]
         return self._decoded(text[:end])
 

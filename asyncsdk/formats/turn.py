@@ -40,13 +40,14 @@ class Turn:
         framing = _framing(prompt, format, template_arguments)
         if tools and tools.required:  # No answer is to come, but a call may follow a space too.
             lead = framing.lead if framing.lead.isspace() else ""
-            framing = replace(framing, lead=lead, lead_after_thought="")
+            openings = {marker: True for marker, opens in framing.variants.items() if opens}
+            framing = replace(framing, lead=lead, lead_after_thought="", variants=openings)
         is_usual = format.thought is not None and format.thought.habit == "usual"
         thinks = framing.is_open or (is_usual and bool(framing.opening))
         calls = _call_rules(tools, format, has_schema) if tools else None
         is_bare = framing.start.phase == "answer" and not framing.tail
         markers = (text for text in vars(framing).values() if isinstance(text, str))
-        framing = replace(framing, tokens=format.control_tokens_in(*markers))
+        framing = replace(framing, tokens=format.control_tokens_in(*markers, *framing.variants))
         return cls(format, None if is_bare else framing, calls, thinks)
 
 
@@ -64,6 +65,7 @@ def _framing(prompt: Sequence[int], format: ModelFormat, arguments: Mapping[str,
         ends_line=thought.closing.startswith("\n"),
         lead_after_thought=thought.lead,
         tail=thought.tail or format.tail,
+        variants=thought.variants,
     )
     opening = thought.opening.strip("\n")
     if thought.is_opened_by(end) or (continues and _last_control_token(prompt, format) == opening):

@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,7 +15,6 @@ from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA
 from asyncsdk.engines.rules import check_bad_words
 from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
 from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError
-from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions
@@ -22,7 +22,7 @@ from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.wrappers import unwrapped_source
 from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_guidance_options
-from asyncsdk.server.turns import current_chat
+from asyncsdk.server.turns import current_chat, until_answers_stop
 from asyncsdk.types import Backend, Spec
 
 
@@ -48,15 +48,14 @@ class GuidedGenerate:
             chat = current_chat.get()
             turn = chat.turn_after(prompt.get("prompt_token_ids") or ()) if chat else None
             params = await self._with_guidance(sampling_params, options, turn, keywords)
-            stops = _StopsAfterThought(turn, sampling_params)
-            async with aclosing(self._generate(prompt, params, request_id, **keywords)) as outputs:
+            generate = partial(self._generate, prompt, request_id=request_id, **keywords)
+            if turn is not None and turn.framing and params.stop:
+                generate = partial(until_answers_stop, generate, turn)
+            async with aclosing(generate(params)) as outputs:
                 async for output in outputs:
                     if hook.KEY in (params.extra_args or ()):
                         _read_reports(output, params, keep=options.report)
-                    stops.apply(output)
                     yield output
-                    if output.finished:
-                        break
         # vLLM would report any error that is not its own as "Internal server error".
         except SchemaError as error:
             report = hook.Report.of_failure(error).encode()
@@ -102,30 +101,12 @@ class GuidedGenerate:
 def _for_thinking_or_not(given: Any, options: GuidanceOptions, *, thinks: bool) -> Any:
     params = copy.copy(given)
     if thinks:
-        params.stop = []  # vLLM would look for these in the thought too.
         return params
     if options.answer_tokens is not None:
         params.max_tokens = min(params.max_tokens, options.answer_tokens)
     if options.greedy:
         return msgspec.structs.replace(params, temperature=0.0, top_p=1.0, top_k=0, min_p=0.0)
     return params
-
-
-class _StopsAfterThought:
-    """Ends each of a thinking model's choices once its answer has reached a `stop` string."""
-
-    def __init__(self, turn: Turn | None, params: Any) -> None:
-        self._readers = []
-        if turn is not None and turn.thinks and params.stop:
-            self._readers = [TurnReader(turn, {"stop": params.stop}) for _ in range(params.n)]
-
-    def apply(self, output: Any) -> None:
-        for completion in output.outputs if self._readers else ():
-            reader = self._readers[completion.index]
-            reader.read(completion.token_ids)
-            if reader.has_stopped:
-                completion.finish_reason = "stop"
-                output.finished |= all(each.has_stopped for each in self._readers)
 
 
 class _BadRequest(VLLMValidationError):  # type: ignore[misc]

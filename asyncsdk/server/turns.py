@@ -4,14 +4,17 @@ vLLM renders, generates and parses a request in three places that share nothing 
 they need of each other is in a context variable, which lives as long as the HTTP request.
 """
 
+import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar
 
 from vllm.parser.abstract_parser import DeltaMessage, FunctionCall, Parser
+from vllm.sampling_params import RequestOutputKind
 from vllm.tool_parsers import ToolParser
 
 from asyncsdk.engines.embedded.renderer import RenderSteps
@@ -71,6 +74,37 @@ def read_turns(state: Any, steps: RenderSteps) -> None:
             inherited[setting] = getattr(stock or Parser, setting)
         setattr(owner, name, type(TurnParser.__name__, (TurnParser,), inherited))
         owner.enable_auto_tools = True
+
+
+async def until_answers_stop(
+    generate: Callable[[Any], AsyncGenerator[Any, None]], turn: Turn, given: Any
+) -> AsyncGenerator[Any, None]:
+    """End each choice at a `stop` string in its answer. vLLM would look in the thought too."""
+    params = copy.copy(given)
+    params.stop, params.output_kind = [], RequestOutputKind.DELTA
+    readers = {index: TurnReader(turn, {"stop": given.stop}) for index in range(given.n)}
+    whole = None
+    async with aclosing(generate(params)) as outputs:
+        async for output in outputs:
+            output.outputs = [each for each in output.outputs if each.index in readers]
+            for completion in output.outputs:
+                readers[completion.index].read(completion.token_ids)
+                if readers[completion.index].has_stopped:
+                    completion.finish_reason = "stop"
+                if completion.finish_reason is not None:
+                    del readers[completion.index]
+            output.finished = not readers
+            if given.output_kind == RequestOutputKind.DELTA:
+                yield output
+            elif whole is None:
+                whole = output
+            else:
+                whole.add(output, aggregate=True)
+            if output.finished:
+                break
+    if whole is not None:
+        whole.outputs.sort(key=lambda completion: completion.index)
+        yield whole
 
 
 @cache

@@ -23,6 +23,7 @@ from asyncsdk import (
     RequestError,
     Result,
 )
+from asyncsdk.calls.evidence import evidence_for
 from asyncsdk.schemas.source import Source
 from asyncsdk.testing import ScriptedEngine
 
@@ -270,3 +271,14 @@ def test_a_result_pickled_without_the_mappings_loads_and_stays_hashable():
     for name in ("evidence", "probabilities", "source"):
         del vars(old)[name]
     assert {pickle.loads(pickle.dumps(old))} == {Result(value=1, text="1")}
+
+
+@pytest.mark.parametrize(("thought", "split"), [("Hm", 1), ("Hm", 3), ("", 3)])
+def test_a_thought_and_its_markers_do_not_count_against_the_answer(thought, split):
+    entries = [Logprob(0, token, -1.0) for token in (thought or "<think>", "</think>", "\n\n")]
+    entries += [Logprob(0, "4", -0.1), Logprob(0, "2", 0.0), Logprob(0, "<eos>", 0.0)]
+    deltas = [
+        Delta(reasoning=thought, logprobs=tuple(entries[:split])),
+        Delta(text="42", logprobs=tuple(entries[split:])),
+    ]
+    assert evidence_for(None, "42", deltas, None, ())[""].probability == math.exp(-0.1)

@@ -80,8 +80,11 @@ def test_a_schema_never_stops_a_call(format, answer):
     assert (
         read(rules, format.write(calls), 1) == read(rules, format.write(calls), 999) == ("", calls)
     )
-    for wrong in ([("pride", "{}")], [("price", "{}")], [("cool", '{"by": 4, "rooms": []}')]):
+    for wrong in ([("price", "{}")], [("cool", '{"by": 4, "rooms": []}')]):
         assert not can_write(guide_for(rules, answer), format.write(wrong))
+    # With no tag, JSON that names no tool is a plain answer.
+    is_text = format is UNTAGGED and answer is None
+    assert can_write(guide_for(rules, answer), format.write([("pride", "{}")])) == is_text
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -122,7 +125,8 @@ def test_one_call_only_and_none_at_all():
 def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
     rules = rules_for(format, allows_text=answer is None)
     guide = guide_for(rules, answer, budget=50)
-    opening = vocabulary().encode(format.opening.encode())
+    start = format.opening + (format.head("cool") if format is UNTAGGED else "")
+    opening = vocabulary().encode(start.encode())
     assert guide.consume(opening) == len(opening)
     output = closed_walk(guide, random.Random(seed), 50 - len(opening), punctuation=0.1)
     text, calls = read(rules, output, 5)
@@ -308,3 +312,28 @@ def test_an_answer_may_start_with_the_bracket_of_a_python_call():
     for text in ("[1] is a note.", "[price list]"):
         assert can_write(guide_for(rules), text)
         assert read(rules, text, 1) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("other", "written", "value"),
+    [
+        ({"type": "integer"}, "3", 3),
+        ({"type": "integer"}, "3.10", "3.10"),
+        ({"type": "array", "items": {"type": "string"}}, "[1]", "[1]"),
+        ({"type": "array", "items": {"type": "string"}}, '["1"]', ["1"]),
+    ],
+)
+def test_a_bare_value_is_a_string_unless_it_has_the_other_type(other, written, value):
+    schema = arguments(a={"anyOf": [{"type": "string"}, other]})
+    rules = rules_for(XML, allows_text=False, schemas={"f": schema})
+    _, [(_, found)] = read(rules, XML.write([("f", f"<p=a>\n{written}\n</p>")]), 4)
+    assert json.loads(found) == {"a": value}
+
+
+def test_any_key_of_a_mapping_can_be_written_with_or_without_quotes():
+    schema = arguments(a={"type": "object", "additionalProperties": {"type": "integer"}})
+    rules = rules_for(QUOTED, allows_text=False, schemas={"f": schema})
+    output = QUOTED.write([("f", "a:{New York:1,text/html:2,<q>dc:title<q>:3}")])
+    assert can_write(guide_for(rules), output)
+    _, [(_, found)] = read(rules, output, 4)
+    assert json.loads(found) == {"a": {"New York": 1, "text/html": 2, "dc:title": 3}}

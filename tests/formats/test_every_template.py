@@ -15,8 +15,6 @@ from tests.formats.families import FALLBACK, ONE, TWO, Family
 from tests.formats.scripts import MaskedEngine
 
 TEMPLATES = sorted(path.stem for path in TRL_TEMPLATES.glob("*.jinja"))
-# The others are copies with marks for a trainer.
-SHIPPED_BY_MODELS = [name for name in TEMPLATES if not name.endswith("_training")]
 TAG = r"<[^<>]+>|\[/?[A-Z_]+\]"
 STOP = "<eos>"
 _TURN_ENDS = re.compile(
@@ -50,7 +48,7 @@ def calls_turn(calls, write=dict):
     return {"content": None, "tool_calls": listed}
 
 
-@pytest.mark.parametrize("name", SHIPPED_BY_MODELS)
+@pytest.mark.parametrize("name", TEMPLATES)
 async def test_what_it_writes_is_allowed_and_read(name, tmp_path, record_property):
     template, family = trl_template(name), Family(name, (STOP,))
     engine = MaskedEngine(family.save(tmp_path))

@@ -53,13 +53,15 @@ class Turns(NamedTuple):
         )
         return prompt_rules.fold_system_messages(shown, format.system_support)
 
+    def escaped_data(self, data: Any) -> Any:
+        return data if self.keeps_tokens else self.template.control_tokens.escape_data(data)
+
     def escaped(self, message: Message) -> Message:
         """Only system messages are the program's own. An answer may have copied a user's text."""
         control = self.template.control_tokens
-        is_trusted = self.keeps_tokens or message["role"] in SYSTEM_ROLES
         if message.get("tool_calls"):
-            message = with_calls_as_json(message, str if is_trusted else control.escape_text)
-        if is_trusted:
+            message = with_calls_as_json(message, self.escaped_data)
+        if self.keeps_tokens or message["role"] in SYSTEM_ROLES:
             return message
         escaped, thought = control.escape(message), self.template.format.thought
         text = message.get("content")

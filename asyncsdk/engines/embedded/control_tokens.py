@@ -39,6 +39,14 @@ class ControlTokens:
             escaped["content"] = [self._escape_part(part) for part in content]
         return escaped
 
+    def escape_data(self, data: Any) -> Any:
+        """Break up the markers in each string and key of some JSON data."""
+        if isinstance(data, Mapping):
+            return {self.escape_text(key): self.escape_data(value) for key, value in data.items()}
+        if isinstance(data, list | tuple):
+            return list(map(self.escape_data, data))
+        return self.escape_text(data)
+
     def are_forged(self, escaped_text: str, token_ids: list[int]) -> bool:
         """Whether a prompt's usual tokens hold more markers than the template wrote.
 

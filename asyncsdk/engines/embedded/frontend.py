@@ -129,9 +129,10 @@ class Frontend:
         reader = TurnReader.for_turn(turn, sampling)
         if turn.thinks:
             sampling["max_tokens"] = rules.max_tokens_with_thinking(options)
-            sampling["stop"] = None  # vLLM would look for these in the thought too.
         elif request.greedy:
             sampling["temperature"] = 0
+        if turn.framing:
+            sampling["stop"] = None  # The reader applies these, and only to the answer.
         sampling["max_tokens"] = min(
             sampling["max_tokens"], self._vllm.max_model_len - len(prompt_ids)
         )

@@ -102,7 +102,7 @@ class RenderSteps:
                 await self._refuse_far_too_long("".join(texts))
 
         turns = Turns(template, messages, bool(keeps_tokens), ShownTools(*shown) if shown else None)
-        tools = list(turns.tools.definitions) if turns.tools else []
+        tools = list(turns.escaped_data(turns.tools.definitions)) if turns.tools else []
         if turns.tools:
             arguments["tools"] = tools if tools and format.tools.shows_tools else None
         if tools and not format.tools.shows_tools:
@@ -238,7 +238,8 @@ class RenderSteps:
             merged = {**arguments, "tokenize": self._renders_tokens, **more}
             try:  # vLLM changes the calls in place.
                 sent = copy.deepcopy(messages), replace(params, chat_template_kwargs=merged)
-                _, prompt = self._render_blocking(*sent)
+                with vllm_api.without_template_warnings():
+                    _, prompt = self._render_blocking(*sent)
             except TimeoutError:
                 raise  # It says nothing about the template, so nothing must be remembered.
             except Exception:

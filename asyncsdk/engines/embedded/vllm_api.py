@@ -5,10 +5,12 @@
 
 import asyncio
 import dataclasses
+import logging
 import math
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Mapping
-from contextlib import aclosing, suppress
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
@@ -91,6 +93,21 @@ def thought_markers(parser_name: str | None, tokenizer: Any) -> tuple[str, str] 
     parser = parser_class(tokenizer, chat_template_kwargs=ON)  # It checks the tokenizer.
     opening, closing = parser.reasoning_start_str, parser.reasoning_end_str
     return (opening, closing) if opening and closing else None
+
+
+@contextmanager
+def without_template_warnings() -> Iterator[None]:
+    """vLLM logs each sample that a template refuses, as if a user's request had failed."""
+    thread, logger = threading.get_ident(), logging.getLogger("vllm.renderers.hf")
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(is_from_elsewhere)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_from_elsewhere)
 
 
 def renderer_for(arguments: Mapping[str, Any]) -> Any:
