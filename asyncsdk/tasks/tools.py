@@ -15,7 +15,7 @@ from asyncsdk.calls.call import Call
 from asyncsdk.calls.stream import Stream
 from asyncsdk.calls.tools import CalledTools, Toolbox, assistant_turn
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.errors import ClosedError, ConfigError, SchemaError, private, privately
+from asyncsdk.errors import ClosedError, ConfigError, OutputError, SchemaError, private, privately
 from asyncsdk.protocol.tool_definitions import check_tool_count, checked_definition, tool_use
 from asyncsdk.schemas.constraint import Constraint, constraint_for
 from asyncsdk.support.threads import offload, take_turns
@@ -35,6 +35,8 @@ from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
 Tool = Function | Mapping[str, Any]
+
+_TOKENS_TO_DECIDE = 32  # A short remark, and the start of a call.
 
 
 class Conversation:
@@ -94,6 +96,8 @@ class Conversation:
 
     async def _step(self, toolbox: Toolbox) -> Step[Any]:
         result = await self._in_time(self._call(toolbox).drain())
+        if self._may_be_forced(toolbox, result):
+            result = await self._in_time(self._unless_it_would_answer(toolbox, result))
         called = result.value if isinstance(result.value, CalledTools) else None
         self._messages.append(assistant_turn(result))
         return Step(
@@ -103,6 +107,31 @@ class Conversation:
             reasoning=result.reasoning,
             usage=result.usage,
         )
+
+    def _may_be_forced(self, toolbox: Toolbox, result: Result[Any]) -> bool:
+        """Whether the model, with no thought, repeats a call whose result it has just been given.
+
+        A schema rules out prose. A model that wants to answer in prose may then call for ever.
+        """
+        if self._schema is None or toolbox.use.required or result.reasoning:
+            return False
+        turns = (message for message in reversed(self._messages) if message["role"] != "tool")
+        earlier = [call.get("function") for call in next(turns, {}).get("tool_calls") or ()]
+        return any(x["function"] in earlier for x in assistant_turn(result).get("tool_calls", ()))
+
+    async def _unless_it_would_answer(self, toolbox: Toolbox, called: Result[Any]) -> Result[Any]:
+        """Keep the calls only if the model makes one with no schema too, as when it polls."""
+        prompt = Prompt(tuple(self._messages), None)
+        options: Options = {**self._options, "max_tokens": _TOKENS_TO_DECIDE, "examples": None}
+        call: Call[Any] = Call(self._host, prompt, None, options, toolbox, salt=self._salt)
+        try:
+            free = await call.drain()
+        except OutputError as error:  # A call that is cut off.
+            return replace(called, usage=called.usage + error.usage)
+        if isinstance(free.value, CalledTools):
+            return replace(called, usage=called.usage + free.usage)
+        answer = await self._call(replace(toolbox, use=ToolUse(()))).drain()
+        return replace(answer, usage=called.usage + free.usage + answer.usage)
 
     async def _in_time(self, work: Awaitable[T]) -> T:
         with anyio.move_on_after(self._deadline.seconds_left()):

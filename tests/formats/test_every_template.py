@@ -19,6 +19,7 @@ TAG = r"<[^<>]+>|\[/?[A-Z_]+\]"
 STOP = "<eos>"
 _TURN_ENDS = re.compile(
     r"(<eos>|<\|(im_end|eot_id|eot|call|return|END_OF_TURN_TOKEN|content_model_end_sampling)\|>"
+    r"|<\|(user|observation)\|>"
     r"|<end_of_\w+>|<turn\|>|<\|tool_response>|</assistant>|<｜end▁of▁sentence｜>"
     r"|<\|end\|>(?!<\|start)).*",
     re.DOTALL,

@@ -172,7 +172,8 @@ async def test_the_last_step_must_answer_and_a_choice_holds_for_the_first():
     uses = [
         (each.tools.only, len(each.tools.definitions), bool(each.spec)) for each in engine.requests
     ]
-    assert uses == [(("price",), 1, False), (None, 1, True), (None, 0, True)]
+    repeat_check = (None, 1, False)
+    assert uses == [(("price",), 1, False), (None, 1, True), repeat_check, (None, 0, True)]
 
 
 async def test_arguments_that_fail_validation_are_retried_or_reported():
@@ -258,3 +259,12 @@ async def test_typed_examples_go_with_a_forced_call():
     task = {"schema": Total, "examples": [("Two?", Total(total=2))], "tool_choice": "price"}
     async with Client(ScriptedEngine(LAMP, Total(total=12))) as client:
         assert (await client.run("Go", tools=[price], **task)).value == Total(total=12)
+
+
+@pytest.mark.parametrize(("with_no_schema", "calls"), [("It is 12.", 1), (LAMP, 2)])
+async def test_a_call_is_repeated_only_if_the_schema_did_not_force_it(with_no_schema, calls):
+    async with Client(engine := ScriptedEngine(LAMP, LAMP, with_no_schema, "12")) as client:
+        result = await client.run("A lamp?", tools=[price], schema=int)
+    assert result.value == 12
+    assert [message["role"] for message in result.messages].count("tool") == calls
+    assert [bool(request.spec) for request in engine.requests] == [True, True, False, True]
