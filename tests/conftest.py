@@ -21,7 +21,9 @@ def pytest_collection_modifyitems(items):
     """One worker takes all tests that start engines, so that they never compete for the cores."""
     for item in items:
         folder = item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group("engines" if folder in WITH_ENGINES else "others"))
+        if folder != "formats":  # Its models are tiny, so either worker may take them.
+            group = "engines" if folder in WITH_ENGINES else "others"
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish(session):

@@ -18,6 +18,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.tool_parsers import ToolParser
 
 from asyncsdk.engines.embedded.renderer import RenderSteps
+from asyncsdk.engines.embedded.vllm_api import invalid_request
 from asyncsdk.formats.model import ModelFormat
 from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
@@ -50,7 +51,12 @@ def read_turns(state: Any, steps: RenderSteps) -> None:
     """Install our parser in vLLM's routes, and let rendering note each request's format."""
 
     async def render_messages(messages: Sequence[Message], params: Any) -> Any:
-        if (chat := current_chat.get()) is not None:
+        chat = current_chat.get()
+        may_call = params.tool_choice not in (None, "none")
+        if may_call and not (state.args.tool_call_parser or (chat and chat.tools)):
+            # vLLM no longer refuses this itself, and the calls would come back as text.
+            raise invalid_request("On this route, `tools` need a `--tool-call-parser`.")
+        if chat is not None:
             chat.format, chat.arguments = await steps.format(params), params.chat_template_kwargs
             _tell_once(chat.format.notice)
             if chat.tools is not None:

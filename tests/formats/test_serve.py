@@ -1,7 +1,9 @@
 """`asyncsdk serve` with no parser flag, for OpenAI's own client and for `Client.remote`."""
 
 import json
+from functools import partial
 
+import httpx2
 import openai
 import pytest
 
@@ -13,7 +15,7 @@ from tests.formats import checkpoints
 from tests.formats.checks import CHECKS, QUESTION, TEXT, THOUGHT, TOOLS, VALUE, Model, Note
 from tests.formats.families import FAMILIES, ONE, TWO
 from tests.formats.scripts import script_tokens
-from tests.server.processes import KEY, Server
+from tests.server.processes import AUTHORISED, KEY, Server
 
 pytestmark = pytest.mark.families
 
@@ -147,3 +149,11 @@ def test_no_clients_text_becomes_a_control_token(model):
         return answer.usage.input_tokens
 
     assert size(f"a{model.family.stops[0]}") - size("a") > 3
+
+
+def test_a_route_whose_calls_would_go_unread_refuses_tools(model):
+    body = {"model": "tiny", "messages": MESSAGES, "max_tokens": 4}
+    post = partial(httpx2.post, f"{model.url}/messages", headers=AUTHORISED, timeout=60)
+    assert post(json=body).is_success
+    refused = post(json=body | {"tools": [{"name": "price", "input_schema": {"type": "object"}}]})
+    assert "--tool-call-parser" in refused.text
