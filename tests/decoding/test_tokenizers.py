@@ -40,7 +40,6 @@ TOKENIZERS = {
     "mistral": lambda: MistralTokenizer(MistralCommonBackend(SENTENCEPIECE)),
     "slow": lambda: SentencePieceBackend(vocab_file=SENTENCEPIECE, eos_token="</s>"),
 }
-NOT_FOR_LLGUIDANCE = ["t5", "mistral", "slow"]
 
 
 @cache
@@ -97,7 +96,7 @@ def test_a_character_with_no_token_of_its_own_can_be_written(schema, text, backe
 @pytest.mark.parametrize(
     ("name", "backend"),
     [("smollm3", "auto"), *(("gpt2", backend) for backend in BACKENDS)]
-    + [("mistral", backend) for backend in BACKENDS if backend != "llguidance"],
+    + [("mistral", backend) for backend in BACKENDS],
 )
 def test_closed_walks_are_valid_and_in_budget(name, backend):
     for seed in range(2):
@@ -107,8 +106,14 @@ def test_closed_walks_are_valid_and_in_budget(name, backend):
         constraint_for(Story).parse(text)
 
 
-@pytest.mark.parametrize("name", NOT_FOR_LLGUIDANCE)
-def test_other_backends_serve_a_tokenizer_that_llguidance_cannot_read(name):
+@pytest.mark.parametrize("name", ["mistral", "slow"])
+def test_llguidance_serves_sentencepiece_with_byte_tokens(name):
+    guide = guide_for(name, Choice(["red apple", "green 梨"]))
+    assert (guide.compiled.backend, can_write(guide, "green 梨")) == ("llguidance", True)
+
+
+def test_other_backends_serve_a_tokenizer_that_llguidance_cannot_read():
+    name = "t5"
     schema = Choice(["red apple", "green pear"])
     assert guide_for(name, schema).compiled.backend == "xgrammar"
     for backend in ("auto", "outlines", "lm-format-enforcer"):

@@ -3,25 +3,13 @@
 import math
 from uuid import uuid4
 
-import pytest
-from transformers import AutoTokenizer
 from vllm import SamplingParams
-from vllm.reasoning import ReasoningParserManager
 from vllm.v1.request import Request
 
 from asyncsdk.decoding.drafts.drafter import Drafter
 from asyncsdk.plugin.drafts.writer import DraftWriter
-from asyncsdk.plugin.scheduler import _answer_openers, _bans
+from asyncsdk.plugin.scheduler import _bans
 from tests.decoding.harness import vocabulary
-from tests.models import SMALL
-
-
-@pytest.mark.parametrize(("name", "openers"), [("qwen3", ["<tool_call>"]), ("deepseek_r1", [])])
-def test_a_tool_call_is_found_to_open_the_answer(name, openers):
-    tokenizer = AutoTokenizer.from_pretrained(SMALL)
-    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
-    parser = ReasoningParserManager.get_reasoning_parser(name)(tokenizer)
-    assert tokenizer.convert_ids_to_tokens(_answer_openers(parser)) == openers
 
 
 def test_only_an_infinite_bias_is_a_ban():
