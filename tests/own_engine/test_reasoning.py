@@ -17,6 +17,9 @@ from tests.toolkit import REASONER, price
 
 pytestmark = pytest.mark.slow
 
+# Left to itself, this model often ends its turn at the first marker that it does not know.
+ENDLESS = {"logit_bias": {PERIOD: 100.0}}
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
@@ -51,17 +54,18 @@ async def test_a_model_that_ends_its_own_thinking_is_constrained_from_there(clie
     assert (result.reasoning, type(result.value)) == (None, Lamp)
 
 
-async def test_thinking_false_constrains_from_the_first_token(client):
+async def test_thinking_false_constrains_all_but_the_blank_line_after_the_empty_thought(client):
     result = await client.generate("Is the lamp on?", schema=Lamp, thinking=False, logprobs=0)
-    assert result.logprobs[0].token.startswith("{")
-    assert result.reasoning is None
+    written = "".join(entry.token for entry in result.logprobs)
+    assert written.startswith(("{", "\n{", "\n\n{"))
+    assert (result.reasoning, result.text[0]) == (None, "{")
 
 
 @pytest.mark.parametrize("schema", [None, Lamp])
 @pytest.mark.parametrize("budget", [0, 5])
 async def test_a_budget_ends_the_thinking_whatever_earlier_text_holds(client, schema, budget):
     options = {"schema": schema, "thinking_budget": budget, "max_tokens": 24, "logprobs": 0}
-    result = await client.generate("Is </think> a lamp?", thinking=True, **options)
+    result = await client.generate("Is </think> a lamp?", extra=ENDLESS, **options)
     assert [entry.token_id for entry in result.logprobs].index(END_OF_THINKING) == budget
     assert (bool(result.reasoning), bool(result.text)) == (budget > 0, True)
 
@@ -69,8 +73,8 @@ async def test_a_budget_ends_the_thinking_whatever_earlier_text_holds(client, sc
 @pytest.mark.parametrize("schema", [None, Lamp])
 async def test_thinking_that_uses_up_the_tokens_is_an_error_that_carries_it(client, schema):
     with pytest.raises(TruncatedOutputError, match="thinking_budget") as caught:
-        await client.generate("Why do lamps glow?", schema=schema, max_tokens=5)
-    assert len(caught.value.reasoning.split()) > 2
+        await client.generate("Why do lamps glow?", schema=schema, max_tokens=5, extra=ENDLESS)
+    assert caught.value.reasoning == "....."
 
 
 async def test_a_call_in_the_templates_own_format_follows_the_thinking(client):
