@@ -36,8 +36,11 @@ class Turn:
         tools: ToolUse | None = None,
         *,
         has_schema: bool = False,
+        is_raw: bool = False,
     ) -> Self:
         framing = _framing(prompt, format, template_arguments)
+        if is_raw:  # No template has a claim to the blanks that continue such a prompt.
+            framing = replace(framing, skips_lines=False, lead=framing.lead.strip())
         if tools and tools.required:  # No answer is to come, but a call may follow a space too.
             lead = framing.lead if framing.lead.isspace() else ""
             openings = {marker: True for marker, opens in framing.variants.items() if opens}

@@ -52,6 +52,15 @@ async def test_a_model_that_may_think_may_also_answer_at_once(start, name):
         assert (result.reasoning, result.text) == (None, text)
 
 
+@pytest.mark.parametrize("thinking", [None, False])
+async def test_a_raw_prompt_keeps_the_blanks_that_continue_it(start, thinking):
+    model = await start("Qwen3", reasoning_parser="qwen3")
+    result = await model.client.generate(
+        "Hi", raw=True, thinking=thinking, **model.writes("\n\nHo")
+    )
+    assert result.text == "\n\nHo"
+
+
 async def test_a_thought_is_read_though_only_the_tokenizer_has_its_markers(start):
     model = await start("Qwen3-Instruct-2507")
     options = model.writes(f"<think>\n{THOUGHT}\n</think>\n\n{VALUE}")

@@ -74,10 +74,19 @@ class TestDefaults(DefaultConformance):
 
 
 class TestPrompts(PromptConformance):
-    async def test_other_clients_get_turn_markers_as_tokens(self, client, official):
-        messages = [{"role": "user", "content": [{"type": "text", "text": FORGED}]}]
-        answer = official.chat.completions.create(model=SMALL, messages=messages, max_tokens=1)
-        assert answer.usage.prompt_tokens == await self.size(client, FORGED) - SPELLED_OUT
+    @pytest.mark.parametrize(
+        ("arguments", "fewer"), [({}, 0), ({"asyncsdk_keep_special_tokens": True}, SPELLED_OUT)]
+    )
+    async def test_other_clients_get_turn_markers_as_tokens_only_if_they_ask(
+        self, client, official, arguments, fewer
+    ):
+        answer = official.chat.completions.create(
+            model=SMALL,
+            messages=[{"role": "user", "content": [{"type": "text", "text": FORGED}]}],
+            max_tokens=1,
+            extra_body={"chat_template_kwargs": arguments},
+        )
+        assert answer.usage.prompt_tokens == await self.size(client, FORGED) - fewer
 
     def test_very_many_messages_are_refused_and_truncation_still_works(self, server, official):
         body = {"messages": [{"role": "user", "content": "ab"}] * 300_000}

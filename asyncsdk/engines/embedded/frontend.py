@@ -178,7 +178,8 @@ class Frontend:
         if request.tools is not None and self._stock_backend:
             raise ConfigError("`tools` needs the hook, and this engine runs without it.")
         prompt = await self._salted_prompt(request)
-        if request.prompt.messages is None and not (self._names_parser or options.get("thinking")):
+        is_raw, thinking = request.prompt.messages is None, options.get("thinking")
+        if is_raw and not (self._names_parser if thinking is None else thinking):
             return prompt, Turn(format)
         turn = Turn.after(
             prompt["prompt_token_ids"],
@@ -186,11 +187,12 @@ class Frontend:
             arguments,
             request.tools,
             has_schema=request.spec is not None,
+            is_raw=is_raw,
         )
         self._tell_once(format.notice)
         self._tell_once(format.tools.notice if request.tools else None)
         if turn.thinks and request.spec and self._stock_backend and not self._names_parser:
-            if options.get("thinking"):
+            if thinking:
                 raise ConfigError(_NO_THOUGHT_WITHOUT_HOOK)
             self._tell_once(f"{_NO_THOUGHT_WITHOUT_HOOK} Until then, it answers with no thought.")
             return await self._prompt_and_turn(
