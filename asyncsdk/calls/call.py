@@ -53,6 +53,7 @@ class Call(Generic[T]):
 
     Args:
         salt: That of the run or sample which the call is part of. Otherwise it gets its own.
+        deadline: That of the run which the call is part of. Otherwise `timeout` sets one.
         samples: Whether it is one of `sample`'s, which are never greedy by default.
     """
 
@@ -65,6 +66,7 @@ class Call(Generic[T]):
         tools: Toolbox | None = None,
         *,
         salt: str | None = None,
+        deadline: Deadline | None = None,
         samples: bool = False,
     ) -> None:
         self._host = host
@@ -73,6 +75,7 @@ class Call(Generic[T]):
         self._options = options
         self._tools = tools
         self._salt = salt
+        self._shared_deadline = deadline
         self._samples = samples
 
         self._started_at: float | None = None
@@ -102,7 +105,7 @@ class Call(Generic[T]):
         self._raise_if_failed()
         if self._started_at is None:
             self._started_at = time.monotonic()
-            self._deadline = Deadline.after(self._options.get("timeout"))
+            self._deadline = self._shared_deadline or Deadline.after(self._options.get("timeout"))
             self._span = start_span(self._host.model, self._prompt, self._options)
         if self._schema is not None and self._constraint is None:
             with self._failing_on_error():

@@ -15,10 +15,18 @@ from asyncsdk.calls.call import Call
 from asyncsdk.calls.stream import Stream
 from asyncsdk.calls.tools import CalledTools, Toolbox, assistant_turn
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.errors import ClosedError, ConfigError, OutputError, SchemaError, private, privately
+from asyncsdk.errors import ClosedError, ConfigError, SchemaError, private, privately
 from asyncsdk.protocol.tool_definitions import check_tool_count, checked_definition, tool_use
 from asyncsdk.schemas.constraint import Constraint, constraint_for
 from asyncsdk.support.threads import offload, take_turns
+from asyncsdk.tasks.forced_calls import (
+    TOKENS_TO_DECIDE,
+    Checked,
+    CheckedStream,
+    is_bare_repeat,
+    last_calls,
+    makes_a_call,
+)
 from asyncsdk.tasks.tool_results import result_text
 from asyncsdk.types import (
     Deadline,
@@ -35,8 +43,6 @@ from asyncsdk.types.tools import Function
 
 T = TypeVar("T")
 Tool = Function | Mapping[str, Any]
-
-_TOKENS_TO_DECIDE = 32  # A short remark, and the start of a call.
 
 
 class Conversation:
@@ -57,7 +63,10 @@ class Conversation:
         """Like `step`, but the calls arrive in pieces, as `CallDelta`s."""
         toolbox = await self._toolbox(tools, choice)
         use = replace(toolbox.use, several=several and toolbox.use.several)
-        return Stream(self._call(replace(toolbox, use=use)))
+        toolbox = replace(toolbox, use=use)
+        if self._may_force_a_repeat(toolbox):
+            return CheckedStream(self._call(toolbox), partial(self._check, toolbox))
+        return Stream(self._call(toolbox))
 
     async def run(self, tools: Sequence[Function], choice: object, max_steps: int) -> Result[Any]:
         started_at = time.monotonic()
@@ -92,12 +101,12 @@ class Conversation:
 
     def _call(self, toolbox: Toolbox) -> Call[Any]:
         prompt = Prompt(tuple(self._messages), None)
-        return Call(self._host, prompt, self._schema, self._options, toolbox, salt=self._salt)
+        shared: dict[str, Any] = {"salt": self._salt, "deadline": self._deadline}
+        return Call(self._host, prompt, self._schema, self._options, toolbox, **shared)
 
     async def _step(self, toolbox: Toolbox) -> Step[Any]:
-        result = await self._in_time(self._call(toolbox).drain())
-        if self._may_be_forced(toolbox, result):
-            result = await self._in_time(self._unless_it_would_answer(toolbox, result))
+        checked = await self._check(toolbox, self._call(toolbox))
+        result = checked.counted(await self._in_time(checked.call.drain()))
         called = result.value if isinstance(result.value, CalledTools) else None
         self._messages.append(assistant_turn(result))
         return Step(
@@ -108,30 +117,22 @@ class Conversation:
             usage=result.usage,
         )
 
-    def _may_be_forced(self, toolbox: Toolbox, result: Result[Any]) -> bool:
-        """Whether the model, with no thought, repeats a call whose result it has just been given.
+    def _may_force_a_repeat(self, toolbox: Toolbox) -> bool:
+        has_choice = bool(toolbox.use.definitions) and not toolbox.use.required
+        return self._schema is not None and has_choice and bool(last_calls(self._messages))
 
-        A schema rules out prose. A model that wants to answer in prose may then call for ever.
-        """
-        if self._schema is None or toolbox.use.required or result.reasoning:
-            return False
-        turns = (message for message in reversed(self._messages) if message["role"] != "tool")
-        earlier = [call.get("function") for call in next(turns, {}).get("tool_calls") or ()]
-        return any(x["function"] in earlier for x in assistant_turn(result).get("tool_calls", ()))
-
-    async def _unless_it_would_answer(self, toolbox: Toolbox, called: Result[Any]) -> Result[Any]:
-        """Keep the calls only if the model makes one with no schema too, as when it polls."""
+    async def _check(self, toolbox: Toolbox, call: Call[Any]) -> Checked:
+        """Finish the call. If the schema has forced a repeat, give one that must answer instead."""
+        result = await self._in_time(call.drain())
+        if not (self._may_force_a_repeat(toolbox) and is_bare_repeat(result, self._messages)):
+            return Checked(call)
         prompt = Prompt(tuple(self._messages), None)
-        options: Options = {**self._options, "max_tokens": _TOKENS_TO_DECIDE, "examples": None}
-        call: Call[Any] = Call(self._host, prompt, None, options, toolbox, salt=self._salt)
-        try:
-            free = await call.drain()
-        except OutputError as error:  # A call that is cut off.
-            return replace(called, usage=called.usage + error.usage)
-        if isinstance(free.value, CalledTools):
-            return replace(called, usage=called.usage + free.usage)
-        answer = await self._call(replace(toolbox, use=ToolUse(()))).drain()
-        return replace(answer, usage=called.usage + free.usage + answer.usage)
+        options: Options = {**self._options, "max_tokens": TOKENS_TO_DECIDE, "examples": None}
+        free: Call[Any] = Call(self._host, prompt, None, options, toolbox, salt=self._salt)
+        is_wanted, usage = await self._in_time(makes_a_call(free))
+        if is_wanted:
+            return Checked(call, usage)
+        return Checked(self._call(replace(toolbox, use=ToolUse(()))), result.usage + usage)
 
     async def _in_time(self, work: Awaitable[T]) -> T:
         with anyio.move_on_after(self._deadline.seconds_left()):

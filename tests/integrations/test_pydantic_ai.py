@@ -80,6 +80,39 @@ async def test_the_output_is_native_unless_it_is_prompted(output, is_masked):
     assert bool(engine.requests[1].spec) == is_masked
 
 
+@pytest.mark.parametrize(("with_no_schema", "calls"), [("It is 12.", 1), (LAMP, 2)])
+async def test_a_call_is_repeated_only_if_the_output_type_did_not_force_it(with_no_schema, calls):
+    replies = (LAMP, LAMP, with_no_schema, Total(total=12))
+    async with Client(ScriptedEngine(*replies)) as client:
+        result = await Agent(LocalModel(client), tools=[price], output_type=Total).run("A lamp?")
+    async with Client(ScriptedEngine(*replies)) as client:
+        same_run = await client.run("A lamp?", tools=[price], schema=Total)
+    assert (result.output, result.usage.tool_calls) == (Total(total=12), calls)
+    assert result.usage.output_tokens == same_run.usage.completion_tokens
+
+
+async def test_an_answer_in_place_of_a_forced_call_streams_and_leaving_aborts_it():
+    unfinished = ('{"total": 12', threading.Event())
+    async with Client(ScriptedEngine(LAMP, LAMP, "It is 12.", unfinished)) as client:
+        agent = Agent(LocalModel(client), tools=[price], output_type=Total)
+        async with agent.run_stream("A lamp?") as stream:
+            async for response in stream.stream_response(debounce_by=None):
+                if response.text == unfinished[0]:
+                    break
+            await stream.cancel()
+        assert (response.tool_calls, (await client.stats()).in_flight) == ([], 0)
+
+
+async def test_an_invalid_call_after_a_result_reaches_the_agents_retries():
+    invalid = ToolCall("", "price", {"item": 3})
+    async with Client(engine := ScriptedEngine(LAMP, invalid, Total(total=12))) as client:
+        agent = Agent(LocalModel(client), tools=[price], output_type=Total)
+        assert (await agent.run("A lamp?")).output == Total(total=12)
+    *_, called, complaint = engine.requests[2].prompt.messages
+    assert called["tool_calls"][0]["function"]["arguments"] == '{"item":3}'
+    assert "item" in complaint["content"]
+
+
 async def test_the_agents_own_retries_get_invalid_calls():
     async with Client(
         engine := ScriptedEngine(final(total="many"), final(total=-1), final(total=1))
