@@ -1,5 +1,6 @@
 """What comes back from a call."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -75,6 +76,13 @@ class Result(Generic[T_co]):
     probabilities: Mapping[Any, float] = field(default_factory=dict, hash=False)
     source: str | None = field(default=None, repr=False)
     messages: list[Message] = field(default_factory=list, hash=False, repr=False)
+
+    @property
+    def probability(self) -> float | None:
+        """With `evidence`, one figure for the whole value, its nulls included."""
+        if not self.evidence:
+            return None
+        return math.prod(each.probability for each in self.evidence.values())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks these fields."""
