@@ -476,7 +476,8 @@ class Client:
         a sentence's punctuation. Every field of a failed row counts as wrong.
 
         Args:
-            pairs: `(prompt, value)` pairs. Keep them out of the `examples`.
+            pairs: `(prompt, value)` pairs. They may be among the `examples` too: each is then
+                left out of its own.
             schema: As for `generate`.
             **options: As for `map`. `evidence` is on unless it is turned off here.
 
@@ -501,11 +502,12 @@ class Client:
         evidence = options.pop("evidence", None)
         options["evidence"] = not is_written if evidence is None else evidence
         generation, settings = self._prepare_run(schema, options)
+        salt = new_salt()
         return await evaluate(
             pairs,
-            schema,
-            generation.options,
-            lambda rows: map_rows(rows, itemgetter(0), generation, settings),
+            generation,
+            lambda prompt, own: self._call(prompt, schema, {"cache_salt": salt, **own}),
+            lambda rows, adapted: map_rows(rows, itemgetter(0), adapted, settings),
         )
 
     @overload

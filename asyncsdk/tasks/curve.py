@@ -7,7 +7,7 @@ _MOST_POINTS = 300
 _TICKS = (0, 0.25, 0.5, 0.75, 1)
 
 
-def curve_svg(points: Sequence[tuple[float, float]]) -> str:
+def curve_svg(points: Sequence[tuple[float, float]], accepted: str) -> str:
     """Draw `(coverage, precision)` points, which are in order of rising coverage."""
     kept = [(0.0, points[0][1]), *points[:: len(points) // _MOST_POINTS + 1], points[-1]]
     line = " ".join(f"{x * _WIDTH:.1f},{(1 - y) * _HEIGHT:.1f}" for x, y in kept)
@@ -23,6 +23,6 @@ def curve_svg(points: Sequence[tuple[float, float]]) -> str:
         'fill="currentColor" text-anchor="middle" aria-label="Precision against coverage">'
         f'<g transform="translate(58 12)">{grid}'
         f'<polyline points="{line}" fill="none" stroke="#2a7de1" stroke-width="2"/>'
-        f'<text x="{_WIDTH / 2}" y="{_HEIGHT + 36}">Coverage: filled fields accepted</text>'
+        f'<text x="{_WIDTH / 2}" y="{_HEIGHT + 36}">Coverage: {accepted} accepted</text>'
         f'<text transform="translate(-46 {_HEIGHT / 2}) rotate(-90)">Precision</text></g></svg>'
     )

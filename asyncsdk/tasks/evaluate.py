@@ -1,13 +1,14 @@
 """Runs labelled rows, and judges each field of each answer."""
 
 import json
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asyncsdk.batch import Outcome, Outcomes
+from asyncsdk.batch import Generation, Outcome, Outcomes
+from asyncsdk.batch.generation import RowCall
 from asyncsdk.calls.examples import checked_pairs, misfit
 from asyncsdk.errors import ConfigError, InvalidOutputError
 from asyncsdk.schemas.answers import shown_answer
@@ -15,27 +16,27 @@ from asyncsdk.schemas.constraint import Constraint, resolve
 from asyncsdk.schemas.json import Fitting, Shape
 from asyncsdk.support.threads import offload, take_turns
 from asyncsdk.tasks.comparison import Slot, compare, forms_of
+from asyncsdk.tasks.examples import leaving_out
 from asyncsdk.tasks.report import Judgement, Report
-from asyncsdk.types import ExamplePool, Options, Pair, Result
+from asyncsdk.types import Options, Pair, PromptInput, Result
 from asyncsdk.types.paths import field_of, pointer_of
 
 
 async def evaluate(
     given: Iterable[Pair],
-    schema: object,
-    options: Options,
-    run: Callable[[Sequence[Pair]], Outcomes[Pair, Any]],
+    generation: Generation,
+    call: Callable[[PromptInput, Options], RowCall],
+    run: Callable[[Sequence[Pair], Generation], Outcomes[Pair, Any]],
 ) -> Report:
-    """Check every label, and only then `run` the pairs, which happens under `options`."""
+    """Check every label, and only then `run` the pairs, each with a `call` that hides its label."""
+    schema, options = generation.schema, generation.options
     if not (pairs := checked_pairs(given, "pairs")):
         raise ConfigError("There is nothing to evaluate: `pairs` is empty.")
     constraint = None if schema is None else await resolve(schema)
     labels = await offload(partial(checked_labels, pairs, constraint))
-    if shown := await offload(partial(_among_examples, pairs, options)):
-        count = f"{len(shown):,} of the {len(pairs):,} prompts"
-        message = f"{count} are examples too, which raises the scores. Thresholds leave them out."
-        warnings.warn(message, stacklevel=3)
-    async with aclosing(run(pairs)) as outcomes:
+    options_for = await offload(partial(leaving_out, options, [prompt for prompt, _ in pairs]))
+    blind = replace(generation, call=lambda prompt: call(prompt, options_for(prompt)))
+    async with aclosing(run(pairs, blind)) as outcomes:
         finished = sorted([outcome async for outcome in outcomes], key=lambda each: each.index)
 
     def build_report() -> Report:
@@ -44,7 +45,8 @@ async def evaluate(
             for outcome, label in zip(finished, labels, strict=True)
             for judgement in _judge(constraint, outcome, label)
         ]
-        return Report._from(judgements, shown, has_evidence=bool(options.get("evidence")))
+        results = [outcome.result and outcome.result.probability for outcome in finished]
+        return Report._from(judgements, results, has_evidence=bool(options.get("evidence")))
 
     return await offload(build_report)
 
@@ -62,13 +64,6 @@ def checked_labels(pairs: Sequence[Pair], constraint: Constraint | None) -> list
         except InvalidOutputError as error:
             raise misfit(f"The label of pair {index}", error) from None
     return labels
-
-
-def _among_examples(pairs: Sequence[Pair], options: Options) -> set[int]:
-    examples = options.get("examples") or ()
-    pool = examples.pairs if isinstance(examples, ExamplePool) else examples
-    prompts = {repr(prompt) for prompt, _ in pool}
-    return {index for index, (prompt, _) in enumerate(pairs) if repr(prompt) in prompts}
 
 
 def _plain(constraint: Constraint | None, text: str) -> Any:

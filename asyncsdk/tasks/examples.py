@@ -1,17 +1,18 @@
 """`Examples`: a pool of labelled pairs, of which each prompt is shown the nearest."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.calls.prompt import check_prompt
-from asyncsdk.errors import ConfigError
+from asyncsdk.errors import ConfigError, RequestError
 from asyncsdk.support.checks import positive_int
-from asyncsdk.support.threads import Once, offload
-from asyncsdk.types import ExamplePool, Neighbour, Pair
+from asyncsdk.support.threads import Once, offload, take_turns
+from asyncsdk.types import ExamplePool, Neighbour, Options, Pair, PromptInput
 
 if TYPE_CHECKING:
     from asyncsdk.tasks.search import Index
@@ -73,3 +74,59 @@ class Examples(ExamplePool):
 
         texts = [check_prompt(prompt, {}, None).user_text() for prompt, _ in self.pairs]
         return LexicalIndex(texts) if self._embed is None else EmbeddingIndex(texts, self._embed)
+
+
+class _PoolWithout(ExamplePool):
+    """A view of a pool, in which some pairs are neither shown nor given a vote."""
+
+    def __init__(self, pool: ExamplePool, hidden: Collection[int]) -> None:
+        self.pairs, self.k = pool.pairs, pool.k
+        self._pool = pool
+        self._hidden = hidden
+
+    # It stands for its pool, whose pairs are checked once, and not again for each view.
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._pool
+
+    def __hash__(self) -> int:
+        return hash(self._pool)
+
+    async def nearest(self, text: str, count: int) -> list[Neighbour]:
+        found = await self._pool.nearest(text, count + len(self._hidden))
+        return [each for each in found if each.position not in self._hidden][:count]
+
+
+def leaving_out(
+    options: Options, prompts: Iterable[PromptInput]
+) -> Callable[[PromptInput], Options]:
+    """Return a function that gives each of `prompts` options in which it is not an example.
+
+    Making it reads every prompt and example, and so blocks.
+    """
+    if not (examples := options.get("examples")):
+        return lambda _: options
+    pairs = examples.pairs if isinstance(examples, ExamplePool) else examples
+    positions = defaultdict(set)
+    for position, (prompt, _) in enumerate(pairs):
+        positions[prompt_key(prompt)].add(position)
+    own_positions = {id(prompt): positions[prompt_key(prompt)] for prompt in prompts}
+
+    def options_for(prompt: PromptInput) -> Options:
+        if not (hidden := own_positions[id(prompt)]):
+            return options
+        if isinstance(examples, ExamplePool) and len(hidden) < len(pairs):
+            return {**options, "examples": _PoolWithout(examples, hidden)}
+        return {**options, "examples": [pair for at, pair in enumerate(pairs) if at not in hidden]}
+
+    return options_for
+
+
+def prompt_key(prompt: PromptInput) -> bytes | str:
+    """Return what equal prompts share, be they strings or messages. Images are read: it blocks."""
+    from asyncsdk.batch.digests import row_digest  # Keeps `import asyncsdk` light.
+
+    take_turns()
+    try:
+        return row_digest(b"", check_prompt(prompt, {}, None).messages or ())
+    except (RequestError, OSError, ValueError, TypeError):  # Whoever sends it reports that.
+        return repr(prompt)

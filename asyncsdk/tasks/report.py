@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,8 +15,11 @@ from asyncsdk.types.html import table_html
 
 _MISTAKES_SHOWN = 10
 _CELL_CHARACTERS = 60
-_CONFIDENCE = 0.9
+_THRESHOLD_COLUMNS = ("Accept from", "Coverage")
+CONFIDENCE = 0.9
 PRECISIONS_SHOWN = (0.8, 0.9, 0.95, 0.99)
+
+_Table = tuple[Sequence[str], list[Sequence[str]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,14 +90,16 @@ class Report(Scores):
 
     fields: Mapping[str, Scores] = field(repr=False)
     mistakes: Sequence[Judgement] = field(repr=False)
-    _curve: Sequence[Point] | None = field(repr=False)
+    _field_curve: Sequence[Point] | None = field(repr=False)
+    _row_curve: Sequence[Point] | None = field(repr=False)
     _rows: int = field(repr=False)
+    _right_rows: int = field(repr=False)
 
     @classmethod
     def _from(
-        cls, judgements: Sequence[Judgement], examples: Container[int], *, has_evidence: bool
+        cls, judgements: Sequence[Judgement], results: Sequence[float | None], *, has_evidence: bool
     ) -> Self:
-        """`examples` holds the rows whose answers the model was shown."""
+        """`results` has each row's `Result.probability`, or `None` for a row that failed."""
         by_field = defaultdict(list)
         for each in judgements:
             by_field[each.field].append(each)
@@ -104,39 +109,50 @@ class Report(Scores):
         filled = [
             Verdict(each.index, each.probability or 0.0, each.is_right)
             for each in judgements
-            if each.actual is not None and each.index not in examples
+            if each.actual is not None
         ]
+        wrong = {each.index for each in mistakes}
+        rows = [Verdict(at, each or 0.0, at not in wrong) for at, each in enumerate(results)]
         return cls(
             **vars(Scores.of(judgements)),
             fields={name: Scores.of(group) for name, group in by_field.items()},
             mistakes=mistakes,
-            _curve=curve_of(filled) if has_evidence else None,
-            _rows=len({each.index for each in judgements}),
+            _field_curve=curve_of(filled) if has_evidence else None,
+            _row_curve=curve_of(rows) if has_evidence else None,
+            _rows=len(rows),
+            _right_rows=len(rows) - len(wrong),
         )
 
-    def threshold(self, precision: float, *, confidence: float = _CONFIDENCE) -> float:
-        """Return the least probability at which filled fields meet a precision on new rows.
+    def threshold(
+        self, precision: float, *, confidence: float = CONFIDENCE, rows: bool = False
+    ) -> float:
+        """Return the least probability at which answers meet a precision on new rows.
 
-        Accept a field whose `Evidence.probability` is at least this, and review the others. It is
-        infinity if the rows are too few to show that, or the model is not right often enough.
+        Accept a filled field whose `Evidence.probability` is at least this, and review the others.
+        It is infinity if the rows are too few to show that, or the model is not right often enough.
 
         Args:
-            precision: The share of accepted fields that must be right: over 0, and up to 1.
+            precision: The share of what is accepted that must be right: over 0, and up to 1.
             confidence: The chance that the threshold keeps that promise: between 0 and 1.
+            rows: Accept whole rows instead, by `Result.probability`. A row is right only if all
+                of its fields are, empty ones included.
 
         Raises:
             ConfigError: An argument is out of range, or the run had `evidence=False`.
 
         Example:
-            sure_enough = report.threshold(precision=0.9)
+            sure_enough = report.threshold(precision=0.9, rows=True)
         """
         if not isinstance(precision, int | float) or not 0 < precision <= 1:
             raise ConfigError(f"`precision` must be over 0 and at most 1 (got {precision!r}).")
         if not isinstance(confidence, float) or not 0 < confidence < 1:
             raise ConfigError(f"`confidence` must be between 0 and 1 (got {confidence!r}).")
-        if self._curve is None:
+        if not isinstance(rows, bool):
+            raise ConfigError(f"`rows` must be True or False (got {rows!r:.60}).")
+        curve = self._row_curve if rows else self._field_curve
+        if curve is None:
             raise ConfigError("A threshold needs probabilities, and this run had evidence=False.")
-        point = loosest_safe(self._curve, precision, confidence)
+        point = loosest_safe(curve, precision, confidence)
         return point.threshold if point else math.inf
 
     def __str__(self) -> str:
@@ -144,35 +160,51 @@ class Report(Scores):
 
     def _repr_html_(self) -> str:
         tables = "".join(table_html(header, rows) for header, rows in self._tables())
-        points = [(point.coverage, point.precision) for point in self._curve or ()]
-        return f"<div>{tables}{curve_svg(points) if points else ''}</div>"
+        curves = "".join(
+            curve_svg([(point.coverage, point.precision) for point in curve], accepted)
+            for accepted, curve in self._curves()
+        )
+        return f"<div>{tables}{curves}</div>"
 
-    def _threshold_cells(self, precision: float) -> list[str]:
-        curve = self._curve or ()
-        if point := loosest_safe(curve, precision, _CONFIDENCE):
+    def _curves(self) -> list[tuple[str, Sequence[Point]]]:
+        curves = [("filled fields", self._field_curve), ("whole rows", self._row_curve)]
+        return [(accepted, curve) for accepted, curve in curves if curve]
+
+    def _more_rows_needed(self, curve: Sequence[Point], precision: float) -> int | None:
+        """Estimate how many more rows would give a threshold, or `None` if no number would."""
+        if growth := growth_needed(curve, precision, CONFIDENCE):
+            return round(float(f"{math.ceil(self._rows * (growth - 1)):.2g}"))
+        return None
+
+    def _threshold_cells(self, curve: Sequence[Point], precision: float) -> list[str]:
+        if point := loosest_safe(curve, precision, CONFIDENCE):
             return [repr(point.threshold), f"{point.coverage:.0%}"]
-        if growth := growth_needed(curve, precision, _CONFIDENCE):
-            more = round(float(f"{math.ceil(self._rows * (growth - 1)):.2g}"))
+        if more := self._more_rows_needed(curve, precision):
             return [f"needs about {more:,} more rows", "0%"]
         return ["never", "0%"]
 
-    def _tables(self) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
+    def _tables(self) -> list[_Table]:
         scores: list[Sequence[str]] = [
             [_cell(name), *(f"{x:.2f}" for x in (of.precision, of.recall, of.f1, of.accuracy))]
             for name, of in [("all", self), *self.fields.items()]
             if name
         ]
-        thresholds: list[Sequence[str]] = [
-            [f"{precision:.0%}", *self._threshold_cells(precision)]
-            for precision in (PRECISIONS_SHOWN if self._curve else ())
+        share = self._right_rows / self._rows
+        thresholds: list[_Table] = [
+            (
+                (f"Precision of {accepted}, at {CONFIDENCE:.0%} confidence", *_THRESHOLD_COLUMNS),
+                [[f"{goal:.0%}", *self._threshold_cells(curve, goal)] for goal in PRECISIONS_SHOWN],
+            )
+            for accepted, curve in self._curves()
         ]
         mistakes = [_mistake_cells(each) for each in self.mistakes[:_MISTAKES_SHOWN]]
-        tables: list[tuple[Sequence[str], list[Sequence[str]]]] = [
+        tables: list[_Table] = [
             (("Field", "Precision", "Recall", "F1", "Accuracy"), scores),
             (
-                (f"Precision, at {_CONFIDENCE:.0%} confidence", "Accept from", "Coverage"),
-                thresholds,
+                ("Rows", "Wholly right", "Share"),
+                [[f"{self._rows:,}", f"{self._right_rows:,}", f"{share:.2f}"]],
             ),
+            *thresholds,
             (("Index", "Field", "Expected", "Answer", "Probability"), mistakes),
         ]
         return [(header, rows) for header, rows in tables if rows]

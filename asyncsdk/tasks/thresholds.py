@@ -18,7 +18,7 @@ _MOST_GROWTH = 1000
 
 
 class Verdict(NamedTuple):
-    """One filled field."""
+    """One filled field, or one whole row."""
 
     row: int
     probability: float
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 class Point(NamedTuple):
-    """What is left of the filled fields if those below a probability are set aside."""
+    """What is left of the verdicts if those below a probability are set aside."""
 
     threshold: float
     coverage: float

@@ -1,14 +1,28 @@
 import json
 import math
+import random
 import re
 from decimal import Decimal
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
-from asyncsdk import Choice, Client, ConfigError, Delta, Examples, Logprob, Quote, RequestError
+from asyncsdk import (
+    Choice,
+    Client,
+    ConfigError,
+    Delta,
+    Examples,
+    Image,
+    Logprob,
+    Quote,
+    RequestError,
+)
+from asyncsdk.tasks.examples import prompt_key
+from asyncsdk.tasks.report import Judgement, Report
 from asyncsdk.testing import ScriptedEngine
 
 
@@ -217,13 +231,80 @@ async def test_bad_pairs_are_refused_before_the_model_runs():
     assert engine.requests == []
 
 
-async def test_scoring_an_example_warns():
-    with pytest.warns(UserWarning, match="1 of the 2 prompts are examples"):
-        await report_for(int, (1, "1"), (1, "1"), examples=Examples([("0", 1)]))
+async def test_a_wrong_null_makes_its_row_wrong():
+    def row(label, reply, probability):
+        return {"customer": label}, with_probability({"customer": reply}, probability)
+
+    right, missed = row("Ann", "Ann", 0.9), row("Ann", None, 0.5)
+    failed = ({"customer": None}, RequestError("Too long."))
+    report = await report_for(Order, *[right] * 30, *[missed] * 19, failed)
+    assert report.precision == 1
+    assert report.threshold(0.9, rows=True) == pytest.approx(0.9)
+    assert report.threshold(0.4, rows=True) == pytest.approx(0.5)
+    assert re.search(r"Wholly right +Share\n50 +30 +0.60", str(report))
+    assert re.search(r"whole rows.*\n80% +0\.9\d* +60%", str(report))
+    assert "whole rows accepted" in report._repr_html_()
+    with pytest.raises(ConfigError, match="`rows` must be True or False"):
+        report.threshold(0.9, rows=50)
 
 
-async def test_a_row_that_is_an_example_does_not_count_towards_a_threshold():
-    examples = [(str(index), 1) for index in range(20)]
-    with pytest.warns(UserWarning, match="Thresholds leave them out"):
-        report = await report_for(int, *[(1, "1")] * 30, examples=examples)
-    assert report.threshold(0.9) == math.inf
+async def test_a_row_threshold_keeps_its_promise_on_new_rows():
+    """A row of probability p is right with chance 0.6 + 0.4 p: from t up, that is 0.8 + 0.2 t."""
+    rng = random.Random(0)
+    thresholds = []
+    for _ in range(200):
+        probabilities = [rng.random() for _ in range(300)]
+        judgements = []
+        for index, probability in enumerate(probabilities):
+            is_right = rng.random() < 0.6 + 0.4 * probability
+            judge = partial(Judgement, index=index, prompt="", probability=1.0)
+            judgements += [
+                judge(field="/a", expected=1, actual=1, is_right=True),
+                judge(field="/b", expected=None if is_right else 1, actual=None, is_right=is_right),
+            ]
+        report = Report._from(judgements, probabilities, has_evidence=True)
+        thresholds.append(report.threshold(0.9, rows=True))
+    assert sum(0.8 + 0.2 * each < 0.9 for each in thresholds) <= 0.1 * 200
+    assert sum(each < 1 for each in thresholds) > 100
+
+
+def texts_sent(engine):
+    """Map each row's prompt to the prompts of the examples that it was shown."""
+    users = (
+        [message["content"] for message in request.prompt.messages if message["role"] == "user"]
+        for request in engine.requests
+    )
+    return {texts[-1]: sorted(texts[:-1]) for texts in users}
+
+
+@pytest.mark.parametrize("pool", [list, partial(Examples, k=2)])
+async def test_a_row_is_left_out_of_its_own_examples(pool):
+    as_messages = [{"role": "user", "content": "red fox"}]
+    pairs = [("red fox", 1), (as_messages, 1), ("red hen", 2), ("blue jay", 3)]
+    async with Client(engine := ScriptedEngine(respond=lambda _: "1")) as client:
+        await client.evaluate(pairs, schema=int, examples=pool(pairs))
+        assert texts_sent(engine)["red fox"] == ["blue jay", "red hen"]
+        assert "red hen" not in texts_sent(engine)["red hen"]
+        await client.evaluate([("alone", 1)], schema=int, examples=pool([("alone", 1)]))
+        assert texts_sent(engine)["alone"] == []
+
+
+async def test_a_row_has_no_vote_on_its_own_label():
+    pairs = [("red fox", "a"), ("red fox", "a"), ("red hen", "b"), ("blue jay", "b")]
+    async with Client(engine := ScriptedEngine("a")) as client:
+        await client.evaluate(pairs[:1], schema=Choice(["a", "b"]), examples=Examples(pairs))
+    assert engine.requests[0].labels["a"] < engine.requests[0].labels["b"]
+
+
+async def test_a_pool_is_checked_once_and_not_for_each_row():
+    checks = []
+    schema = Annotated[int, AfterValidator(lambda value: checks.append(value) or value)]
+    pairs = [(f"row {index}", index) for index in range(60)]
+    async with Client(ScriptedEngine(respond=lambda _: "1")) as client:
+        await client.evaluate(pairs, schema=schema, examples=Examples(pairs, k=1))
+    assert len(checks) < 20 * len(pairs)
+
+
+def test_prompts_with_the_same_text_differ_by_their_images():
+    first, again, other = (["Read it.", Image(data)] for data in (b"1", b"1", b"2"))
+    assert prompt_key(first) == prompt_key(again) != prompt_key(other)
