@@ -61,6 +61,12 @@ class InputFlags:
     header_line: Annotated[
         int | None, flag("The line of the input's header. Default: detected.", "N", min=1)
     ] = None
+    sheet: Annotated[
+        str | None, flag("The input's sheet. Default: the one that has the columns.", "NAME")
+    ] = None
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Read a row that looks like totals or units, too.")
+    ] = False
 
 
 @dataclass(frozen=True)

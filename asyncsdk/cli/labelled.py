@@ -2,18 +2,19 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from asyncsdk import ConfigError, Examples, Options
 from asyncsdk.cli.columns import cell_of, find_column, normalise
 from asyncsdk.cli.flags import InputFlags, flag
 from asyncsdk.cli.output import CLOSED_EARLY
-from asyncsdk.cli.tables import DelimitedTable, Table, TableRow, open_table
+from asyncsdk.cli.tables import GridTable, Table, TableRow, open_table
 from asyncsdk.cli.templates import RowPrompt, Templates
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.json import Shape, branches_of
@@ -57,33 +58,66 @@ def with_examples(
     return {**options, "examples": Examples(chain(*files), flags.nearest or _NEAREST)}
 
 
+class Labelled(NamedTuple):
+    """A labelled row, and where it is in its table."""
+
+    prompt: RowPrompt
+    value: Any
+    row: TableRow
+    line: int
+    place: str
+    """The file and the row, for a message."""
+
+
 def read_pairs(
     path: Path, layout: InputFlags, templates: Templates, schema: object, label: str | None
 ) -> list[tuple[RowPrompt, Any]]:
-    """Make each row's prompt with the template, and read its answer from the other columns."""
+    with open_table(path, templates.column_names, **vars(layout)) as table:
+        if not table.size:
+            raise ConfigError(f"{table.name} has no rows.")
+        return [
+            (each.prompt, each.value) for each in labelled_rows(table, templates, schema, label)
+        ]
+
+
+def labelled_rows(
+    table: Table,
+    templates: Templates,
+    schema: object,
+    label: str | None = None,
+    *,
+    only: Callable[[int, TableRow], bool] | None = None,
+    refuse_failed: bool = True,
+) -> list[Labelled]:
+    """Make each row's prompt with the template, and read its answer from the other columns.
+
+    `only` is given each line and row, and picks those to read. With `refuse_failed`, a row that
+    still holds an error from `batch` is bad.
+    """
     if templates.reads_other_rows:
         raise ConfigError(
             "A labelled row stands alone, so the prompt cannot use `previous` or `next`."
         )
-    with open_table(path, templates.column_names, **vars(layout)) as table:
-        if not table.size:
-            raise ConfigError(f"{table.name} has no rows.")
-        templates.bind(table, ())
-        reader = _AnswerReader(table, schema, label, templates.columns)
-        pairs = []
-        for line, row in table.with_lines():
-            if _FAILURE.match(str(row.get("result_error", row.get("error")))):
-                problem = "`batch` failed on it. Label it and clear its error, or delete it."
-                raise table.error_at(line, problem)
-            try:
-                prompt = templates.prompt(row, None, "")
-            except Exception as error:
-                raise table.error_at(line, f"the prompt template fails: {error}") from error
-            try:
-                pairs.append((prompt, reader.answer(row)))
-            except _Unclear as error:
-                raise table.error_at(line, str(error)) from None
-    return pairs
+    rows = [(line, row) for line, row in table.with_lines() if only is None or only(line, row)]
+    if not rows:
+        return []
+    templates = copy(templates)  # The caller's stay bound to the caller's table.
+    templates.bind(table, ())
+    reader = _AnswerReader(table, schema, label, templates.columns)
+    found = []
+    for line, row in rows:
+        if refuse_failed and _FAILURE.match(str(row.get("result_error", row.get("error")))):
+            problem = "`batch` failed on it. Label it and clear its error, or delete it."
+            raise table.error_at(line, problem)
+        try:
+            prompt = templates.prompt(row, None, "")
+        except Exception as error:
+            raise table.error_at(line, f"the prompt template fails: {error}") from error
+        try:
+            found.append(Labelled(prompt, reader.answer(row), row, line, table.place(line)))
+        except _Unclear as error:
+            raise table.error_at(line, str(error)) from None
+    return found
 
 
 class _Unclear(Exception):
@@ -100,7 +134,7 @@ class _AnswerReader:
         constraint = None if schema is None else constraint_for(schema)
         self._shape = constraint.shape if constraint else None
         self._labels = [text for text, _ in constraint.labels] if constraint else []
-        self._is_text = isinstance(table, DelimitedTable)
+        self._is_text = isinstance(table, GridTable)
         self._fields = self._shape.properties if self._shape else {}
         present = set(map(normalise, table.columns))
         self._whole: str | None = None

@@ -1,4 +1,4 @@
-"""Works out a CSV file's delimiter and header from its first lines."""
+"""Works out a table's header, and a CSV file's delimiter, from its first lines."""
 
 import csv
 import re
@@ -91,12 +91,19 @@ def detect_layout(
     start = header_line or 1
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         delimiter, start = delimiter or declared[1], max(start, 2)
-    normalised = {normalise(name) for name in wanted}
     fits = [
-        _fit(Layout(candidate, start), lines, normalised, find_header=header_line is None)
+        _fit(Layout(candidate, start), lines, wanted, find_header=header_line is None)
         for candidate in delimiter or dict.fromkeys(likeliest_delimiter + _DELIMITERS)
     ]
     return max(fits, key=lambda fit: fit[0])[1]
+
+
+def likeliest_header(records: list[Record], wanted: Collection[str]) -> Record:
+    return max(_possible_headers(records), key=lambda record: count_wanted(record.cells, wanted))
+
+
+def count_wanted(names: Iterable[str], wanted: Iterable[str]) -> int:
+    return len(set(map(normalise, names)).intersection(map(normalise, wanted)))
 
 
 def has_other_delimiter(lines: list[str], layout: Layout) -> bool:
@@ -107,23 +114,19 @@ def has_other_delimiter(lines: list[str], layout: Layout) -> bool:
 
 
 def _fit(
-    layout: Layout, lines: list[str], wanted: set[str], *, find_header: bool
+    layout: Layout, lines: list[str], wanted: Collection[str], *, find_header: bool
 ) -> tuple[_Score, Layout]:
     """Complete a layout whose delimiter is chosen, and score it."""
-
-    def count_wanted(record: Record) -> int:
-        return len(wanted.intersection(map(normalise, record.cells)))
-
     records: list[Record] = []
     with suppress(BadQuotes):
         records.extend(layout.records(lines, strict=False))
     if not records:
         return _Score(wanted_columns=-1), layout
-    headers = _possible_headers(records) if find_header else records[:1]
-    header = max(headers, key=count_wanted)
+    header = likeliest_header(records, wanted) if find_header else records[0]
+    found = count_wanted(header.cells, wanted)
     body = [record for record in records if record.line > header.line] or [header]
     first = records[0]
-    in_doubt = len(first.cells) == 1 < header.width and not count_wanted(header)
+    in_doubt = len(first.cells) == 1 < header.width and not found
     if in_doubt and not _is_title(first, header, body, layout.delimiter):
         return _fit(layout, lines, wanted, find_header=False)
     later_names = header.cells[1 : header.width]
@@ -132,7 +135,7 @@ def _fit(
     columns = len(header.cells)
     fitting = sum(header.width <= len(record.cells) and record.width <= columns for record in body)
     share = fitting / len(body)
-    score = _Score(count_wanted(header), columns > 1 and share > 0.5, share, -header.line, columns)
+    score = _Score(found, columns > 1 and share > 0.5, share, -header.line, columns)
     return score, replace(layout, header_line=header.line)
 
 

@@ -1,7 +1,8 @@
-"""Reads CSV, TSV and JSON Lines, including the forms that spreadsheets save."""
+"""Reads CSV, TSV, workbooks and JSON as tables, in the forms that offices save."""
 
 import csv
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -22,14 +23,18 @@ from asyncsdk.cli.layout import (
     BadQuotes,
     Layout,
     Record,
+    count_wanted,
     detect_layout,
     has_other_delimiter,
+    likeliest_header,
 )
 from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.workbooks import SIGNATURES, Sheet, read_sheets
 
 TableRow = dict[str, Any]
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
+_JSON_START = re.compile(r'(\[\s*\{\s*|\{)"')
 _MAY_BE_MERGED = (
     'what stands between two " could be one quoted cell, or several that have no quoting. '
     "Save the table as CSV, which leaves no doubt."
@@ -39,29 +44,31 @@ _MAY_BE_MERGED = (
 class Table(ABC):
     """A file that is checked whole when it is opened. Each iteration reads it again, lazily."""
 
+    name: str
     columns: list[str]
     size: int
     folder = Path()
     """What a relative path in a cell starts from."""
-
-    def __init__(self, text: IO[str], name: str) -> None:
-        self._text = text
-        self.name = name
+    unit = "line"
+    """What the numbers of `with_lines` count."""
 
     def __iter__(self) -> Iterator[TableRow]:
         return (row for _, row in self.with_lines())
 
     @abstractmethod
     def with_lines(self) -> Iterator[tuple[int, TableRow]]:
-        """Yield each row after the number of the line on which it starts."""
+        """Yield each row after the number by which a person finds it in the file."""
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, {self.unit} {line}"
 
     def error_at(self, line: int, problem: str) -> ConfigError:
-        return ConfigError(f"{self.name}, line {line}: {problem}")
+        return ConfigError(f"{self.place(line)}: {problem}")
 
 
 class JsonLinesTable(Table):
     def __init__(self, text: IO[str], name: str) -> None:
-        super().__init__(text, name)
+        self._text, self.name = text, name
         seen: dict[str, None] = {}
         self.size = 0
         for row in self:
@@ -70,25 +77,110 @@ class JsonLinesTable(Table):
         self.columns = list(seen)
 
     def with_lines(self) -> Iterator[tuple[int, TableRow]]:
+        for number, row in self._values():
+            if not isinstance(row, dict):
+                raise self.error_at(number, "this is JSON, but not an object.")
+            yield number, row
+
+    def _values(self) -> Iterator[tuple[int, object]]:
         for number, line in enumerate(_lines(self._text), 1):
             if line.strip():
                 try:
-                    row = json.loads(line.strip())
+                    yield number, json.loads(line.strip())
                 except (ValueError, RecursionError) as error:
                     why = getattr(error, "msg", error)
-                    problem = f"this is not a whole JSON object ({why}). Write one on each line."
+                    problem = (
+                        f"this is not a whole JSON object ({why}). "
+                        "Write one on each line, or all in one array."
+                    )
                     raise self.error_at(number, problem) from None
-                if not isinstance(row, dict):
-                    raise self.error_at(number, "this is JSON, but not an object.")
-                yield number, row
 
 
-class DelimitedTable(Table):
-    def __init__(self, text: IO[str], name: str, layout: Layout, *, verbatim: bool) -> None:
+class JsonArrayTable(JsonLinesTable):
+    unit = "item"
+
+    def __init__(self, text: IO[str], name: str) -> None:
+        try:
+            self._items = json.loads("".join(_lines(text)))
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"{name} is not one whole JSON array: {error}.") from None
         super().__init__(text, name)
-        self.delimiter = layout.delimiter
-        self._layout = layout
-        self._read_cell = str if verbatim else unguarded
+
+    def _values(self) -> Iterator[tuple[int, object]]:
+        return enumerate(self._items, 1)
+
+
+class GridTable(Table):
+    """A header, and rows whose cells are all text."""
+
+    delimiter: str | None = None
+
+    def with_lines(self) -> Iterator[tuple[int, TableRow]]:
+        for record in self._body():
+            cells = [*map(self._read_cell, record.cells), *[""] * len(self.columns)]
+            yield record.line, dict(zip(self.columns, cells, strict=False))
+
+    @abstractmethod
+    def _records(self) -> Iterator[Record]:
+        """Yield every row that is not empty, starting with the header."""
+
+    def _read_cell(self, cell: str) -> str:
+        return cell
+
+    def _body(self) -> Iterator[Record]:
+        """The rows after the header, without the copies of it that joined files contain."""
+        records = self._records()
+        header = next(records)
+        return (record for record in records if header.width < 2 or record.cells != header.cells)
+
+    def _scan(self) -> None:
+        """Check every row, and set `columns` and `size`."""
+        header = next(self._records(), None)
+        if header is None:
+            raise ConfigError(f"{self.name} has no header line.")
+        width, self.size = header.width, 0
+        for record in self._body():
+            if record.width > len(header.cells):
+                raise self.error_at(
+                    record.line,
+                    f"it has {record.width} cells, but the header on line {header.line} has "
+                    f"{header.width}. Put quotes around a cell that holds "
+                    f"{self.delimiter!r}, or see --delimiter and --header-line.",
+                )
+            width, self.size = max(width, record.width), self.size + 1
+        names = enumerate(header.cells[:width], 1)
+        self.columns = [self._read_cell(name).strip() or f"column_{at}" for at, name in names]
+        name, times = Counter(self.columns).most_common(1)[0]
+        if times > 1:
+            raise self.error_at(header.line, f"the header names {name!r} {times} times.")
+
+
+class SheetTable(GridTable):
+    unit = "row"
+
+    def __init__(self, sheet: Sheet, header: Record, name: str) -> None:
+        self.name = name
+        rows = {line: cells for line, cells in sheet.records if line >= header.line}
+        width = max(map(len, rows.values()))
+        rows = {line: cells + [""] * (width - len(cells)) for line, cells in rows.items()}
+        for first, last, column in sheet.merged:  # A merged cell holds for each row beside it.
+            if first > header.line and first in rows and column < width:
+                for line in filter(rows.__contains__, range(first, last + 1)):
+                    rows[line][column] = rows[first][column]
+        margin = next(at for at in range(width) if any(row[at].strip() for row in rows.values()))
+        self._rows = [Record(line, cells[margin:]) for line, cells in rows.items()]
+        self._scan()
+
+    def _records(self) -> Iterator[Record]:
+        return iter(self._rows)
+
+
+class DelimitedTable(GridTable):
+    delimiter: str
+
+    def __init__(self, text: IO[str], name: str, layout: Layout, *, verbatim: bool) -> None:
+        self._text, self.name, self.delimiter = text, name, layout.delimiter
+        self._layout, self._verbatim = layout, verbatim
         try:
             self._check_for_merged_cells()
             self._scan()
@@ -99,10 +191,8 @@ class DelimitedTable(Table):
                 raise self.error_at(error.line, error.problem) from None
             self._scan()
 
-    def with_lines(self) -> Iterator[tuple[int, TableRow]]:
-        for record in self._body():
-            cells = [*map(self._read_cell, record.cells), *[""] * len(self.columns)]
-            yield record.line, dict(zip(self.columns, cells, strict=False))
+    def _read_cell(self, cell: str) -> str:
+        return cell if self._verbatim else unguarded(cell)
 
     def _check_for_merged_cells(self) -> None:
         """In a table with no quoting, a leading `"` and a later `15"` look like one cell."""
@@ -124,33 +214,6 @@ class DelimitedTable(Table):
     def _records(self) -> Iterator[Record]:
         return self._layout.records(_lines(self._text))
 
-    def _body(self) -> Iterator[Record]:
-        """The rows after the header, without the copies of it that joined files contain."""
-        records = self._records()
-        header = next(records)
-        return (record for record in records if header.width < 2 or record.cells != header.cells)
-
-    def _scan(self) -> None:
-        """Check every row, and set `columns` and `size`."""
-        header = next(self._records(), None)
-        if header is None:
-            raise ConfigError(f"{self.name} has no header line.")
-        width, self.size = header.width, 0
-        for record in self._body():
-            if record.width > len(header.cells):
-                raise self.error_at(
-                    record.line,
-                    f"it has {record.width} cells, but the header on line {header.line} has "
-                    f"{header.width}. Put quotes around a cell that holds "
-                    f"{self._layout.delimiter!r}, or see --delimiter and --header-line.",
-                )
-            width, self.size = max(width, record.width), self.size + 1
-        names = enumerate(header.cells[:width], 1)
-        self.columns = [self._read_cell(name).strip() or f"column_{at}" for at, name in names]
-        name, times = Counter(self.columns).most_common(1)[0]
-        if times > 1:
-            raise self.error_at(header.line, f"the header names {name!r} {times} times.")
-
 
 @contextmanager
 def open_table(
@@ -160,13 +223,11 @@ def open_table(
     encoding: str | None = None,
     delimiter: str | None = None,
     header_line: int | None = None,
+    sheet: str | None = None,
+    all_rows: bool = False,
     verbatim: bool = False,
 ) -> Iterator[Table]:
-    """Open a file, or `-`. `wanted` names the columns needed, which helps to find the header."""
-    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ConfigError(f"--delimiter takes one character, or `tab` (got {delimiter!r}).")
-    csv.field_size_limit(2**31 - 1)
+    """Open a file, or `-`. `wanted` names columns, which helps to find the sheet and the header."""
     piped = str(path) == "-"
     name = "Standard input" if piped else str(path)
     with ExitStack() as stack:
@@ -174,46 +235,95 @@ def open_table(
         if piped or not file.seekable():
             source, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(source, file)
-            file.seek(0)
-        text = as_text(file, name, encoding)
-        lines = list(islice(_lines(text), SAMPLE_LINES))
-        first_line = next((line.lstrip() for line in lines if line.strip()), None)
-        if first_line is None:
-            raise ConfigError(f"{name} is empty.")
-        suffix = path.suffix.lower()
-        if suffix in (*JSON_SUFFIXES, ".json") or first_line.startswith('{"'):
-            if first_line.startswith("["):
-                raise ConfigError(f"{name} is a JSON array. Write one object on each line instead.")
-            if delimiter or header_line:
-                raise ConfigError(f"{name} is JSON Lines, which has no delimiter or header line.")
-            yield _beside(path, JsonLinesTable(text, name))
-            return
-        likeliest = "\t" if suffix in (".tsv", ".tab") else ","
-        layout = detect_layout(
-            lines,
-            wanted,
-            likeliest_delimiter=likeliest,
-            delimiter=delimiter,
-            header_line=header_line,
+        file.seek(0)
+        is_workbook = file.read(4) in SIGNATURES
+        file.seek(0)
+        table: Table
+        if is_workbook:
+            if encoding or delimiter:
+                raise ConfigError(f"{name} is a workbook, which has no encoding or delimiter.")
+            table = _sheet_table(file, name, wanted, sheet, header_line)
+        elif sheet is not None:
+            raise ConfigError(f"--sheet needs a workbook, and {name} is not one.")
+        else:
+            text = as_text(file, name, encoding)
+            table = _text_table(text, name, wanted, delimiter, header_line, verbatim=verbatim)
+        table.folder = path.parent if path.is_file() else Path()  # A pipe has no folder.
+        yield table
+
+
+def _sheet_table(
+    file: IO[bytes], name: str, wanted: Collection[str], only: str | None, header_line: int | None
+) -> SheetTable:
+    """Read the sheet that is named, or else the one that has the most of the wanted columns."""
+    found: list[tuple[int, Sheet, Record]] = []
+    for sheet in read_sheets(file, name, only):
+        if top := [each for each in sheet.records if each.line >= (header_line or 1)]:
+            header = top[0] if header_line else likeliest_header(top[:SAMPLE_LINES], wanted)
+            found.append((count_wanted(header.cells, wanted), sheet, header))
+    if not found:
+        where = name if only is None else f"The sheet {only!r} of {name}"
+        raise ConfigError(f"{where} is empty{f' from row {header_line}' if header_line else ''}.")
+    most, sheet, header = max(found, key=lambda each: each[0])
+    if len(tied := [repr(each.name) for count, each, _ in found if count == most]) > 1:
+        raise ConfigError(
+            f"{name} has several sheets that could be the table: {', '.join(tied)}. Pick one with "
+            "--sheet, or for --examples, save it as a file of its own."
         )
-        if header_line is None and any(map(str.strip, lines[: layout.header_line - 1])):
-            print_notice(
-                f"{name}: the header is taken from line {layout.header_line}. "
-                "If what is above it is no title, pass --header-line."
-            )
-        table = DelimitedTable(text, name, layout, verbatim=verbatim)
-        guessed = not (wanted or delimiter or header_line)
-        if guessed and len(table.columns) == 1 and has_other_delimiter(lines, layout):
-            print_notice(
-                f"{name} is read as one column, {table.columns[0]!r:.60}. "
-                "If that is the title of a table, pass --header-line."
-            )
-        yield _beside(path, table)
+    if len(found) > 1:
+        print_notice(f"{name}: only the sheet {sheet.name!r} is read. --sheet picks another.")
+    if len(found) > 1 or only is not None:
+        name = f"{name} (sheet {sheet.name!r})"
+    if header_line is None and header is not sheet.records[0]:
+        _notice_title(name, f"row {header.line}")
+    return SheetTable(sheet, header, name)
 
 
-def _beside(path: Path, table: Table) -> Table:
-    table.folder = path.parent if path.is_file() else Path()  # A pipe has no folder.
+def _text_table(
+    text: IO[str],
+    name: str,
+    wanted: Collection[str],
+    delimiter: str | None,
+    header_line: int | None,
+    *,
+    verbatim: bool,
+) -> Table:
+    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise ConfigError(f"--delimiter takes one character, or `tab` (got {delimiter!r}).")
+    csv.field_size_limit(2**31 - 1)
+    lines = list(islice(_lines(text), SAMPLE_LINES))
+    if not (start := "".join(lines).lstrip()):
+        raise ConfigError(f"{name} is empty.")
+    suffix = Path(name).suffix.lower()
+    if suffix in (*JSON_SUFFIXES, ".json") or _JSON_START.match(start):
+        if delimiter or header_line:
+            raise ConfigError(f"{name} is JSON, which has no delimiter or header line.")
+        return (JsonArrayTable if start.startswith("[") else JsonLinesTable)(text, name)
+    layout = detect_layout(
+        lines,
+        wanted,
+        likeliest_delimiter="\t" if suffix in (".tsv", ".tab") else ",",
+        delimiter=delimiter,
+        header_line=header_line,
+    )
+    if header_line is None and any(map(str.strip, lines[: layout.header_line - 1])):
+        _notice_title(name, f"line {layout.header_line}")
+    table = DelimitedTable(text, name, layout, verbatim=verbatim)
+    guessed = not (wanted or delimiter or header_line)
+    if guessed and len(table.columns) == 1 and has_other_delimiter(lines, layout):
+        print_notice(
+            f"{name} is read as one column, {table.columns[0]!r:.60}. "
+            "If that is the title of a table, pass --header-line."
+        )
     return table
+
+
+def _notice_title(name: str, header: str) -> None:
+    print_notice(
+        f"{name}: the header is taken from {header}. "
+        "If what is above it is no title, pass --header-line."
+    )
 
 
 def _lines(text: IO[str]) -> Iterator[str]:

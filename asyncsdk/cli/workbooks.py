@@ -1,0 +1,140 @@
+"""Reads the sheets of an .xlsx workbook, with each cell as the text that a clean CSV would hold."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from typing import IO, TYPE_CHECKING, Self
+from xml.etree.ElementTree import Element, ParseError, fromstring, iterparse
+from zipfile import BadZipFile, ZipFile
+
+from asyncsdk import ConfigError
+from asyncsdk.cli.layout import Record
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+"""How an .xlsx file starts, and how one with a password, or an .xls file, does."""
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a formula that was saved without its result, as some libraries do."""
+
+_MAX_UNPACKED_BYTES = 500_000_000
+_MAX_CELLS = 20_000_000
+
+
+class TypedCell(str):
+    """The text of a number, date, time or boolean. Its `value` leaves no doubt how to read it."""
+
+    value: object
+
+    @classmethod
+    def of(cls, value: object) -> Self:
+        text = str(value)
+        if isinstance(value, bool):
+            text = text.upper()
+        elif isinstance(value, float):  # Digits after the 16th are the noise of a calculation.
+            text = f"{Decimal(f'{value:.16g}' if value.is_integer() else f'{value:.15g}'):f}"
+        elif isinstance(value, timedelta):
+            minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+            text = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        cell = cls(text)
+        cell.value = value
+        return cell
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    records: list[Record]
+    """The rows that are not empty, under their numbers in the sheet, from column A."""
+    merged: list[tuple[int, int, int]]
+    """The first row, last row and column index of each merged cell."""
+
+
+def read_sheets(file: IO[bytes], name: str, only: str | None) -> list[Sheet]:
+    """Return the sheet called `only`, or else every visible sheet that is not empty."""
+    from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum, load_workbook
+
+    try:
+        archive = ZipFile(file)
+        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+            raise ConfigError(f"{name} unpacks to over 500 MB. Save the table as CSV.")
+        parts = _sheet_parts(archive)
+        file.seek(0)
+        book = load_workbook(file)
+        sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+        if only is None:
+            names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+        elif not (names := [x.name for x in sheets if x.name.casefold() == only.casefold()]):
+            listed = ", ".join(repr(each.name) for each in sheets)
+            raise ConfigError(f"{name} has no sheet {only!r}. Its sheets are {listed}.")
+        read = (_sheet(book.get_sheet_by_name(each), archive, parts[each], name) for each in names)
+        return [sheet for sheet in read if sheet.records]
+    except (BadZipFile, KeyError, ParseError, CalamineError) as error:
+        raise ConfigError(
+            f"{name} cannot be read as an .xlsx workbook ({error}). "
+            "Save it as .xlsx with no password, or as CSV."
+        ) from None
+
+
+def _sheet(sheet: "CalamineSheet", archive: ZipFile, part: str, file: str) -> Sheet:
+    last_row, last_column = sheet.end or (0, 0)
+    if (last_row + 1) * (last_column + 1) > _MAX_CELLS:
+        raise ConfigError(
+            f"{file}: the sheet {sheet.name!r} reaches row {last_row + 1:,} and column "
+            f"{last_column + 1:,}, which is too large. Delete stray cells, or save it as CSV."
+        )
+    rows = {
+        number: list(map(_text, cells))
+        for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1)
+    }
+    for number, column, error in _formula_errors(archive, part):
+        cells = rows.setdefault(number, [])
+        cells += [""] * (column + 1 - len(cells))
+        cells[column] = error
+    records = [Record(number, cells) for number, cells in sorted(rows.items())]
+    ranges = sheet.merged_cell_ranges or ()
+    merged = [(top + 1, bottom + 1, left) for (top, left), (bottom, _) in ranges]
+    return Sheet(sheet.name, [record for record in records if record.width], merged)
+
+
+def _text(value: object) -> str:
+    return re.sub("\r\n?", "\n", value) if isinstance(value, str) else TypedCell.of(value)
+
+
+def _sheet_parts(archive: ZipFile) -> dict[str, str]:
+    """Map each sheet's name to its file in the archive."""
+    links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.attrib["Target"].removeprefix("/xl/") for link in links}
+    return {
+        sheet.attrib["name"]: f"xl/{targets[link]}"
+        for sheet in fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        for attribute, link in sheet.items()
+        if attribute.endswith("}id")
+    }
+
+
+def _formula_errors(archive: ZipFile, part: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the row, column index and text of each. Calamine reads them as empty cells."""
+    from xlsxwriter.utility import xl_cell_to_rowcol
+
+    with archive.open(part) as xml:
+        for _, row in iterparse(xml):
+            if row.tag.endswith("}row"):
+                for cell in row:
+                    if error := _error_in(cell):
+                        index, column = xl_cell_to_rowcol(cell.attrib["r"])
+                        yield index + 1, column, error
+                row.clear()
+
+
+def _error_in(cell: Element) -> str | None:
+    if cell.get("t") == "e":
+        return cell.findtext("{*}v")
+    has_formula = len(cell) > 0 and cell[0].tag.endswith("}f")
+    if has_formula and not cell.findtext("{*}v") and cell.get("t") != "str":
+        return UNCALCULATED
+    return None
