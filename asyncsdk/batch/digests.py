@@ -8,16 +8,13 @@ import json
 import os
 import pickle
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from asyncsdk.support.fingerprints import file_digests
 from asyncsdk.types import Image, Options, PromptInput, Spec
 
 # These decide whether and how soon a row finishes, not what it says.
 _UNHASHED_OPTIONS = ("timeout", "priority", "retries", "cache_salt")
-_MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".jinja", ".model"}
-_SAMPLES = 1024
-_SAMPLE_BYTES = 4096
 
 
 def run_digest(model: Mapping[str, Any], spec: Spec | None, options: Options) -> bytes:
@@ -30,10 +27,10 @@ def run_digest(model: Mapping[str, Any], spec: Spec | None, options: Options) ->
         hashed.pop("evidence", None)
     if lora := options.get("lora"):
         path = os.fspath(lora.path)
-        hashed["lora"] = _file_digests(path, "adapter_*") or [path, lora.name]
+        hashed["lora"] = file_digests(path, "adapter_*") or [path, lora.name]
         if lora.revision is not None:
             hashed["lora_revision"] = lora.revision
-    model = {**model, "model": _file_digests(model["model"], "*") or model["model"]}
+    model = {**model, "model": file_digests(model["model"], "*") or model["model"]}
     return _digest({"model": model, "schema": spec, "options": hashed})
 
 
@@ -57,25 +54,3 @@ def _jsonable(value: object) -> object:
 
         return {"image": content_digest(value)}
     return hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()  # Such as a tensor.
-
-
-def _file_digests(path: str, pattern: str) -> dict[str, str]:
-    """Identify local weights by content: moving them keeps the digest, retraining changes it."""
-    location = Path(os.path.expanduser(path))
-    files = location.glob(pattern) if os.path.isdir(location) else [location]
-    return {
-        file.name: _file_digest(file)
-        for file in files
-        if file.suffix in _MODEL_SUFFIXES and os.path.isfile(file)
-    }
-
-
-def _file_digest(path: Path) -> str:
-    """Hash a small file whole, and a large one at evenly spaced offsets."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
-            file.seek(offset)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()

@@ -6,17 +6,20 @@ from typing import Any
 from asyncsdk.batch.outcome import Outcome
 
 
-class Progress:
+def progress_bar(enabled: bool | None, unit: str, total: int | None = None) -> Any:
     """A text bar on stderr, so a notebook needs no widgets to show it."""
+    from tqdm import tqdm
 
+    # Rows end in bursts, so only the mean over the whole run gives a steady estimate.
+    settings: dict[str, Any] = {"smoothing": 0, "miniters": 1, "dynamic_ncols": True}
+    return tqdm(total=total, unit=unit, disable=not _is_shown(enabled), **settings)
+
+
+class Progress:
     def __init__(self, enabled: bool | None, total: int | None) -> None:
-        self._bar: Any = None
+        # Even a disabled bar would start tqdm's thread.
+        self._bar = progress_bar(True, "row", total) if _is_shown(enabled) else None
         self._failed = 0
-        if _in_terminal_or_notebook() if enabled is None else enabled:
-            from tqdm import tqdm
-
-            # Rows end in bursts, so only the mean over the whole run gives a steady estimate.
-            self._bar = tqdm(total=total, unit="row", smoothing=0, miniters=1, dynamic_ncols=True)
 
     def advance(self, outcome: Outcome[Any, Any]) -> None:
         if self._bar is None:
@@ -33,7 +36,8 @@ class Progress:
             self._bar.close()
 
 
-def _in_terminal_or_notebook() -> bool:
-    if sys.stderr is None:
-        return False
+def _is_shown(enabled: bool | None) -> bool:
+    """By default, only in a terminal or a notebook."""
+    if enabled is not None or sys.stderr is None:
+        return bool(enabled)
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")

@@ -1,7 +1,9 @@
 """Puts together all that an engine is given for a call."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
 from asyncsdk.calls.images import has_images, with_images_loaded
@@ -10,6 +12,7 @@ from asyncsdk.calls.prompt import Example, compose_prompt, stand_ins
 from asyncsdk.calls.tools import Toolbox
 from asyncsdk.engines.host import EngineHost
 from asyncsdk.engines.prompt_rules import TOO_LONG
+from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import RequestError, SchemaError, privately
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import Constraint
@@ -46,6 +49,10 @@ async def build_input(
 ) -> ModelInput:
     """Compose the prompt. A pool's examples are dropped, the farthest first, until it fits."""
     source = source_for(prompt, [constraint, *(tools.constraints.values() if tools else ())])
+    schema_prompt = constraint.schema_prompt if constraint else None
+    lora = options.get("lora")
+    if lora and prompt.messages and (task := await host.task_of(lora)):
+        options, schema_prompt = _as_tuned(task, options), task.schema_prompt or schema_prompt
     labels: list[str] = []
     if constraint and constraint.labels and options.get("evidence"):
         labels = scorable_labels(constraint)
@@ -56,7 +63,6 @@ async def build_input(
     if given := options.get("examples"):
         with privately():
             chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
-    schema_prompt = constraint.schema_prompt if constraint else None
     if schema_prompt and tools and tools.use.definitions:  # Or a model makes up its answer at once.
         schema_prompt = f"{_TOOLS_FIRST}\n{schema_prompt}"
     prompt = await with_images_loaded(prompt)
@@ -77,6 +83,20 @@ async def build_input(
         compose_prompt(each, options, schema_prompt, fixed) for each in stand_ins(prompt)
     )
     return ModelInput(composed, others, options, examples, source, priors or None)
+
+
+def _as_tuned(task: TunedTask, options: Options) -> Options:
+    """Give a call the options that its adapter was trained with, unless it has its own."""
+    tuned, given = dict(task.options), dict(options)
+    if "thinking_budget" in given:
+        tuned.pop("thinking", None)
+    for name in ("system", "examples"):
+        if given.get(name) and given[name] != tuned.get(name):
+            message = f"`{name}` is not what the adapter was tuned with, so it may answer worse."
+            warnings.warn(message, stacklevel=1)
+    if "extra" in tuned:
+        given["extra"] = tuned["extra"] | (options.get("extra") or {})
+    return cast(Options, tuned | given)
 
 
 def source_for(prompt: Prompt, constraints: Iterable[Constraint | None]) -> str | None:

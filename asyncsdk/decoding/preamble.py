@@ -53,7 +53,7 @@ class Preamble:
         opening = framing.opening if self.place.phase == "start" else ""
         if opening not in self._marker_tokens:
             markers = (opening, framing.closing, framing.lead_after_thought)
-            count = sum(len(self._encode(framing.spelled(marker))) for marker in markers)
+            count = sum(len(self.encode(framing.spelled(marker))) for marker in markers)
             self._marker_tokens[opening] = count + 2 * framing.ends_line
         return self._marker_tokens[opening]
 
@@ -85,7 +85,7 @@ class Preamble:
         if must_end or pending.startswith(CONTROL):
             # A thought that stops in mid-line is not what the model knows, and derails its answer.
             text = b"\n" if self._lacks_line_break() else rest
-            return self._vocabulary.mask_of(self._encode(text)[:1])
+            return self._vocabulary.mask_of(self.encode(text)[:1])
         if not pending:
             return self._thought_mask
         # The constraint has not checked the rest of a token that goes past the marker.
@@ -116,7 +116,7 @@ class Preamble:
             elif rest.isspace():  # SentencePiece joins the template's space to the first word.
                 tokens, without_rest = vocabulary.after(rest)
                 allowed[tokens] = of_answer[without_rest]
-        usual = (self._encode(rest)[0] for rest in routes)
+        usual = (self.encode(rest)[0] for rest in routes)
         mask[:] = pack(allowed) | vocabulary.mask_of(
             usual if in_a_hurry else self._tokens_along(routes)
         )
@@ -134,7 +134,8 @@ class Preamble:
             tokens |= {token for token, x in self._framing.pieces.items() if text.startswith(x)}
         return tokens
 
-    def _encode(self, text: bytes) -> list[int]:
+    def encode(self, text: bytes) -> list[int]:
+        """Return the usual tokens of a text that may hold the framing's control tokens."""
         plain, *controlled = text.split(CONTROL)
         tokens = self._vocabulary.encode(plain)
         for part in controlled:

@@ -1,9 +1,13 @@
 """The interface that every engine implements."""
 
+import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
+from pathlib import Path
 
-from asyncsdk.types import Backend, Event, Plan, Prompt, Rendering, Request, Spec, Stats
+from asyncsdk.engines.tuned_task import TunedTask
+from asyncsdk.types import Backend, Event, LoRA, Plan, Prompt, Rendering, Request, Spec, Stats
 
 
 class Engine(ABC):
@@ -36,6 +40,10 @@ class Engine(ABC):
     async def render(self, request: Request) -> Rendering:
         """Apply the chat template to a request's prompt, and count its tokens."""
         raise NotImplementedError
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        """Return what `tune` trained an adapter for, if its folder is at hand and says so."""
+        return await asyncio.to_thread(lambda: TunedTask.read(Path(os.path.expanduser(lora.path))))
 
     @abstractmethod
     async def stats(self) -> Stats:

@@ -8,11 +8,10 @@ from transformers import LlamaConfig, LlamaModel
 from asyncsdk.plugin.cpu import llama
 
 
-def engine(eager=True, workers=1, cache_groups=1, adapters=None, transfer=None):
+def engine(eager=True, workers=1, cache_groups=1, transfer=None):
     config = SimpleNamespace(
         model_config=SimpleNamespace(enforce_eager=eager),
         parallel_config=SimpleNamespace(world_size=workers),
-        lora_config=adapters,
         kv_transfer_config=transfer,
     )
     return config, SimpleNamespace(kv_cache_groups=range(cache_groups))
@@ -27,7 +26,7 @@ def test_the_class_of_the_same_name_in_transformers_is_left_alone():
 
 @pytest.mark.parametrize(
     "change",
-    [{"eager": False}, {"workers": 2}, {"cache_groups": 2}, {"adapters": 1}, {"transfer": 1}],
+    [{"eager": False}, {"workers": 2}, {"cache_groups": 2}, {"transfer": 1}],
 )
 def test_only_a_plain_engine_gets_it(change):
     assert llama._is_plain_engine(*engine())

@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from asyncsdk.engines import tuned_task
 from asyncsdk.errors import RequestError
 from asyncsdk.types import LoRA
 
@@ -70,7 +71,8 @@ def _download(hub_id: str, revision: str | None) -> Path:
 
     for weights in _WEIGHTS:
         try:
-            folder = snapshot_download(hub_id, revision=revision, allow_patterns=[_CONFIG, weights])
+            names = [_CONFIG, tuned_task.FILE_NAME, weights]
+            folder = snapshot_download(hub_id, revision=revision, allow_patterns=names)
         except OSError as error:
             # Offline, a cached snapshot that lacks this format may hold the next one.
             if not hasattr(error, "snapshot_path"):
@@ -87,4 +89,4 @@ def _files(folder: Path) -> list[Path]:
         raise FileNotFoundError(f"its folder has no {_CONFIG}")
     if not weights:
         raise FileNotFoundError(f"its folder has no {_WEIGHTS[0]}")
-    return [folder / _CONFIG, weights[0]]
+    return [folder / _CONFIG, weights[0], *folder.glob(tuned_task.FILE_NAME)]

@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import adapter_files
 from asyncsdk.engines.embedded.adapter_files import Stamp, refusal
+from asyncsdk.engines.tuned_task import FILE_NAME, ModelId, TunedTask
 from asyncsdk.errors import RequestError, private, privately
 from asyncsdk.types import LoRA
 
@@ -43,8 +45,9 @@ class Adapter:
 class Adapters:
     """The adapters that one engine has loaded. Its coroutines run on the engine's loop."""
 
-    def __init__(self, vllm: "Vllm") -> None:
+    def __init__(self, vllm: "Vllm", args: EngineArgs) -> None:
         self._vllm = vllm
+        self._args = args
         self._numbers = itertools.count(1)
         self._downloads: dict[tuple[object, str | None], Path] = {}
         self._current: OrderedDict[Path, Adapter] = OrderedDict()
@@ -68,6 +71,11 @@ class Adapters:
             yield adapter.number, adapter.copy
         finally:
             adapter.users -= 1
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        async with self.using(lora) as adapter:
+            assert adapter is not None
+            return await asyncio.to_thread(TunedTask.read, adapter[1])
 
     async def aclose(self) -> None:
         loads = [adapter.loading for adapter in (*self._current.values(), *self._retired)]
@@ -130,10 +138,25 @@ class Adapters:
                 await asyncio.to_thread(adapter_files.copy, folder, copy)
             except OSError as error:
                 raise RequestError(f"The adapter in {folder} cannot be copied: {error}") from error
-            fault = await self._vllm.load_adapter(number, copy)
+            fault = await asyncio.to_thread(self._fault_in_record, copy)
+            fault = fault or await self._vllm.load_adapter(number, copy)
             if fault:
                 await self._unload(number, copy)  # A failed load may still hold a slot.
             return fault and fault.replace(str(copy), str(folder))[:_LONGEST_MESSAGE]
+
+    def _fault_in_record(self, folder: Path) -> str | None:
+        """Another model of the same size would load the adapter, and answer nonsense."""
+        try:
+            task = TunedTask.read(folder)
+        except RequestError as error:
+            return str(error)
+        model, revision = self._args.model, self._args.revision
+        if task is None or task.model is None or task.model.is_same(ModelId.of(model, revision)):
+            return None
+        return (
+            f"it was tuned on {task.model.name!r}, and {model!r} has other weights. Tune it again "
+            f'for this model. If this is that model, quantized, delete "model" from {FILE_NAME}'
+        )
 
     async def _unload_retired(self) -> None:
         for adapter in [old for old in self._retired if not old.users and old.loading.done()]:

@@ -17,11 +17,23 @@ from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault, t
 from asyncsdk.engines.processes import early_core, environment, isolation, torch_addons
 from asyncsdk.engines.processes.children import OutputPipe
 from asyncsdk.engines.rules import refused_by_speculation
+from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
 from asyncsdk.support.checks import reject_unknown
-from asyncsdk.types import Backend, Event, Options, Plan, Prompt, Rendering, Request, Spec, Stats
+from asyncsdk.types import (
+    Backend,
+    Event,
+    LoRA,
+    Options,
+    Plan,
+    Prompt,
+    Rendering,
+    Request,
+    Spec,
+    Stats,
+)
 
 if TYPE_CHECKING:
     from asyncsdk.engines.embedded.frontend import Frontend
@@ -134,6 +146,10 @@ class EmbeddedEngine(Engine):
     async def render(self, request: Request) -> Rendering:
         assert self._frontend is not None
         return await self._frontend.render(request)
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        assert self._frontend is not None
+        return await self._frontend.task_of(lora)
 
     async def stats(self) -> Stats:
         assert self._frontend is not None

@@ -19,6 +19,7 @@ from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.engines.extra import check_extra
 from asyncsdk.engines.scoring import LabelScorer, Reading
 from asyncsdk.engines.shared_starts import SharedStarts
+from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import ConfigError
 from asyncsdk.formats.model import OVERRIDE_THINKING, UNREAD_THOUGHT
 from asyncsdk.formats.reader import TurnReader, Written
@@ -31,6 +32,7 @@ from asyncsdk.types import (
     Delta,
     Event,
     Logprob,
+    LoRA,
     Options,
     Plan,
     Rendering,
@@ -65,7 +67,7 @@ class Frontend:
         self._told: set[str | None] = {None}
         self._scorer = LabelScorer(self._prompts.encode)
         self._starts = SharedStarts(self._tokens_of)
-        self.adapters = Adapters(vllm)
+        self.adapters = Adapters(vllm, args)
 
     def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self._check(request)
@@ -75,6 +77,10 @@ class Frontend:
         self._check(request)
         prompt = await self._prompts.render(request, rules.template_arguments(request.options))
         return Rendering(await self._prompts.text_of(prompt), len(prompt["prompt_token_ids"]))
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        rules.check_features({"lora": lora}, self._missing_features)
+        return await self.adapters.task_of(lora)
 
     async def _tokens_of(self, request: Request) -> list[int]:
         prompt = await self._prompts.render(request, rules.template_arguments(request.options))

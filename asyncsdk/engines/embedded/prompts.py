@@ -18,7 +18,7 @@ class Prompts:
 
     def __init__(self, renderer: Any, reasoning_parser: str | None = None) -> None:
         self._steps = extend_renderer(renderer, reasoning_parser)
-        self._renderer = renderer
+        self.renderer = renderer
         self._context_length: int = renderer.model_config.max_model_len
         # A template writes its own special tokens, but a model for images would add them again.
         self._chat_tokenizing = replace(renderer.default_chat_tok_params, add_special_tokens=False)
@@ -41,12 +41,12 @@ class Prompts:
         return await self._steps.format(chat_params(template_arguments))
 
     async def text_of(self, rendered: Any) -> str:
-        decode = self._renderer.get_tokenizer().decode
+        decode = self.renderer.get_tokenizer().decode
         return str(await asyncio.to_thread(decode, rendered["prompt_token_ids"]))
 
     async def encode(self, text: str) -> list[int]:
         """Tokenize a text that continues a prompt."""
-        prompt = await self._renderer.tokenize_prompt_async({"prompt": text}, self._chat_tokenizing)
+        prompt = await self.renderer.tokenize_prompt_async({"prompt": text}, self._chat_tokenizing)
         return list(prompt["prompt_token_ids"])
 
     async def _render(self, request: Request, template_arguments: Mapping[str, Any]) -> Any:
@@ -58,13 +58,13 @@ class Prompts:
                     raise
                 self._has_chat_template = False
         text = prompt_rules.plain_text(request)
-        return (await self._renderer.render_cmpl_async([{"prompt": text}]))[0]
+        return (await self.renderer.render_cmpl_async([{"prompt": text}]))[0]
 
     async def _render_chat(self, request: Request, template_arguments: Mapping[str, Any]) -> Any:
         opens_turn = not template_arguments.get("continue_final_message")
         ours = prompt_rules.renderer_arguments(request)
         params = chat_params({"add_generation_prompt": opens_turn, **template_arguments, **ours})
-        _, prompts = await self._renderer.render_chat_async(
+        _, prompts = await self.renderer.render_chat_async(
             [request.prompt.messages], params, self._chat_tokenizing
         )
         return prompts[0]

@@ -1,7 +1,7 @@
-"""Reads a model's format as an engine would, without loading its weights."""
+"""Reads a model's format and renders its prompts as an engine would, but with no weights."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import installation
@@ -9,13 +9,20 @@ from asyncsdk.engines.processes import environment, isolation, torch_addons
 from asyncsdk.errors import ConfigError
 from asyncsdk.formats.model import ModelFormat
 
+if TYPE_CHECKING:
+    from asyncsdk.engines.embedded.prompts import Prompts
+
 _TOKENIZER_ARGUMENTS = {
-    *("model", "revision", "code_revision", "trust_remote_code"),
+    *("model", "revision", "code_revision", "trust_remote_code", "max_model_len"),
     *("tokenizer", "tokenizer_mode", "tokenizer_revision"),
 }
 
 
 async def format_of(args: EngineArgs) -> ModelFormat:
+    return await (await prompts_of(args)).format({})
+
+
+async def prompts_of(args: EngineArgs) -> "Prompts":
     """This imports vLLM and downloads the tokenizer, and blocks meanwhile."""
     installation.require_vllm()
     with (
@@ -31,6 +38,8 @@ async def format_of(args: EngineArgs) -> ModelFormat:
         vllm_api.hide_from_model_inspection()
         arguments: dict[str, Any] = args.model_dump(include=_TOKENIZER_ARGUMENTS, exclude_none=True)
         try:
-            return await Prompts(vllm_api.renderer_for(arguments), args.reasoning_parser).format({})
+            prompts = Prompts(vllm_api.renderer_for(arguments), args.reasoning_parser)
+            await prompts.format({})
         except Exception as error:
             raise ConfigError(f"The model {args.model!r} cannot be read: {error}") from error
+        return prompts

@@ -17,11 +17,13 @@ from asyncsdk.engines.host.notebook_cells import claim_cell
 from asyncsdk.engines.host.restarting import RestartingEngine
 from asyncsdk.engines.host.salts import Salts
 from asyncsdk.engines.host.thread import EngineThread
+from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
 from asyncsdk.support.threads import wait_for
 from asyncsdk.types import (
     Backend,
     Delta,
+    LoRA,
     Plan,
     Prompt,
     Rendering,
@@ -117,6 +119,9 @@ class EngineHost:
 
     async def render(self, request: Request) -> Rendering:
         return await self.call(lambda: self._engine.render(request))
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        return await self.call(lambda: self._engine.task_of(lora))
 
     def can_score(self, prompt: Prompt) -> bool:
         return self._engine.can_score(prompt)

@@ -7,9 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from asyncsdk.engines.base import Engine
+from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import EngineDeadError
 from asyncsdk.support.retry import Backoff
-from asyncsdk.types import Backend, Event, Plan, Prompt, Rendering, Request, Spec, Stats
+from asyncsdk.types import Backend, Event, LoRA, Plan, Prompt, Rendering, Request, Spec, Stats
 
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
@@ -59,6 +60,10 @@ class RestartingEngine(Engine):
     async def render(self, request: Request) -> Rendering:
         async with self._counted_call():
             return await self._engine.render(request)
+
+    async def task_of(self, lora: LoRA) -> TunedTask | None:
+        async with self._counted_call():
+            return await self._engine.task_of(lora)
 
     async def stats(self) -> Stats:
         if self._is_down():

@@ -48,7 +48,7 @@ def _is_plain_engine(config: Any, cache_config: Any) -> bool:
         config.model_config.enforce_eager
         and config.parallel_config.world_size == 1
         and len(cache_config.kv_cache_groups) == 1  # Each group has a block table of its own.
-        and not (config.lora_config or config.kv_transfer_config)
+        and not config.kv_transfer_config
     )
 
 
@@ -70,7 +70,7 @@ def _is_plain_layer(layer: Any) -> bool:
     if not _is_vllms(layer, "LlamaDecoderLayer"):
         return False
     attention, mlp = layer.self_attn, layer.mlp
-    linears = (attention.qkv_proj, attention.o_proj, mlp.gate_up_proj, mlp.down_proj)
+    linears = map(_base_of, (attention.qkv_proj, attention.o_proj, mlp.gate_up_proj, mlp.down_proj))
     kernel = attention.attn.impl
     return (
         _is_vllms(attention, "LlamaAttention")
@@ -168,7 +168,25 @@ def _read_layer(layer: Any) -> _Layer:
     )
 
 
+def _base_of(linear: Any) -> Any:
+    """With adapters, vLLM wraps each linear layer."""
+    return getattr(linear, "base_layer", linear)
+
+
 def _read_linear(linear: Any) -> _Linear:
+    if (base := _base_of(linear)) is linear:
+        return _read_plain_linear(linear)
+    multiply = _read_plain_linear(base)
+
+    def with_adapters(product: Any, x: Any) -> None:
+        multiply(product, x)
+        stacks = (linear.lora_a_stacked, linear.lora_b_stacked)
+        linear.punica_wrapper.add_lora_linear(product, x, *stacks, 1.0, linear.output_slices)
+
+    return with_adapters
+
+
+def _read_plain_linear(linear: Any) -> _Linear:
     multiply, weight, bias = linear.cpu_linear, linear.weight, linear.bias
     if isinstance(multiply, PackedLinear):
         return partial(multiply.into, bias=bias)

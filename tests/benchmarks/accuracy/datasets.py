@@ -56,6 +56,13 @@ def snips(folder, pool, test):
     ]
 
 
+def weather(folder, pool, test):
+    """More of one of SNIPS's intents, so that one schema has enough rows to train on."""
+    rows = read(folder, "weather.pool")
+    fields = {name: Quote | None for row in rows for name in row["slots"]}
+    return [_task("Extract the details of the request.", fields, pool, test)]
+
+
 def receipts(folder, pool, test):
     fields = dict.fromkeys(("company", "date", "address", "total"), Quote)
     task = _task("Read the receipt.", fields, pool, test)
@@ -88,7 +95,7 @@ def intents(folder, pool, test):
     return [Task("Classify the request.", labels, labels, pool, test)]
 
 
-SETS = {make.__name__: make for make in (snips, receipts, e2e, banking77, intents)}
+SETS = {make.__name__: make for make in (snips, weather, receipts, e2e, banking77, intents)}
 
 
 def load(folder, name, rows=None, *, tuning=False):

@@ -1,0 +1,218 @@
+"""`tune`: checks its arguments, has the adapter trained, and compares it with nearest examples."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Unpack, cast
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from asyncsdk.batch.progress import progress_bar
+from asyncsdk.calls.examples import checked_pairs
+from asyncsdk.client import Client
+from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.embedded import installation
+from asyncsdk.engines.tuned_task import FILE_NAME, TunedTask
+from asyncsdk.errors import AsyncSDKError, ConfigError
+from asyncsdk.schemas.constraint import resolve
+from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.support.threads import offload
+from asyncsdk.tasks.examples import Examples
+from asyncsdk.tuning.job import Job, checked_rows, rows_to_hold_out, trained_options
+from asyncsdk.tuning.process import train_in_process
+from asyncsdk.types import LoRA, Options, Pair
+
+_PROMPT_OPTIONS = ("system", "show_schema", "special_tokens")
+_DEFAULT_RANK = 16  # The most that an engine takes with its default `max_lora_rank`.
+_DEFAULT_HELD_OUT = 0.1
+
+
+@with_config(ConfigDict(strict=True, allow_inf_nan=False))
+class TuneOptions(TypedDict, total=False):
+    """Keyword options of `tune`. `None` means "not set".
+
+    Attributes:
+        system: As in `Options`. A call with the adapter gets it by itself, and the next two too.
+        show_schema: As in `Options`, but off by default: the adapter learns the schema.
+        special_tokens: As in `Options`.
+        epochs: How often each row is read. The default is 2 to 5, and more for fewer rows.
+        learning_rate: By default it is lower for a wider model.
+        rank: The adapter's size, 16 by default. Over that, the client needs `max_lora_rank`.
+        held_out: The share of rows that are only measured on: 0.1, and at most 200 rows.
+        seed: Decides which rows those are, and the order of the others.
+        progress: Whether to show a bar. By default, only in a terminal or a notebook.
+    """
+
+    system: str | None
+    show_schema: bool | None
+    special_tokens: Literal["text", "keep"] | None
+    epochs: Annotated[int, Field(ge=1)] | None
+    learning_rate: Annotated[float, Field(gt=0)] | None
+    rank: Literal[1, 8, 16, 32, 64, 128, 256] | None
+    held_out: Annotated[float, Field(gt=0, le=0.5)] | None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None
+    progress: bool | None
+
+
+async def tune(
+    model: str | EngineArgs,
+    pairs: Iterable[Pair],
+    *,
+    schema: object,
+    out: str | os.PathLike[str],
+    **options: Unpack[TuneOptions],
+) -> LoRA:
+    """Train a LoRA adapter to answer as the pairs do, on a GPU if there is one.
+
+    It prints how the adapter and the nearest examples score on the rows that it held out, and
+    warns if the adapter is worse. Cancelling leaves either no adapter or a whole one.
+
+    Args:
+        model: A hub id or a folder, or the `EngineArgs` that the adapter will run with.
+        pairs: `(prompt, value)` pairs, as for `evaluate`. A few hundred are a good start.
+        schema: As for `generate`.
+        out: The adapter's folder. It must be new or empty, or hold an adapter from `tune`, which
+            is replaced once the new one is whole.
+        **options: Any of `TuneOptions`.
+
+    Returns:
+        The adapter, for the `lora` option. That alone gives a call the prompt that was trained on.
+
+    Raises:
+        ConfigError: An argument is bad, or the extra is not installed. Or some pairs are, and the
+            message names them all. No weights have been loaded then.
+        SchemaError: The schema is broken or too large.
+        EngineError: The training failed.
+
+    Example:
+        adapter = await tune(model, labelled, schema=Bill, system="Read the bill.", out="bills")
+    """
+    given = _checked(options)
+    args = model if isinstance(model, EngineArgs) else EngineArgs(model)
+    if schema is None:
+        raise ConfigError("`tune` needs a `schema`. For plain text, pass schema=str.")
+    _require_extra()
+    pairs, constraint = checked_pairs(pairs, "pairs"), await resolve(schema)
+    prompting = {name: given[name] for name in _PROMPT_OPTIONS if name in given}
+    as_trained = trained_options(prompting)
+    rows = await offload(partial(checked_rows, pairs, constraint, as_trained))
+    seed, rank = given.get("seed", 0), given.get("rank", _DEFAULT_RANK)
+    share = given.get("held_out", _DEFAULT_HELD_OUT)
+    held_out = await offload(partial(rows_to_hold_out, rows, share, seed))
+
+    with _staged(out) as (staged, folder), progress_bar(given.get("progress"), "step") as bar:
+        job = Job(
+            args=args,
+            options=as_trained,
+            spec=constraint.spec,
+            rows=rows,
+            held_out=held_out,
+            folder=staged,
+            epochs=given.get("epochs"),
+            learning_rate=given.get("learning_rate"),
+            rank=rank,
+            seed=seed,
+        )
+
+        def show_step(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        facts = await train_in_process(job, show_step)
+        counts = {"rows": len(rows) - len(held_out), "held_out_rows": len(held_out)}
+        task = TunedTask(
+            model=facts.pop("model"),
+            options=dict(as_trained),
+            schema_prompt=constraint.schema_prompt if as_trained["show_schema"] else None,
+            training={"schema": constraint.spec.source, **counts, **facts},
+        )
+        task.write(staged)
+
+    adapter = LoRA(folder)
+    serving = {"enable_lora": True, "max_lora_rank": max(rank, _DEFAULT_RANK)}
+    client = Client(args.model_copy(update=serving), defaults=cast(Options, prompting))
+    try:
+        scores = await _compare(client, adapter, pairs, held_out, schema, given.get("progress"))
+    except AsyncSDKError as error:
+        warnings.warn(f"The adapter is in {out}, but it could not be tried: {error}", stacklevel=2)
+        return adapter
+    task.training["held_out_f1"] = scores
+    task.write(folder)
+    _report(scores, len(held_out))
+    return adapter
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    reject_unknown(options, TuneOptions.__annotations__, "option")
+    try:
+        checked = TypeAdapter(TuneOptions).validate_python(options)
+    except ValidationError as error:
+        raise config_error(error, "option") from None
+    return {name: value for name, value in checked.items() if value is not None}
+
+
+def _require_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("peft", "accelerate"))):
+        raise ConfigError("Tuning needs the `tune` extra: in a checkout, pip install '.[tune]'.")
+    installation.require_vllm()
+
+
+@contextmanager
+def _staged(out: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
+    """Yield a new folder and the final one. The first becomes the second if the block succeeds."""
+    folder = Path(out).expanduser().resolve()
+    try:
+        _check_replaceable(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent)
+    except OSError as error:
+        raise ConfigError(f"The adapter cannot be written to {out}: {error.strerror}.") from error
+    with scratch:
+        (staged := Path(scratch.name, "new")).mkdir()
+        yield staged, folder
+        if folder.exists():
+            for other in set(os.listdir(folder)).difference(os.listdir(staged)):
+                (folder / other).rename(staged / other)  # The user's own files stay.
+            folder.rename(Path(scratch.name, "old"))
+        staged.rename(folder)
+
+
+def _check_replaceable(folder: Path) -> None:
+    if folder.exists() and os.listdir(folder) and not (folder / FILE_NAME).exists():
+        raise ConfigError(f"{folder} is not empty, and `tune` did not make it. Name a new folder.")
+
+
+async def _compare(
+    client: Client,
+    adapter: LoRA,
+    pairs: Sequence[Pair],
+    held_out: set[int],
+    schema: object,
+    progress: bool | None,
+) -> dict[str, float]:
+    """Return the F1 on the held-out rows, of the adapter and of the others as examples."""
+    unseen = [pairs[index] for index in sorted(held_out)]
+    pool = Examples(pair for index, pair in enumerate(pairs) if index not in held_out)
+    evaluate = partial(client.evaluate, unseen, schema=schema, progress=progress)
+    async with client:
+        tuned, shown = await evaluate(lora=adapter), await evaluate(examples=pool)
+    return {"adapter": round(tuned.f1, 3), "nearest_examples": round(shown.f1, 3)}
+
+
+def _report(scores: Mapping[str, float], rows: int) -> None:
+    tuned, shown = scores["adapter"], scores["nearest_examples"]
+    message = (
+        f"On {rows:,} held-out rows, F1 is {tuned:.2f} with the adapter, and {shown:.2f} with the "
+        "nearest examples."
+    )
+    if tuned < shown:
+        warnings.warn(f"{message} Use `examples`, or label more rows.", stacklevel=3)
+    else:
+        print(message, file=sys.stderr)
