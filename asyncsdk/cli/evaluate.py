@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,14 +24,13 @@ from asyncsdk.cli.flags import (
     expand_flag_groups,
     flag,
 )
-from asyncsdk.cli.labelled import LabelFlags, read_pairs, with_examples
+from asyncsdk.cli.labelled import LabelFlags, Labelled, noting, read_labelled, with_examples
 from asyncsdk.cli.previews import check_examples_and_labels
 from asyncsdk.cli.reporting import warnings_as_notices
 from asyncsdk.cli.schemas import schema_from
+from asyncsdk.cli.tables import BadRows
 from asyncsdk.cli.templates import RowPrompt, templates_from
-from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.tasks.evaluate import checked_labels
-from asyncsdk.tasks.report import PRECISIONS_SHOWN
+from asyncsdk.tasks.report import _MISTAKES_SHOWN, PRECISIONS_SHOWN, _as_text, _mistake_cells
 
 _SCORES = ("precision", "recall", "f1", "accuracy")
 
@@ -38,7 +38,7 @@ _SCORES = ("precision", "recall", "f1", "accuracy")
 @expand_flag_groups
 def evaluate(
     source: Annotated[
-        Path, Argument(metavar="INPUT", help="Labelled rows: CSV, TSV or JSON Lines, or -.")
+        Path, Argument(metavar="INPUT", help="Labelled rows: CSV, TSV, .xlsx or JSON, or -.")
     ],
     *,
     prompt_flags: PromptFlags,
@@ -62,18 +62,26 @@ def evaluate(
     """
     templates = templates_from(prompt_flags)
     schema = schema_from(schema_flags)
-    options = with_examples(options_from(request_flags, schema), label_flags, templates, schema)
-    pairs = read_pairs(source, input_flags, templates, schema, label_flags.label)
+    options = options_from(request_flags, schema)
+    problems: list[str] = []
+    with noting(problems):
+        options = with_examples(options, label_flags, templates, schema)
+    with noting(problems):  # No answer can match a false quote, which the score should show.
+        rows = read_labelled(
+            source, input_flags, templates, schema, label_flags.label, true_quotes=False
+        )
+    if problems:
+        raise BadRows(problems)
+    pairs = [(each.prompt, each.value) for each in rows]
     client = client_from(model_flags, options)
     # The model is slow to load, so all that can be checked without it comes first.
-    checked_labels(pairs, None if schema is None else constraint_for(schema))
     check_examples_and_labels(schema, options)
     if checkpoint:
         anyio.run(check_checkpoint, checkpoint)
     settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
     with warnings_as_notices():
         report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})
-    print(json.dumps(_as_data(report)) if as_json else report)
+    print(json.dumps(_as_data(report, source, rows)) if as_json else _as_tables(report, rows))
 
 
 async def _run(
@@ -83,16 +91,29 @@ async def _run(
         return await client.evaluate(pairs, **options)
 
 
-def _as_data(report: Report) -> dict[str, Any]:
-    thresholds = {}
-    with suppress(ConfigError):  # The run had no evidence.
-        thresholds = {goal: report.threshold(goal) for goal in PRECISIONS_SHOWN}
+def _as_tables(report: Report, rows: list[Labelled]) -> str:
+    """The report, with each mistake under its place in the file, and not its index."""
+    scores = str(replace(report, mistakes=()))
+    if not report.mistakes:
+        return scores
+    mistakes = [
+        [rows[each.index].place, *_mistake_cells(each)[1:]]
+        for each in report.mistakes[:_MISTAKES_SHOWN]
+    ]
+    header = ["Where", "Field", "Expected", "Answer", "Probability"]
+    return f"{scores}\n\n{_as_text([header, *mistakes])}"
+
+
+def _as_data(report: Report, source: Path, rows: list[Labelled]) -> dict[str, Any]:
     return {
         **{name: getattr(report, name) for name in _SCORES},
         "fields": {field: vars(scores) for field, scores in report.fields.items()},
-        "thresholds": {goal: None if at == math.inf else at for goal, at in thresholds.items()},
+        "thresholds": _thresholds(report, rows=False),
+        "row_thresholds": _thresholds(report, rows=True),
         "mistakes": [
             {
+                "file": str(source),
+                "row": rows[each.index].line,
                 **{name: getattr(each, name) for name in ("index", "field", "expected", "actual")},
                 "probability": each.probability,
                 "error": each.error and f"{type(each.error).__name__}: {each.error}",
@@ -100,3 +121,10 @@ def _as_data(report: Report) -> dict[str, Any]:
             for each in report.mistakes
         ],
     }
+
+
+def _thresholds(report: Report, *, rows: bool) -> dict[float, float | None]:
+    found = {}
+    with suppress(ConfigError):  # The run had no evidence.
+        found = {goal: report.threshold(goal, rows=rows) for goal in PRECISIONS_SHOWN}
+    return {goal: None if at == math.inf else at for goal, at in found.items()}

@@ -9,10 +9,10 @@ from typer import Argument
 
 from asyncsdk import Client, ConfigError, Image, Stream
 from asyncsdk.cli.arguments import client_from, options_from
-from asyncsdk.cli.encodings import decode
 from asyncsdk.cli.flags import ModelFlags, RequestFlags, SchemaFlags, expand_flag_groups, flag
 from asyncsdk.cli.reporting import cut_off
 from asyncsdk.cli.schemas import schema_from
+from asyncsdk.cli.text_files import decode
 
 
 @expand_flag_groups

@@ -15,9 +15,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from asyncsdk import Choice, ConfigError, Grammar, Options, Plan, Regex
-from asyncsdk.cli.encodings import read_text
 from asyncsdk.cli.flags import SchemaFlags
 from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.text_files import read_text
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.json import reachable
 

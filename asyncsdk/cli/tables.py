@@ -8,7 +8,7 @@ import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.encodings import as_text, open_binary
+from asyncsdk.cli.extra_rows import totals_rows, units_row
 from asyncsdk.cli.formulas import unguarded
 from asyncsdk.cli.layout import (
     SAMPLE_LINES,
@@ -29,16 +29,31 @@ from asyncsdk.cli.layout import (
     likeliest_header,
 )
 from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.text_files import as_text, open_binary
 from asyncsdk.cli.workbooks import SIGNATURES, Sheet, read_sheets
 
 TableRow = dict[str, Any]
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 _JSON_START = re.compile(r'(\[\s*\{\s*|\{)"')
+_PROBLEMS_SHOWN = 20
 _MAY_BE_MERGED = (
     'what stands between two " could be one quoted cell, or several that have no quoting. '
     "Save the table as CSV, which leaves no doubt."
 )
+
+
+class BadRows(ConfigError):
+    """All that is wrong with some rows, so that a person can mend them in one go."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        lines = self.problems[:_PROBLEMS_SHOWN]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"... and {more:,} more.")
+        if len(lines) > 1:
+            lines.insert(0, f"There are {len(self.problems):,} problems.")
+        super().__init__("\n".join(lines))
 
 
 class Table(ABC):
@@ -66,21 +81,39 @@ class Table(ABC):
         return ConfigError(f"{self.place(line)}: {problem}")
 
 
-class JsonLinesTable(Table):
-    def __init__(self, text: IO[str], name: str) -> None:
-        self._text, self.name = text, name
-        seen: dict[str, None] = {}
-        self.size = 0
-        for row in self:
-            seen.update(dict.fromkeys(row))
-            self.size += 1
-        self.columns = list(seen)
+class JsonTable(Table):
+    """Objects, each of which is a row."""
 
     def with_lines(self) -> Iterator[tuple[int, TableRow]]:
+        return ((number, row) for number, row in self._values() if isinstance(row, dict))
+
+    @abstractmethod
+    def _values(self) -> Iterator[tuple[int, object]]:
+        """Yield each value after its number, or the error for one that cannot be read."""
+
+    def _scan(self) -> None:
+        seen: dict[str, None] = {}
+        self.size, problems = 0, []
         for number, row in self._values():
-            if not isinstance(row, dict):
-                raise self.error_at(number, "this is JSON, but not an object.")
-            yield number, row
+            self.size += 1
+            if isinstance(row, dict):
+                seen.update(dict.fromkeys(row))
+            elif isinstance(row, Exception):
+                problems.append(
+                    f"{self.place(number)}: this is not a whole JSON object "
+                    f"({getattr(row, 'msg', row)}). Write one on each line, or all in one array."
+                )
+            else:
+                problems.append(f"{self.place(number)}: this is JSON, but not an object.")
+        if problems:
+            raise BadRows(problems)
+        self.columns = list(seen)
+
+
+class JsonLinesTable(JsonTable):
+    def __init__(self, text: IO[str], name: str) -> None:
+        self._text, self.name = text, name
+        self._scan()
 
     def _values(self) -> Iterator[tuple[int, object]]:
         for number, line in enumerate(_lines(self._text), 1):
@@ -88,23 +121,19 @@ class JsonLinesTable(Table):
                 try:
                     yield number, json.loads(line.strip())
                 except (ValueError, RecursionError) as error:
-                    why = getattr(error, "msg", error)
-                    problem = (
-                        f"this is not a whole JSON object ({why}). "
-                        "Write one on each line, or all in one array."
-                    )
-                    raise self.error_at(number, problem) from None
+                    yield number, error
 
 
-class JsonArrayTable(JsonLinesTable):
+class JsonArrayTable(JsonTable):
     unit = "item"
 
     def __init__(self, text: IO[str], name: str) -> None:
+        self.name = name
         try:
             self._items = json.loads("".join(_lines(text)))
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{name} is not one whole JSON array: {error}.") from None
-        super().__init__(text, name)
+        self._scan()
 
     def _values(self) -> Iterator[tuple[int, object]]:
         return enumerate(self._items, 1)
@@ -114,11 +143,32 @@ class GridTable(Table):
     """A header, and rows whose cells are all text."""
 
     delimiter: str | None = None
+    _skipped: Collection[int] = ()
 
     def with_lines(self) -> Iterator[tuple[int, TableRow]]:
         for record in self._body():
             cells = [*map(self._read_cell, record.cells), *[""] * len(self.columns)]
             yield record.line, dict(zip(self.columns, cells, strict=False))
+
+    def skip_units_and_totals(self) -> None:
+        if units := units_row(self._body):
+            self._skip(units, "units")
+        for record, is_sure in list(totals_rows(self._body)):
+            if is_sure:
+                self._skip(record, "totals")
+            else:
+                print_notice(
+                    f"{self.place(record.line)} looks like totals, but it is read as a row, since "
+                    "the rows above do not add up to it."
+                )
+
+    def _skip(self, record: Record, kind: str) -> None:
+        self._skipped, self.size = {*self._skipped, record.line}, self.size - 1
+        cells = ", ".join(filter(str.strip, record.cells))
+        print_notice(
+            f"{self.place(record.line)} is skipped as a row of {kind}: {cells!r:.60}. "
+            "If it is data, pass --all-rows."
+        )
 
     @abstractmethod
     def _records(self) -> Iterator[Record]:
@@ -131,23 +181,25 @@ class GridTable(Table):
         """The rows after the header, without the copies of it that joined files contain."""
         records = self._records()
         header = next(records)
-        return (record for record in records if header.width < 2 or record.cells != header.cells)
+        repeated = header.cells if header.width > 1 else None
+        return (x for x in records if x.cells != repeated and x.line not in self._skipped)
 
     def _scan(self) -> None:
         """Check every row, and set `columns` and `size`."""
         header = next(self._records(), None)
         if header is None:
             raise ConfigError(f"{self.name} has no header line.")
-        width, self.size = header.width, 0
+        width, self.size, problems = header.width, 0, []
         for record in self._body():
             if record.width > len(header.cells):
-                raise self.error_at(
-                    record.line,
-                    f"it has {record.width} cells, but the header on line {header.line} has "
-                    f"{header.width}. Put quotes around a cell that holds "
-                    f"{self.delimiter!r}, or see --delimiter and --header-line.",
+                problems.append(
+                    f"{self.place(record.line)}: it has {record.width} cells, but the header on "
+                    f"line {header.line} has {header.width}. Put quotes around a cell that holds "
+                    f"{self.delimiter!r}, or see --delimiter and --header-line."
                 )
             width, self.size = max(width, record.width), self.size + 1
+        if problems:
+            raise BadRows(problems)
         names = enumerate(header.cells[:width], 1)
         self.columns = [self._read_cell(name).strip() or f"column_{at}" for at, name in names]
         name, times = Counter(self.columns).most_common(1)[0]
@@ -248,6 +300,8 @@ def open_table(
         else:
             text = as_text(file, name, encoding)
             table = _text_table(text, name, wanted, delimiter, header_line, verbatim=verbatim)
+        if isinstance(table, GridTable) and not all_rows:
+            table.skip_units_and_totals()
         table.folder = path.parent if path.is_file() else Path()  # A pipe has no folder.
         yield table
 
@@ -276,6 +330,12 @@ def _sheet_table(
         name = f"{name} (sheet {sheet.name!r})"
     if header_line is None and header is not sheet.records[0]:
         _notice_title(name, f"row {header.line}")
+    if sheet.errors:
+        row, text = sheet.errors[0]
+        print_notice(
+            f"{name}, row {row}: a formula has no result, so its cell is read as {text}. "
+            f"Cells like that: {len(sheet.errors):,}."
+        )
     return SheetTable(sheet, header, name)
 
 

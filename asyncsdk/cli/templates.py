@@ -11,10 +11,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from asyncsdk import ConfigError, Image
 from asyncsdk.cli.columns import cell_of, find_column
-from asyncsdk.cli.encodings import read_text
 from asyncsdk.cli.flags import PromptFlags
 from asyncsdk.cli.reporting import print_notice
 from asyncsdk.cli.tables import Table, TableRow
+from asyncsdk.cli.text_files import read_text
 
 NO_PREVIOUS_JSON = ChainableUndefined()
 """`previous` at the start of a JSON chain. It is false, and it and its fields print as nothing."""

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 """How an .xlsx file starts, and how one with a password, or an .xls file, does."""
 
-UNCALCULATED = "#UNCALCULATED!"
+FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|DIV/0!|[A-Z]+!)")
+_UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula that was saved without its result, as some libraries do."""
 
 _MAX_UNPACKED_BYTES = 500_000_000
@@ -52,6 +53,8 @@ class Sheet:
     """The rows that are not empty, under their numbers in the sheet, from column A."""
     merged: list[tuple[int, int, int]]
     """The first row, last row and column index of each merged cell."""
+    errors: list[tuple[int, str]]
+    """The row and the text of each formula's error."""
 
 
 def read_sheets(file: IO[bytes], name: str, only: str | None) -> list[Sheet]:
@@ -91,14 +94,16 @@ def _sheet(sheet: "CalamineSheet", archive: ZipFile, part: str, file: str) -> Sh
         number: list(map(_text, cells))
         for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1)
     }
+    errors = []
     for number, column, error in _formula_errors(archive, part):
+        errors.append((number, error))
         cells = rows.setdefault(number, [])
         cells += [""] * (column + 1 - len(cells))
         cells[column] = error
     records = [Record(number, cells) for number, cells in sorted(rows.items())]
     ranges = sheet.merged_cell_ranges or ()
     merged = [(top + 1, bottom + 1, left) for (top, left), (bottom, _) in ranges]
-    return Sheet(sheet.name, [record for record in records if record.width], merged)
+    return Sheet(sheet.name, [record for record in records if record.width], merged, errors)
 
 
 def _text(value: object) -> str:
@@ -136,5 +141,5 @@ def _error_in(cell: Element) -> str | None:
         return cell.findtext("{*}v")
     has_formula = len(cell) > 0 and cell[0].tag.endswith("}f")
     if has_formula and not cell.findtext("{*}v") and cell.get("t") != "str":
-        return UNCALCULATED
+        return _UNCALCULATED
     return None

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from asyncsdk.cli.labelled import labelled_rows
+from asyncsdk.cli.tables import open_table
+from asyncsdk.cli.templates import Templates
+
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -30,6 +34,9 @@ FORMS = {
     "flat.jsonl": "\n".join(
         json.dumps(row | each) for row, each in zip(ROWS, ANSWERS, strict=True)
     ),
+    "array.json": json.dumps([row | x for row, x in zip(ROWS, ANSWERS, strict=True)], indent=2),
+    "office.csv": "text;vendor;total;paid;kind\n;;EUR;;\n007 billed 5;007;5 €;yes;bill\n"
+    "Bolt wrote;BOLT;N/A;no;-\nTotal;;5 €;;\n",
     "whole.jsonl": "\n".join(
         json.dumps(row | {"kind": "other", "label": each})
         for row, each in zip(ROWS, ANSWERS, strict=True)
@@ -44,7 +51,7 @@ def files(cli):
         "schema.json": json.dumps(SCHEMA),
         "in.csv": "text\nBolt\n",
     }.items():
-        Path(name).write_text(text)
+        Path(name).write_text(text, "utf-8")
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -67,11 +74,12 @@ def test_eval_prints_the_scores_and_the_mistakes(cli):
     lines = [line.split() for line in run.out.splitlines()]
     assert run.code == 0
     assert ["/total", "0.50", "1.00", "0.67", "0.50"] in lines
-    assert ["1", "/total", "null", "3", "1.00"] in lines
+    assert ["sheet.csv,", "line", "6", "/total", "null", "3", "1.00"] in lines
     report = json.loads(cli(*arguments, "--json", replies=replies).out)
     assert (report["recall"], report["fields"]["/total"]["precision"]) == (1, 0.5)
     assert report["thresholds"] == dict.fromkeys(["0.8", "0.9", "0.95", "0.99"])  # Too few rows.
-    assert [each["actual"] for each in report["mistakes"]] == [3]
+    assert report["row_thresholds"] == report["thresholds"]
+    assert [(x["file"], x["row"], x["actual"]) for x in report["mistakes"]] == [("sheet.csv", 6, 3)]
 
 
 def test_eval_takes_labels_from_a_named_column(cli):
@@ -104,7 +112,11 @@ def test_batch_adds_columns_that_eval_can_read_back(cli):
 @pytest.mark.parametrize(
     ("command", "text", "cause"),
     [
-        (("eval",), CLEAN.replace(",5,", ",five,"), "pair 0 does not fit the schema: total"),
+        (
+            ("eval",),
+            CLEAN.replace(",5,", ",five,"),
+            "line 2: 'five' in the column 'total' does not fit",
+        ),
         (("eval",), "text,vendor\na,a\n", "no column 'total'"),
         (("eval",), "text,other\na,a\n", "Name one with --label"),
         (
@@ -113,7 +125,7 @@ def test_batch_adds_columns_that_eval_can_read_back(cli):
             "failed on it",
         ),
         (("eval",), "text,label\n", "has no rows"),
-        (("batch", "in.csv", "--examples"), CLEAN.replace(",Bolt", ",Acme"), "Example 1 "),
+        (("batch", "in.csv", "--examples"), CLEAN.replace(",Bolt", ",Acme"), "line 3: 'Acme' in"),
     ],
 )
 def test_a_bad_file_is_named_before_the_model_loads(cli, command, text, cause):
@@ -145,3 +157,33 @@ def test_the_answer_is_the_result_that_batch_added(cli):
     Path("out.csv").write_text("text,result,result_result\na,old,new\n")
     run = cli("eval", "out.csv", "--prompt", "{{ text }}", "--json", replies=["new"])
     assert json.loads(run.out)["f1"] == 1
+
+
+def test_one_error_names_the_bad_cells_of_every_file(cli):
+    Path("a.csv").write_text("text,vendor,total,paid,kind\nBolt,Acme,five,maybe,gift\nb,b,1,,\n")
+    Path("b.json").write_text('[{"text": "a", "vendor": "a", "total": [1], "paid": true}]')
+    Path("c.csv").write_text("text,vendor,total,paid,kind\n\na,a,#REF!,true,bill\n")
+    run = cli("eval", "c.csv", *TASK, "--examples", "a.csv", "--examples", "b.json")
+    assert (run.code, run.started) == (2, False)
+    heading, *lines = run.err.splitlines()
+    assert heading == "Error: There are 7 problems."
+    assert sorted(line.partition(" in the column ")[0] for line in lines) == [
+        *(f"a.csv, line 2: {cell!r}" for cell in ("Acme", "five", "gift", "maybe")),
+        "a.csv, line 3: the empty cell",
+        "b.json, item 1: [1]",
+        "c.csv, line 3: '#REF!'",
+    ]
+
+
+def test_a_long_list_of_bad_cells_ends_with_a_count(cli):
+    Path("bad.csv").write_text("text,label\n" + "a,maybe\n" * 50)
+    lines = cli("eval", "bad.csv", "-p", "{{ text }}", "--choice", "yes").err.splitlines()
+    assert (len(lines), lines[-1]) == (22, "... and 30 more.")
+
+
+def test_chosen_rows_are_read_whatever_the_others_hold():
+    Path("out.csv").write_text(CLEAN + "odd,?,?,?,?\n")
+    with open_table(Path("out.csv")) as table:
+        templates = Templates("{{ text }}", None)
+        (row,) = labelled_rows(table, templates, SCHEMA, only=lambda line, _: line == 3)
+    assert (row.prompt, row.value, row.place) == ("Bolt wrote", ANSWERS[1], "out.csv, line 3")

@@ -1,5 +1,7 @@
 import csv
+import gzip
 import io
+import json
 
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from asyncsdk import ConfigError
 from asyncsdk.cli.tables import open_table
+from asyncsdk.cli.text_files import decode
 
 CLEAN = 'id,text\n007,"Olá, mundo; “sim”"\n1.50,"duas\nlinhas"\nNA,"diz ""não"""\n'
 ROWS = [["007", "Olá, mundo; “sim”"], ["1.50", "duas\nlinhas"], ["NA", 'diz "não"']]
@@ -117,12 +120,14 @@ def test_flags_overrule_the_guesses(read):
         ("\n \n", "is empty"),
         (b"PK\x03\x04...", "workbook"),
         (b"%PDF-1.4\n%\xe2\xe3\n", "PDF"),
-        (b"\x1f\x8b\x08\x00gzip\x9c\xed\xbd\x07\x60\x1c\x49\x96\x25\x26", "NUL"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "NUL"),
         ("id,text\n1,a\n2,b, c\n3,d\n", "line 3: it has 3 cells"),
         ("id,text\n1,a, b\n2,c, d\n", "line 2: it has 3 cells"),
         ('id,text\n1,a\n2,"open\n3,c\n', "line 3: a quoted cell"),
         ("text,text\na,b\n", "'text' 2 times"),
-        ("id,text\n1,é\n".encode() + "2,é\n".encode("cp1252"), "line 3: this is not UTF-8"),
+        ("id,text\n1,a, b\n2,c\n3,d, e\n4,f\n5,g\n", "(?s)2 problems.*line 2: .*line 4: "),
+        ('[{"text": "a"}, 1, "b"]', "(?s)item 2: this is JSON, but not an object.*item 3"),
+        ('[{"text": "a"},\n{"text": }]', "not one whole JSON array.*line 2"),
         (CLEAN.encode("utf-16")[:-1], "not utf-16"),
         ("id,text\n1," + "a" * 99 + "\0\n", "NUL"),
         ('{"text": "a"}\n{"text": \n', "line 2: this is not a whole JSON object"),
@@ -133,3 +138,96 @@ def test_flags_overrule_the_guesses(read):
 def test_an_unclear_file_gets_a_message_that_names_the_cause(read, content, cause):
     with pytest.raises(ConfigError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("name", ["table.json", "table.txt"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_a_table(read, name, indent):
+    content = json.dumps([{"id": id, "text": text} for id, text in ROWS], indent=indent)
+    assert read(content.encode("utf-8-sig"), name) == (["id", "text"], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Мой заказ так и не пришёл"),
+        ("koi8-r", "Мой заказ так и не пришёл"),
+        ("cp1250", "Zamówienie nie dotarło. Proszę o zwrot pieniędzy"),
+        ("cp1250", "Objednávka ještě nepřišla. Děkuji"),
+        ("gbk", "我的订单还没有到，请退款"),
+        ("big5", "我的訂單還沒有到，請退款"),
+        ("cp932", "注文した商品がまだ届きません"),
+        ("cp1252", "We paid £54.20 at the café"),
+        ("cp1252", "Die Größe stimmt nicht für Müller"),
+    ],
+)
+@pytest.mark.parametrize("plain_rows", [0, 20_000])
+def test_an_older_encoding_is_found_and_shown(read, capsys, encoding, text, plain_rows):
+    content = "id,text\n" + "1,my order never arrived\n" * plain_rows + f"2,{text}\n"
+    assert read(content.encode(encoding))[1][-1] == ["2", text]
+    assert text[:12] in capsys.readouterr().err
+
+
+@given(
+    start=st.sampled_from(["", "BM", "ID3", "+AGE-", "~{<:~}", "\x1b$B", '<meta charset="sjis">']),
+    text=st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")),
+)
+def test_utf8_is_never_misread(start, text):
+    assert decode((start + text).encode(), "text") == start + text
+
+
+SALES = "text,count,amount\nPens,2,1.50\nInk,3,20.25\n"
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Total,5,21.75",
+        "TOTAL:,,£21.75",
+        'Summe,5,"21,75"',
+        "Grand total,,99",
+        ",5,21.75",
+        "Subtotal,5,21.75\nTotal,5,21.75",
+    ],
+)
+def test_a_totals_row_is_skipped_with_a_notice(read, capsys, end):
+    content = f"{SALES}{end}\n"
+    if "21,75" in end:
+        content = content.replace("1.50", '"1,50"').replace("20.25", '"20,25"')
+    assert [row[0] for row in read(content)[1]] == ["Pens", "Ink"]
+    assert "line 4 is skipped as a row of totals" in capsys.readouterr().err
+    assert len(read(content, all_rows=True)[1]) == content.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SALES + "Total recall,5,21.75",
+        SALES + "Total loss of signal,,",
+        SALES + "Total,1,54.20",
+        SALES + "Paper,5,21.75",
+        SALES + ",1,2.00",
+        SALES + "Total,5,21.75\na,1,1\nb,1,1\nc,1,1",
+        "text\nPens\nTotal",
+        "text,label\nPens,item\nInk,item\nTotal,sum",
+        "text,label\nPens,0\nSum,1\nTotal,1",
+        "id,text\n1,Pens\n2,Ink\n3,Total",
+        "text,amount\nkg,\nInk,3\nPens,4",
+        "text,amount\nPens,unknown\nInk,3\nPens,4",
+        "text,amount\n,N/A\nInk,3\nPens,4",
+        "text,amount\n(laughs),\nInk,3\nPens,4",
+    ],
+)
+def test_a_real_row_is_not_taken_for_totals_or_units(read, content):
+    assert len(read(content)[1]) == content.count("\n")
+
+
+def test_totals_that_do_not_add_up_are_kept_with_a_notice(read, capsys):
+    assert read(SALES + "Total,1,54.20")[1][-1] == ["Total", "1", "54.20"]
+    assert "line 4 looks like totals, but it is read as a row" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("units", [",pcs,EUR", "(name),(m2),[£]", ",,€"])
+def test_a_units_row_is_skipped_with_a_notice(read, capsys, units):
+    assert read(SALES.replace("\n", f"\n{units}\n", 1)) == read(SALES)
+    assert "line 2 is skipped as a row of units" in capsys.readouterr().err
