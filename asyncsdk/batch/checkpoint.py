@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
@@ -35,6 +35,7 @@ CREATE TABLE results (
 )
 """
 _CREATE_OUTPUTS = "CREATE TABLE IF NOT EXISTS outputs (digest BLOB PRIMARY KEY)"
+_CREATE_STAMPS = "CREATE TABLE IF NOT EXISTS stamps (output BLOB NOT NULL, stamp TEXT NOT NULL)"
 _STORED_RESULT = TypeAdapter(Result[str])
 _NOT_STORED = ("value", "source", "messages")  # They follow from the text and the prompt.
 _CAUSES = {
@@ -109,6 +110,30 @@ class Checkpoint:
             return None if self._execute("SELECT 1 FROM results LIMIT 1") else False
 
         return await self._in_thread(look_up)
+
+    async def save_stamps(self, output: bytes, stamps: Iterable[str]) -> None:
+        """Record the rows that the `batch` command has written to a file, in place of the last."""
+
+        def save() -> None:
+            assert self._database is not None
+            self._execute("BEGIN")
+            self._execute(_CREATE_STAMPS)
+            self._execute("DELETE FROM stamps WHERE output = ?", output)
+            rows = ((output, stamp) for stamp in stamps)
+            self._database.executemany("INSERT INTO stamps VALUES (?, ?)", rows)
+            self._execute("COMMIT")
+
+        await self._in_thread(save)
+
+    async def load_stamps(self, output: bytes) -> list[str]:
+        def load() -> list[str]:
+            assert self._database is not None
+            if not self._execute("SELECT 1 FROM sqlite_master WHERE name = 'stamps'"):
+                return []
+            query = "SELECT stamp FROM stamps WHERE output = ? ORDER BY rowid"
+            return [stamp for (stamp,) in self._database.execute(query, (output,))]
+
+        return await self._in_thread(load)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         try:

@@ -5,19 +5,25 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import anyio
 
 from asyncsdk import ConfigError
 from asyncsdk.batch.checkpoint import Checkpoint
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.stamps import digest_of
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class OutputFile:
     """A job is an input and an output. Its checkpoint has a digest of each output that it wrote."""
 
@@ -25,9 +31,42 @@ class OutputFile:
     source: Path
     checkpoint: Path | None
     overwrite: bool
+    carried: bytes | None = None
+    """The digest of the file whose corrections the new output will hold."""
+
+    @cached_property
+    def job(self) -> str:
+        return digest_of(str(self._source_name), 6)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @property
+    def has_content(self) -> bool:
+        return self._target.is_file() and self._target.stat().st_size > 0
+
+    def digest(self) -> bytes:
+        return self._digest(self._target)
+
+    def is_as_written(self) -> bool | None:
+        """Return `None` if the checkpoint is from before outputs were recorded."""
+        if not (self.checkpoint and self.checkpoint.exists()):
+            return False
+        return self._in_checkpoint(lambda checkpoint: checkpoint.has_output(self.digest()))
+
+    def load_stamps(self) -> list[str]:
+        """Return the stamps of the last output's rows, for a file that has no column of them."""
+        if not (self.checkpoint and self.checkpoint.exists()):
+            return []
+        return self._in_checkpoint(lambda checkpoint: checkpoint.load_stamps(self._record_name))
+
+    def save_stamps(self, stamps: list[str]) -> None:
+        if self.checkpoint:
+            self._in_checkpoint(lambda opened: opened.save_stamps(self._record_name, stamps))
 
     @contextmanager
-    def replacing(self) -> Iterator[IO[str]]:
+    def replacing(self) -> Iterator[IO[bytes]]:
         """Yield a file whose content replaces the output, when the block succeeds.
 
         It has no name, so even a killed run leaves no half-written file behind.
@@ -38,13 +77,11 @@ class OutputFile:
         staged = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             if self._may_replace() is False:  # Before the model loads, which is slow.
-                raise self._refusal()
-            with tempfile.TemporaryFile(
-                "w+", encoding="utf-8", errors="backslashreplace", newline="", dir=target.parent
-            ) as unnamed:
+                raise self.refusal()
+            with tempfile.TemporaryFile(dir=target.parent) as unnamed:
                 yield unnamed
                 unnamed.seek(0)
-                with staged.open("x", encoding="utf-8", newline="") as file:
+                with staged.open("xb") as file:
                     with suppress(FileNotFoundError):
                         shutil.copymode(target, staged)
                     shutil.copyfileobj(unnamed, file)
@@ -59,49 +96,65 @@ class OutputFile:
             with suppress(OSError):
                 staged.unlink()
 
-    @property
-    def _target(self) -> Path:
-        return Path(os.path.realpath(self.path))
+    def new_neighbour(self) -> Path:
+        """Return a free name beside the output, for rows that cannot go into it."""
+        return self._target.with_stem(f"{self._target.stem}.{uuid.uuid4().hex[:8]}")
 
-    def _put_in_place(self, staged: Path) -> None:
-        if self.checkpoint:  # First, so that no crash leaves an output that is not on record.
-            anyio.run(_add_output, self.checkpoint, self._digest(staged))
-        if not self._may_replace():  # Someone may have saved it during the run.
-            aside = self._target.with_stem(f"{self._target.stem}.{uuid.uuid4().hex[:8]}")
-            raise self._refusal(f" This run's rows are in {staged.replace(aside)}.")
-        staged.replace(self._target)
-
-    def _may_replace(self) -> bool | None:
-        """Return `None` if only the new output can tell, by being the same."""
-        if self.overwrite or not self._target.exists() or not self._target.stat().st_size:
-            return True
-        if not (self.checkpoint and self.checkpoint.exists()):
-            return False
-        return anyio.run(_has_output, self.checkpoint, self._digest(self._target))
-
-    def _digest(self, file: Path) -> bytes:
-        source = self._from_output(self.source) if self.source.is_file() else Path("-")
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, lambda: hashlib.sha256(bytes(source))).digest()
-
-    def _from_output(self, source: Path) -> Path:
-        """A relative path still holds when the job's folder is moved."""
-        return Path(os.path.relpath(os.path.realpath(source), self._target.parent))
-
-    def _refusal(self, more: str = "") -> ConfigError:
-        why = "this job did not write it, or it has been changed since"
-        if self.checkpoint is None:
+    def refusal(self, why: str = "", more: str = "") -> ConfigError:
+        if not why and self.checkpoint is None:
             why = "with no checkpoint, nothing shows that this job wrote it"
+        why = why or "this job did not write it, or it has been changed since"
         return ConfigError(
             f"{self.path} is left as it is: {why}. Name another output, or pass --overwrite.{more}"
         )
 
+    @property
+    def _target(self) -> Path:
+        return Path(os.path.realpath(self.path))
 
-async def _add_output(path: Path, digest: bytes) -> None:
-    async with (checkpoint := Checkpoint(path)).opened():
-        await checkpoint.add_output(digest)
+    @property
+    def _source_name(self) -> Path:
+        """A relative path still holds when the job's folder is moved."""
+        if not self.source.is_file():
+            return Path("-")
+        return Path(os.path.relpath(os.path.realpath(self.source), self._target.parent))
 
+    @property
+    def _record_name(self) -> bytes:
+        return os.fsencode(self._target.name)
 
-async def _has_output(path: Path, digest: bytes) -> bool | None:
-    async with (checkpoint := Checkpoint(path)).opened():
-        return await checkpoint.has_output(digest)
+    def _put_in_place(self, staged: Path) -> None:
+        if self.checkpoint:  # First, so that no crash leaves an output that is not on record.
+            self._in_checkpoint(lambda checkpoint: checkpoint.add_output(self._digest(staged)))
+        if not self._may_replace():  # Someone may have saved it during the run.
+            aside = staged.replace(self.new_neighbour())
+            raise self.refusal(more=f" This run's rows are in {aside}.")
+        if self.carried and self.has_content and not self.is_as_written():
+            self._back_up()
+        staged.replace(self._target)
+
+    def _back_up(self) -> None:
+        """Only cells are carried over, and a person may have added colours, formulas or sheets."""
+        (folder := Path(f"{self.path}.backups")).mkdir(exist_ok=True)
+        names = (folder / f"{number}{self.path.suffix}" for number in count(1))
+        copy = shutil.copy2(self._target, next(name for name in names if not name.exists()))
+        print_notice(f"{self.path} as it was saved, with any formats and other sheets: {copy}")
+
+    def _may_replace(self) -> bool | None:
+        """Return `None` if only the new output can tell, by being the same."""
+        if self.overwrite or not self.has_content or self.digest() == self.carried:
+            return True
+        return self.is_as_written()
+
+    def _digest(self, file: Path) -> bytes:
+        source = bytes(self._source_name)
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, lambda: hashlib.sha256(source)).digest()
+
+    def _in_checkpoint(self, use: Callable[[Checkpoint], Awaitable[T]]) -> T:
+        async def run() -> T:
+            assert self.checkpoint is not None
+            async with (checkpoint := Checkpoint(self.checkpoint)).opened():
+                return await use(checkpoint)
+
+        return anyio.run(run)

@@ -45,7 +45,7 @@ async def evaluate(
             for outcome, label in zip(finished, labels, strict=True)
             for judgement in _judge(constraint, outcome, label)
         ]
-        results = [outcome.result and outcome.result.probability for outcome in finished]
+        results = [each.result.probability if each.result else None for each in finished]
         return Report._from(judgements, results, has_evidence=bool(options.get("evidence")))
 
     return await offload(build_report)

@@ -12,13 +12,13 @@ from tests.batch.scripts import echo, prompts
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in an empty folder, on an engine that gives `replies` and then echoes."""
+    """Runs the command in an empty folder, on an engine that gives `replies` and then responds."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("ASYNCSDK_MODEL", "scripted")
 
-    def run(*argv, replies=(), stdin=b""):
-        engine = ScriptedEngine(*replies, respond=echo)
+    def run(*argv, replies=(), respond=echo, stdin=b""):
+        engine = ScriptedEngine(*replies, respond=respond)
         seen = SimpleNamespace(engine=engine, started=False, arguments=None)
 
         class Scripted(Client):

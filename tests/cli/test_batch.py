@@ -185,7 +185,7 @@ def test_no_part_of_a_valid_answer_is_lost(cli, schema, reply, whole):
         ((*BATCH, "--prompt-file", "nope.jinja"), "nope.jinja cannot be read"),
         (("batch", "nope.csv", "-p", "{{ text }}"), "nope.csv cannot be read"),
         ((*ECHO, "-o", "in.csv"), "the same file"),
-        ((*ECHO, "-o", "out.xlsx"), "must end in"),
+        ((*ECHO, "-o", "out.xls"), "must end in"),
         ((*ECHO, "-o", "nope/out.csv"), "cannot be written"),
         ((*ECHO, "--checkpoint", "notes.txt"), "not an asyncsdk checkpoint"),
         ((*ECHO, "--lora", "./nope"), "no such folder"),

@@ -45,8 +45,7 @@ def test_corrections_stay_unless_overwrite_is_given(cli):
     cli(*ECHO)
     correct()
     run = cli(*ECHO)
-    assert (run.code, run.started, rows()[0][1]) == (2, False, "corrected")
-    assert "--overwrite" in run.err
+    assert (run.code, rows()[0][1]) == (0, "corrected")
     assert (cli(*ECHO, "--overwrite").prompts, rows()[0][1]) == ([], "one")
 
 
@@ -76,7 +75,7 @@ def test_a_correction_saved_during_the_run_stays_and_so_do_the_new_rows(cli, mon
 def test_with_no_record_of_outputs_only_an_equal_one_is_replaced(cli, is_corrected):
     cli(*ECHO)
     with closing(sqlite3.connect("out.csv.checkpoint", isolation_level=None)) as database:
-        database.execute("DROP TABLE outputs")
+        database.executescript("DROP TABLE outputs; DROP TABLE stamps")
     if is_corrected:
         correct()
     assert (cli(*ECHO).code, rows()[0][1]) == ((2, "corrected") if is_corrected else (0, "one"))

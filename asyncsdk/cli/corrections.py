@@ -1,0 +1,299 @@
+"""Reads what a person has done in an earlier output of the job, so that the next one keeps it."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from asyncsdk import ConfigError
+from asyncsdk.cli.columns import cell_of
+from asyncsdk.cli.labelled import Labelled, labelled_rows
+from asyncsdk.cli.output import DELIMITERS, WORKBOOK_SUFFIX, OutputColumns
+from asyncsdk.cli.output_file import OutputFile
+from asyncsdk.cli.output_workbook import SHEET
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.stamps import (
+    CONFIRMED,
+    CORRECTED,
+    ReviewColumns,
+    Stamp,
+    inputs_digest,
+    is_resaved,
+    text_of,
+    verdict_on,
+    whole_rows,
+)
+from asyncsdk.cli.tables import DelimitedTable, Table, TableRow, open_table
+from asyncsdk.cli.templates import Templates
+
+_OWN_ERROR = re.compile(r"([A-Z][a-z]*){2,}: ")
+
+
+@dataclass
+class KeptRow:
+    """A row of the earlier output that a person has worked on."""
+
+    cells: TableRow
+    """As they were saved."""
+    stamp: Stamp | None
+    verdict: str | None
+    kept: TableRow
+    """The person's cells, by their columns in the next output."""
+    given: TableRow = field(default_factory=dict)
+    """The input's own cells, if the row is still there."""
+    label: Labelled | None = None
+
+
+@dataclass
+class Corrections:
+    by_index: dict[int, KeptRow] = field(default_factory=dict)
+    """Under their positions in the input."""
+    others: list[KeptRow] = field(default_factory=list)
+    """Those that the person added, or that the input no longer has."""
+    note_columns: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[KeptRow]:
+        yield from self.by_index.values()
+        yield from self.others
+
+
+def read_corrections(
+    file: OutputFile,
+    source: Table,
+    templates: Templates,
+    schema: object,
+    columns: OutputColumns,
+    *,
+    verbatim: bool,
+) -> Corrections:
+    """Find the person's work in the output. If this job wrote that, it may then be replaced."""
+    if file.overwrite or not file.has_content:
+        return Corrections()
+    digest = file.digest()  # First, so that a save from now on is noticed.
+    if file.is_as_written() and not _may_have_stamps(file):
+        return Corrections()
+    with _opened(file, [*source.columns, *columns.answers], verbatim) as table:
+        earlier = _EarlierOutput(table, source, columns, file)
+        if not earlier.is_the_jobs:
+            return Corrections()
+        rows = earlier.rows_to_keep()
+        earlier.check_answer_columns(rows)
+        corrections = _matched(list(rows.values()), source, templates, earlier.is_untyped)
+        table.folder = source.folder  # The paths of images are the input's.
+        for label in _labels(table, rows, templates, schema, columns):
+            row = rows[label.line]
+            row.label = label
+            if earlier.is_untyped and not earlier.has_own_delimiter:
+                # Numbers were saved in another country's form, which the next output does not have.
+                row.kept |= columns.answer_cells(label.value)
+    file.carried = digest
+    corrections.note_columns = earlier.note_columns
+    if corrections.others:
+        count = len(corrections.others)
+        print_notice(f"{file.path}: {count:,} rows that are not in the input are kept at the end.")
+    return corrections
+
+
+def _labels(
+    table: Table,
+    rows: dict[int, KeptRow],
+    templates: Templates,
+    schema: object,
+    columns: OutputColumns,
+) -> list[Labelled]:
+    def is_checked(line: int, cells: TableRow) -> bool:
+        if (row := rows.get(line)) is None or not row.verdict:
+            return False
+        # The prompt is made from the input's cells, as the output's format may have changed them.
+        cells.update({name: cell for name, cell in row.given.items() if name not in row.kept})
+        return True
+
+    stands_alone = not templates.reads_other_rows
+    try:
+        return labelled_rows(
+            table,
+            # A chain's row has no prompt of its own, so there only the answers are read.
+            templates if stands_alone else Templates("{{ row }}", None),
+            schema,
+            None if columns.fields else columns.answers[0],
+            only=is_checked,
+            refuse_failed=False,
+            true_quotes=stands_alone,
+        )
+    except ConfigError as error:
+        error.add_note("The file is left as it is. Correct it, and run the command again.")
+        raise
+
+
+class _EarlierOutput:
+    """Tells the person's cells from the job's."""
+
+    def __init__(
+        self, table: Table, source: Table, columns: OutputColumns, file: OutputFile
+    ) -> None:
+        self._table, self._columns, self._file = table, columns, file
+        self.is_untyped = isinstance(table, DelimitedTable)
+        self.has_own_delimiter = getattr(table, "delimiter", None) == DELIMITERS.get(file.suffix)
+        self._review = columns.review
+        self._inputs = source.columns
+        self._stamps = self._read_stamps()
+        first = next((each for each in self._stamps.values() if each.job == file.job), None)
+        self.is_the_jobs = first is not None
+        self._answers = first.columns(table.columns) if first else []
+        self._answer_count = len(first.answers) if first else 0
+        self._inputs = self._earlier_inputs()
+        evidence = [f"{name}_{kind}" for name in self._answers for kind in ("probability", "span")]
+        own = {*self._inputs, *self._answers, *evidence, columns.error, *self._review}
+        self.note_columns = [name for name in table.columns if name not in own]
+
+    def rows_to_keep(self) -> dict[int, KeptRow]:
+        """Return each row that holds any of the person's work, under its line."""
+        rows = {}
+        for line, cells in whole_rows(self._table):
+            stamp = self._stamps.get(line)
+            verdict = verdict_on(cells, self._review, stamp)
+            kept = self._notes_in(cells)
+            if verdict:
+                kept |= {name: cells.get(name) for name in self._columns.answers}
+                if remark := kept.pop(self._review.reviewed, None):  # The verdict needs that cell.
+                    kept[self._review.review] = (
+                        f"{kept.get(self._review.review, '')} {remark}".strip()
+                    )
+            if kept or not stamp or stamp.inputs != inputs_digest(cells, self._inputs):
+                rows[line] = KeptRow(cells, stamp, verdict, kept)
+        if unread := [line for line, row in rows.items() if self._has_unknown_mark(row)]:
+            print_notice(
+                f"{self._table.place(unread[0])}: only {CONFIRMED} confirms a row. Other words "
+                f"are kept as notes ({len(unread):,} rows)."
+            )
+        return rows
+
+    def check_answer_columns(self, rows: dict[int, KeptRow]) -> None:
+        wanted = self._columns.answers
+        if len(self._answers) < self._answer_count:
+            raise self._file.refusal("a column of its answers has been renamed or deleted")
+        if taken := [name for name in self.note_columns if name in self._columns.names]:
+            raise self._file.refusal(f"this run would write over its added column {taken[0]!r}")
+        if set(self._answers) != set(wanted) and any(row.verdict for row in rows.values()):
+            have, need = ", ".join(self._answers), ", ".join(wanted)
+            raise self._file.refusal(f"its checked rows answer {have}, and this run needs {need}")
+
+    def _read_stamps(self) -> dict[int, Stamp]:
+        """Take them from the file's column, or else from the checkpoint, by each row's cells."""
+        rows = whole_rows(self._table)
+        if self._review.stamp in self._table.columns:
+            found = ((line, Stamp.read(row[self._review.stamp])) for line, row in rows)
+            return {line: stamp for line, stamp in found if stamp}
+        recorded = defaultdict(list)
+        for each in filter(None, map(Stamp.read, self._file.load_stamps())):
+            recorded[each.inputs].append(each)
+        stamps, changed = {}, []
+        for line, row in rows:
+            alike = recorded[inputs_digest(row, self._inputs)]
+            # Rows with the same input may have been sorted, so those that still fit choose first.
+            if fitting := next((each for each in alike if not each.is_corrected(row)), None):
+                alike.remove(fitting)
+                stamps[line] = fitting
+            else:
+                changed.append((line, alike))
+        for line, alike in changed:
+            if not alike:  # Nothing shows whose this row is, or whether it was corrected.
+                return {}
+            stamps[line] = alike.pop(0)
+        return stamps
+
+    def _earlier_inputs(self) -> list[str]:
+        """The input's columns may have changed since. They stand before the answers."""
+        names = self._table.columns
+        before = names[: names.index(self._answers[0])] if self._answers else []
+        for line, row in self._table.with_lines():
+            if line in self._stamps and self._stamps[line].inputs == inputs_digest(row, before):
+                return before
+        return self._inputs
+
+    def _notes_in(self, cells: TableRow) -> TableRow:
+        """Return the filled cells of added columns, and remarks typed into the job's own."""
+        notes = {name: cells.get(name) for name in self.note_columns}
+        if not _OWN_ERROR.match(text_of(error := cells.get(self._columns.error))):
+            notes[self._columns.error] = error
+        own_marks = {CONFIRMED, CORRECTED, self._columns.error, f"/{CONFIRMED}", f"/{CORRECTED}"}
+        own_marks |= {name.strip().casefold() for name in self._answers}
+        for name in (self._review.review, self._review.reviewed):
+            if text_of(cells.get(name)).casefold() not in own_marks:
+                notes[name] = cells.get(name)
+        return {name: cell for name, cell in notes.items() if text_of(cell)}
+
+    def _has_unknown_mark(self, row: KeptRow) -> bool:
+        return not row.verdict and not row.kept.keys().isdisjoint(self._review)
+
+
+def _matched(
+    rows: list[KeptRow], source: Table, templates: Templates, is_untyped: bool
+) -> Corrections:
+    """Pair rows with the input's: by their stamps, or if it has changed, by what a prompt reads."""
+    if not rows:
+        return Corrections()
+    read = sorted(templates.columns) or source.columns
+    by_stamp: dict[tuple[str, int], KeptRow] = {}
+    for row in rows:
+        if row.stamp:
+            by_stamp.setdefault((row.stamp.inputs, row.stamp.repeat), row)
+    by_index, unmatched = {}, defaultdict(list)
+    repeats: Counter[str] = Counter()
+    for index, cells in enumerate(source):
+        inputs = inputs_digest(cells, source.columns)
+        if found := by_stamp.pop((inputs, repeats[inputs]), None):
+            by_index[index], found.given = found, cells
+            found.kept |= _edited(cells, found.cells, source.columns, is_untyped)
+        else:
+            unmatched[_texts(cells, read)].append(index)
+        repeats[inputs] += 1
+    placed, others = set(map(id, by_index.values())), []
+    for row in (row for row in rows if id(row) not in placed):
+        if row.stamp and (alike := unmatched[_texts(row.cells, read)]):
+            by_index[alike.pop(0)] = row
+        else:
+            others.append(row)
+    return Corrections(by_index, others)
+
+
+def _edited(written: TableRow, saved: TableRow, names: Sequence[str], is_untyped: bool) -> TableRow:
+    """Return the input's cells that a person has changed in the output."""
+
+    def is_same(before: Any, now: Any) -> bool:
+        may_differ = is_untyped or not isinstance(before, str)
+        return is_resaved(before, now) if may_differ else text_of(before) == text_of(now)
+
+    present = (name for name in names if name in saved)
+    return {name: saved[name] for name in present if not is_same(written.get(name), saved[name])}
+
+
+def _texts(row: TableRow, columns: Sequence[str]) -> str:
+    return json.dumps([text_of(cell_of(row, name)) for name in columns])
+
+
+def _may_have_stamps(file: OutputFile) -> bool:
+    if file.suffix == WORKBOOK_SUFFIX:
+        return True
+    with file.path.open("rb") as content:
+        return any(ReviewColumns().stamp.encode() in line for line in content)
+
+
+@contextmanager
+def _opened(file: OutputFile, wanted: list[str], verbatim: bool) -> Iterator[Table]:
+    """Open the output at the sheet that the job wrote, or if that is gone, at the likeliest."""
+    with ExitStack() as stack:
+        for sheet in (SHEET, None):
+            try:
+                opening = open_table(
+                    file.path, wanted, sheet=sheet, all_rows=True, verbatim=verbatim
+                )
+                table = stack.enter_context(opening)
+                break
+            except ConfigError as error:
+                if sheet is None:
+                    raise file.refusal("it cannot be read", f" ({error})") from error
+        yield table

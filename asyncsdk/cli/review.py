@@ -1,0 +1,228 @@
+"""The review loop of `batch`: which rows a person has answered, and which others need reading."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from asyncsdk import Client, ConfigError, Examples, Options, Report, Result
+from asyncsdk.cli.answers import answer_names
+from asyncsdk.cli.corrections import Corrections
+from asyncsdk.cli.labelled import LabelFlags, labelled_rows, noting
+from asyncsdk.cli.output import DELIMITERS, WORKBOOK_SUFFIX, OutputColumns
+from asyncsdk.cli.output_file import OutputFile
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.stamps import (
+    CONFIRMED,
+    CORRECTED,
+    Stamp,
+    answer_digests,
+    checked_only,
+    inputs_digest,
+)
+from asyncsdk.cli.tables import BadRows, TableRow, open_table
+from asyncsdk.cli.templates import RowPrompt, Templates
+from asyncsdk.schemas.answers import checked_answer
+from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.tasks.examples import prompt_key
+from asyncsdk.tasks.report import CONFIDENCE
+
+_Pair = tuple[RowPrompt, Any]
+
+
+class Review:
+    """What one run knows from checked rows.
+
+    The threshold is fitted on a sample: the rows of --examples. Rows that were checked in an output
+    are the unsure and the wrong ones, and no fair sample, so they serve only as examples.
+    """
+
+    def __init__(
+        self,
+        schema: object,
+        columns: OutputColumns,
+        precision: float | None,
+        earlier: Corrections,
+        file: OutputFile | None,
+    ) -> None:
+        self._schema, self._columns = schema, columns
+        self._constraint = None if schema is None else constraint_for(schema)
+        self._precision, self._earlier, self._file = precision, earlier, file
+        self._is_shown = bool(
+            precision
+            or any(earlier)
+            or earlier.note_columns
+            or (file and file.suffix == WORKBOOK_SUFFIX)
+        )
+        self.names = [*columns.names, *(columns.review * self._is_shown), *earlier.note_columns]
+        """All columns of the output."""
+        self.stamps: list[str] = []
+        self._repeats: Counter[str] = Counter()
+        self._answers: dict[bytes | str, Result[Any]] = {}
+        """What a person has said is right for a prompt."""
+        self._sample: list[_Pair] = []
+        self._report: Report | None = None
+        self._threshold = math.inf
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self._answers) or any(row.label for row in self._earlier)
+
+    def with_examples(self, options: Options, flags: LabelFlags, templates: Templates) -> Options:
+        """Learn every checked row, and return the options that show them as examples."""
+        sample, chosen = self._read_examples(options, flags, templates)
+        # A chain's prompts depend on other rows, so its checked rows speak only for themselves.
+        labels = [x.label for x in self._earlier if x.label and not templates.reads_other_rows]
+        corrected = [(label.prompt, label.value) for label in labels]
+        # A later word counts over an earlier one.
+        for pairs in (sample if self._precision else (), chosen, corrected):
+            self._learn(pairs)
+        said = {prompt_key(prompt): value for prompt, value in corrected}
+        if self._precision:
+            self._keep_sample(sample, said)
+        # An adapter was trained with no examples, and the other two leave no place for more.
+        if not flags.examples and any(map(options.get, ("lora", "raw", "examples"))):
+            return options
+        pool = [pair for pair in (*sample, *chosen) if not said or prompt_key(pair[0]) not in said]
+        pool += {prompt_key(pair[0]): pair for pair in corrected}.values()
+        if not pool:
+            return options
+        examples = Examples(pool, flags.nearest) if flags.nearest else Examples(pool)
+        return {**options, "examples": examples}
+
+    async def fit(self, client: Client, options: Mapping[str, Any]) -> None:
+        """Answer the sample, each row without itself among its examples, and find the threshold."""
+        if self._precision:
+            settings: dict[str, Any] = {**options, "on_error": "continue"}
+            self._report = await client.evaluate(self._sample, schema=self._schema, **settings)
+            self._threshold = self._report.threshold(self._precision, rows=True)
+
+    def answer_to_row(self, index: int) -> Result[Any] | None:
+        row = self._earlier.by_index.get(index)
+        return self._as_result(row.label.value) if row and row.label else None
+
+    def answer_to_prompt(self, prompt: RowPrompt) -> Result[Any] | None:
+        return self._answers.get(prompt_key(prompt)) if self._answers else None
+
+    def finished(
+        self, index: int, row: TableRow, result: Result[Any] | None, *, is_known: bool
+    ) -> TableRow:
+        """Add the review's cells to a row of the output, and put the person's cells back."""
+        names, kept = self._columns.review, self._earlier.by_index.get(index)
+        doubt = None if is_known else self._doubt(row, result)
+        if not is_known:
+            self._counts["to read" if doubt else "accepted"] += 1
+        persons = kept.kept if kept else {}
+        stamp = self._stamp(row, row | persons)
+        if not self._is_shown:
+            return row
+        marks = {names.review: doubt, names.reviewed: kept and kept.verdict, names.stamp: stamp}
+        return row | marks | dict.fromkeys(self._earlier.note_columns) | persons
+
+    def other_rows(self) -> Iterator[TableRow]:
+        """Yield the rows that a person has worked on, and that have no row in the input."""
+        names = self._columns.review
+        for row in self._earlier.others:
+            cells = {name: row.cells.get(name) for name in self.names}
+            marks = {names.review: None, names.reviewed: row.verdict}
+            yield cells | marks | {names.stamp: row.stamp and str(row.stamp)} | row.kept
+
+    def print_summary(self, options: Options) -> None:
+        if self._report is None or self._precision is None:
+            return
+        goal, size = f"{self._precision * 100:.4g}%", len(self._sample)
+        accepted, total = self._counts["accepted"], self._counts.total()
+        if self._threshold < math.inf:
+            column = self._columns.review.review
+            print_notice(
+                f"{accepted:,} of {total:,} unchecked rows need no reading. With {CONFIDENCE:.0%} "
+                f"confidence, at least {goal} of such rows are right in every field, if the "
+                f"{size:,} checked rows are a random sample of the same kind.\n"
+                f"{total - accepted:,} need reading: see the column {column!r}."
+            )
+        else:
+            advice = "Even the surest are not right that often. Lower --precision, or tune a model."
+            if more := self._report._more_rows_needed(
+                self._report._row_curve or (), self._precision
+            ):
+                advice = f"Add about {more:,} more to --examples, chosen at random."
+            print_notice(
+                f"No row can go unread: {size:,} checked rows, of which the model got "
+                f"{self._report._right_rows:,} wholly right, cannot show {goal}. {advice}"
+            )
+        if options.get("lora") and self._threshold < math.inf:
+            print_notice("That holds only if the adapter was not trained on the checked rows.")
+
+    def _read_examples(
+        self, options: Options, flags: LabelFlags, templates: Templates
+    ) -> tuple[list[_Pair], list[_Pair]]:
+        """Return the labels that may be a random sample, and those that a review has picked."""
+        if flags.examples and (options.get("raw") or "examples" in options):
+            raise ConfigError("--examples cannot go with --raw, or with `examples` in --option.")
+        sample: list[_Pair] = []
+        chosen: list[_Pair] = []
+        problems: list[str] = []
+        wanted = [*templates.column_names, *answer_names(self._schema, flags.label)]
+        for path in flags.examples or ():
+            with noting(problems), open_table(path, wanted) as table:
+                if not table.size:
+                    raise ConfigError(f"{table.name} has no rows.")
+                only = checked_only(table)
+                rows = labelled_rows(
+                    table, templates, self._schema, flags.label, only=only, refuse_failed=not only
+                )
+                pairs = sample if len(rows) == table.size else chosen
+                pairs += [(row.prompt, row.value) for row in rows]
+        if problems:
+            raise BadRows(problems)
+        return sample, chosen
+
+    def _learn(self, pairs: Sequence[_Pair]) -> None:
+        """Take each prompt's answer, unless these pairs disagree about it."""
+        answers: defaultdict[bytes | str, list[Result[Any]]] = defaultdict(list)
+        for prompt, value in pairs:
+            answers[prompt_key(prompt)].append(self._as_result(value))
+        for key, (first, *others) in answers.items():
+            self._answers[key] = first
+            if any(other.value != first.value for other in others):
+                del self._answers[key]
+
+    def _keep_sample(self, sample: list[_Pair], said: Mapping[bytes | str, Any]) -> None:
+        """A repeated prompt is no new evidence, so it counts once."""
+        distinct = {prompt_key(prompt): (prompt, value) for prompt, value in sample}
+        self._sample = [(prompt, said.get(key, value)) for key, (prompt, value) in distinct.items()]
+        if not self._sample:
+            raise ConfigError(
+                "--precision needs checked rows that were chosen at random. Those in a partly "
+                "checked output are the unsure and the wrong ones. Add a file to --examples in "
+                "which every row is checked."
+            )
+
+    def _as_result(self, value: Any) -> Result[Any]:
+        text, validated = checked_answer(self._constraint, value, None)
+        return Result(value=validated, text=text)
+
+    def _doubt(self, row: TableRow, result: Result[Any] | None) -> str | None:
+        """Name the column to look at first, if the row needs reading."""
+        if result is None or row[self._columns.error]:
+            return self._columns.error
+        if not self._precision or (result.probability or 0) >= self._threshold:
+            return None
+        name = self._columns.least_sure(result)
+        return f"/{name}" if name.strip().casefold() in (CONFIRMED, CORRECTED) else name
+
+    def _stamp(self, given: TableRow, written: TableRow) -> str | None:
+        """Stamp a row by the input's own cells, and by the answer as it will be in the file."""
+        is_recorded = self._file is not None and self._file.checkpoint is not None
+        if not (self._is_shown or is_recorded):
+            return None
+        inputs = inputs_digest(given, self._columns.inputs)
+        untyped = self._file is not None and self._file.suffix in DELIMITERS
+        answers = [answer_digests(x, written[x], untyped=untyped) for x in self._columns.answers]
+        job = self._file.job if self._file else "0"
+        stamp = str(Stamp(job, inputs, self._repeats[inputs], answers))
+        self._repeats[inputs] += 1
+        if is_recorded:
+            self.stamps.append(stamp)
+        return stamp

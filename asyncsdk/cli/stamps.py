@@ -1,0 +1,200 @@
+"""The columns by which an output of `batch` tells which of its rows a person has checked.
+
+Each row carries a stamp: digests of its job, its input cells and its answer cells, as they were
+written. A stamp moves with its row, so it holds when the file is sorted, renamed or saved anew.
+"""
+
+import hashlib
+import json
+import re
+from base64 import b32encode
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+from asyncsdk import ConfigError
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.tables import Table, TableRow
+
+CONFIRMED, CORRECTED = "ok", "corrected"
+
+_STAMP = re.compile(r"s(\w+)-(\w+)-([0-9]{1,9})-([\w.]+)")
+_ERROR = re.compile("(result_)*error")
+_DIGEST_SIZE = 5
+_NUMBER = re.compile(r"[+-]?[0-9]{1,400}([.,][0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_DATE = re.compile(r"([0-9]{1,4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,4})")
+_ISO_DATE = re.compile(r"([0-9]{4})-([0-9]{2})-([0-9]{2})")
+# A spreadsheet does not turn a cell into one such as 007, 1,250 (from 1.25) or 2026-03-04.
+_TYPED_BY_HAND = re.compile(rf"[+-]?(0[0-9]+|[0-9]+[.,][0-9]{{2}}0)|{_ISO_DATE.pattern}")
+_SHOWN_IN_FULL_BELOW = 1e11
+
+
+class ReviewColumns(NamedTuple):
+    """The names of the columns, after `error`, that an output has for its review."""
+
+    review: str = "review"
+    """The least sure field of a row that needs reading. A person may type `ok` here."""
+    reviewed: str = "reviewed"
+    """`ok` or `corrected`, once a run has seen that the row was checked."""
+    stamp: str = "review_stamp"
+
+    @classmethod
+    def beside(cls, taken: Sequence[str]) -> Self:
+        names = cls()
+        while not set(names).isdisjoint(taken):
+            names = names._renamed()
+        return names
+
+    @classmethod
+    def within(cls, columns: Sequence[str]) -> Self | None:
+        """Find them in a table. If an output was the input of another, they are the last job's."""
+        names, found = cls(), None
+        after_error = {name for before, name in pairwise(columns) if _ERROR.fullmatch(before)}
+        while not set(names).isdisjoint(columns):
+            # A person may have deleted the stamps, or added `review` to an output that had none.
+            if names.stamp in columns or names.review in after_error:
+                found = names
+            names = names._renamed()
+        return found
+
+    def _renamed(self) -> Self:
+        return type(self)(*(f"result_{name}" for name in self))
+
+
+class Stamp(NamedTuple):
+    job: str
+    inputs: str
+    repeat: int
+    """How many earlier rows of the input have the same cells."""
+    answers: Sequence[str]
+    """For each answer cell, the digest of its column's name, and then one of each of its forms."""
+
+    @classmethod
+    def read(cls, cell: object) -> Self | None:
+        if found := _STAMP.fullmatch(text_of(cell)):
+            return cls(found[1], found[2], int(found[3]), found[4].split("."))
+        return None
+
+    def __str__(self) -> str:
+        return f"s{self.job}-{self.inputs}-{self.repeat}-{'.'.join(self.answers)}"
+
+    def columns(self, among: Iterable[str]) -> list[str]:
+        """Return the columns that held the answer, of those that are still there."""
+        digests = {each[:_DIGEST_SIZE] for each in self.answers}
+        return [name for name in among if _name_digest(name) in digests]
+
+    def is_corrected(self, row: TableRow) -> bool:
+        """Whether an answer cell differs from what was written, by more than saving it can do."""
+        cells = {_name_digest(name): cell for name, cell in row.items()}
+        return any(
+            each[:_DIGEST_SIZE] in cells and not _matches(each, cells[each[:_DIGEST_SIZE]])
+            for each in self.answers
+        )
+
+
+def inputs_digest(row: TableRow, columns: Iterable[str]) -> str:
+    """Digest cells by their values, with a date's parts in any order."""
+    values = ((name, _by_value(text_of(row.get(name)))) for name in sorted(columns))
+    return digest_of(json.dumps([(name, sorted(value.split("\0"))) for name, value in values]), 12)
+
+
+def answer_digests(column: str, cell: object, *, untyped: bool) -> str:
+    """`untyped` says that the file cannot tell a spreadsheet which cells are text."""
+    forms = _saved_forms(cell) if untyped or not isinstance(cell, str) else [text_of(cell)]
+    return _name_digest(column) + "".join(map(digest_of, dict.fromkeys(forms)))
+
+
+def is_resaved(written: object, cell: object) -> bool:
+    """Whether a cell is what was written, or what a spreadsheet may have made of that in a CSV."""
+    return _matches(answer_digests("", written, untyped=True), cell)
+
+
+def verdict_on(row: TableRow, names: ReviewColumns, stamp: Stamp | None) -> str | None:
+    """Return `corrected` or `ok` for a row that a person has checked."""
+    marks = {text_of(row.get(name)).casefold() for name in (names.review, names.reviewed)}
+    if CORRECTED in marks or (stamp and stamp.is_corrected(row)):
+        return CORRECTED
+    return CONFIRMED if CONFIRMED in marks else None
+
+
+def checked_only(table: Table) -> Callable[[int, TableRow], bool] | None:
+    """Return what picks the labels of an output under review, or `None` for any other table."""
+    if (names := ReviewColumns.within(table.columns)) is None:
+        return None
+    lines = {
+        line
+        for line, row in whole_rows(table)
+        if verdict_on(row, names, Stamp.read(row.get(names.stamp)))
+    }
+    if not lines:
+        raise ConfigError(
+            f"{table.name} has no labels: it is an output of `batch`, and nobody has checked a "
+            f"row of it. Correct a wrong row, or type ok in the column {names.review!r} of a "
+            "right one."
+        )
+    if len(lines) < table.size:
+        print_notice(
+            f"{table.name}: {len(lines):,} of {table.size:,} rows are corrected or confirmed, "
+            "and only those are labels."
+        )
+    return lambda line, _: line in lines
+
+
+def whole_rows(table: Table) -> Iterator[tuple[int, TableRow]]:
+    """Yield each line and row. A key that was deleted from a line of JSON is an emptied cell."""
+    return ((line, dict.fromkeys(table.columns) | row) for line, row in table.with_lines())
+
+
+def text_of(cell: object) -> str:
+    """A cell's text, without what a file's format may change in it."""
+    if not isinstance(cell, str):
+        return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+    text = cell.encode(errors="backslashreplace").decode().replace("\ufeff", "")
+    return re.sub("\r\n?", "\n", text).strip()
+
+
+def digest_of(text: str, size: int = _DIGEST_SIZE) -> str:
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+    return b32encode(digest[:10]).decode().lower()[:size]
+
+
+@cache
+def _name_digest(name: str) -> str:
+    return digest_of(name.strip())
+
+
+def _matches(digests: str, cell: object) -> bool:
+    text = text_of(cell)
+    forms = {text} if _TYPED_BY_HAND.fullmatch(text) else {text, _by_value(text)}
+    starts = range(_DIGEST_SIZE, len(digests), _DIGEST_SIZE)
+    return not {digests[at : at + _DIGEST_SIZE] for at in starts}.isdisjoint(map(digest_of, forms))
+
+
+def _saved_forms(cell: object) -> Iterator[str]:
+    """Yield a cell's text, and each value that a spreadsheet may save in its place."""
+    yield (text := text_of(cell))
+    yield _by_value(text)
+    if date := _ISO_DATE.fullmatch(text):
+        yield from (_by_value(date.expand(order)) for order in (r"\3/\2/\1", r"\2/\3/\1"))
+    if _NUMBER.fullmatch(text):
+        number = float(f"{float(text.replace(',', '.')):.16g}")
+        yield from (_by_value(f"{number:.{digits}g}") for digits in (16, 15))
+        if abs(number) >= _SHOWN_IN_FULL_BELOW:
+            yield _by_value(f"{number:.6g}")
+
+
+def _by_value(text: str) -> str:
+    """Give one form to a boolean, a number or a date, however a spreadsheet writes it.
+
+    That form has a NUL in it, so it is never taken for a cell's exact text.
+    """
+    if text.casefold() in ("true", "false"):
+        return f"\0{text.casefold()}"
+    if _NUMBER.fullmatch(text):
+        whole, _, decimals = f"{Decimal(text.replace(',', '.')):f}".partition(".")
+        return f"\0{whole}.{decimals.rstrip('0')}"
+    if date := _DATE.fullmatch(text):
+        return "\0".join(str(int(part) % 100) for part in date.groups())
+    return text
