@@ -122,6 +122,11 @@ def verdict_on(row: TableRow, names: ReviewColumns, stamp: Stamp | None) -> str 
 def checked_only(table: Table) -> Callable[[int, TableRow], bool] | None:
     """Return what picks the labels of an output under review, or `None` for any other table."""
     if (names := ReviewColumns.within(table.columns)) is None:
+        if table.columns and _ERROR.fullmatch(table.columns[-1]):
+            print_notice(
+                f"{table.name} looks like an output of `batch`, and has no column `review`, so all "
+                "of its rows count as checked. If only your corrections are, run `batch` again."
+            )
         return None
     lines = {
         line

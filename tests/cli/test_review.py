@@ -335,6 +335,11 @@ def test_a_checked_rows_prompt_is_made_from_the_inputs_own_cells(cli):
     assert (cli(*command).code, column("result")) == (0, ["mine", "mine"])
 
 
+def test_an_output_that_cannot_say_which_rows_are_checked_gets_a_notice(run):
+    run("batch", "inbox.xlsx", "-o", "out.csv", *TASK)
+    assert "all of its rows count as checked" in run(*PLAIN, "--examples", "out.csv").err
+
+
 def test_a_chain_goes_on_from_a_correction(cli):
     Path("in.csv").write_text("text\na\nb\nc\nd\n")
     command = ("batch", "in.csv", "-o", "out.jsonl", "-p", "{{ previous }}{{ text }}")
