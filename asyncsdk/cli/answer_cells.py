@@ -1,16 +1,17 @@
 """Reads the cells of a column of answers as the values that a schema wants."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from asyncsdk.cli.columns import cell_of
-from asyncsdk.cli.notation import MISSING, POINT, dates_in, numbers_in
+from asyncsdk.cli.notation import MISSING, POINT, dates_in, narrow, numbers_in
 from asyncsdk.cli.reporting import print_notice
 from asyncsdk.cli.tables import GridTable, Table
 from asyncsdk.cli.workbooks import FORMULA_ERROR, TypedCell
@@ -26,6 +27,7 @@ _BOOLEANS = {
     **dict.fromkeys("true yes y 1 wahr vrai verdadero verdadeiro vero waar истина".split(), True),
     **dict.fromkeys("false no n 0 falsch faux falso onwaar ложь".split(), False),
 }
+_source = lru_cache(maxsize=1)(Source)  # The cells of a row share a prompt.
 
 
 class BadCell(Exception):
@@ -58,16 +60,18 @@ class AnswerColumn:
         is_json = not isinstance(self._table, GridTable)
         if isinstance(cell, str) and not (is_json and (self._is_free_text or not self._shape)):
             cell = self._value_of(cell if isinstance(cell, TypedCell) else cell.strip(), prompt)
+        elif isinstance(cell, float) and math.isnan(cell):  # How pandas writes an empty cell.
+            cell = None
         return _respelled(self._shape, cell, prompt)
 
     def is_false_quote(self, value: object, prompt: str) -> bool:
         if not self._is_quote or not isinstance(value, str) or value in self._members:
             return False
-        return not Source(prompt).holds(single_spaced(value))
+        return not _source(prompt).holds(single_spaced(value))
 
     def _value_of(self, text: str, prompt: str) -> Any:
         names = [each for each in self._members if isinstance(each, str)]
-        alike = [name for name in names if name.casefold() == text.casefold()]
+        alike = [name for name in names if narrow(name).casefold() == narrow(text).casefold()]
         if text in alike:
             return str(text)
         if len(alike) == 1:
@@ -87,6 +91,8 @@ class AnswerColumn:
             return moment
         if self._is_numeric and not self._is_quote and (number := self._number(text)) is not None:
             return f"{number:f}" if self._is_decimal else _plain(number, self._kinds)
+        if text.casefold().lstrip("+-") in ("nan", "inf", "infinity") and self._is_numeric:
+            raise BadCell("is not a finite number.")  # Pydantic would read it as a float.
         if "string" not in self._kinds:
             with suppress(ValueError, RecursionError):
                 return json.loads(text.lower() if text.isalpha() else text)
@@ -206,7 +212,7 @@ def _respelled(shape: Shape | None, value: Any, prompt: str) -> Any:
 
 def _spelling_in(prompt: str, quote: str) -> str | None:
     """Find a quote in any letter case, and with the straight or curly marks of autocorrection."""
-    source, quote = Source(prompt), single_spaced(quote)
+    source, quote = _source(prompt), single_spaced(quote)
     if source.holds(quote):
         return quote
     if len(quote) > len(prompt):

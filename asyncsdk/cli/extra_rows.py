@@ -20,6 +20,7 @@ _TOTALS_WORD = re.compile(
 )
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _FIGURE = re.compile(r"(?<![a-z^])[0-9]")  # Not the 2 in m2.
+_DASHES = {"-", "–", "—", "--"}
 _LAST_ROWS = 3  # A note may follow the totals.
 _LONGEST_UNIT = 15
 
@@ -29,7 +30,7 @@ def units_row(rows: Rows) -> Record | None:
     if (first := next(rows(), None)) is None:
         return None
     cells = _filled(first)
-    if any(len(x) > _LONGEST_UNIT or x.casefold() in MISSING for x in cells.values()):
+    if any(len(x) > _LONGEST_UNIT or x.casefold() in MISSING - _DASHES for x in cells.values()):
         return None
     below = [_filled(record) for record in islice(rows(), 1, SAMPLE_LINES)]
     over_numbers = False
@@ -37,6 +38,8 @@ def units_row(rows: Rows) -> Record | None:
         column = [row[at] for row in below if row.get(at, "-").casefold() not in MISSING]
         if column and not _FIGURE.search(cell) and all(map(numbers_in, column)):
             over_numbers = True
+        elif cell in _DASHES:
+            continue
         elif not _BRACKETED.fullmatch(cell) or any(map(_BRACKETED.fullmatch, column)):
             return None
     return first if over_numbers else None
@@ -52,12 +55,13 @@ def totals_rows(rows: Rows) -> Iterator[tuple[Record, bool]]:
     for record in deque(rows(), _LAST_ROWS):
         cells = _filled(record)
         is_named = bool(_TOTALS_WORD.fullmatch(cells[min(cells)]))
-        figures = list(cells.items())[is_named:]
+        figures = [(at, x) for at, x in list(cells.items())[is_named:] if x not in _DASHES]
         if not figures or not all(numbers_in(cell) for _, cell in figures):
             continue
         above = partial(_before, rows, end or record)
         has_gap = _has_gap(above(), cells.keys())
-        sums = (_is_sum(above(), at, cell) for at, cell in figures)
+        least = 2 if is_named or len(figures) > 1 else 3  # The third id is the sum of the others.
+        sums = (_is_sum(above(), at, cell, least) for at, cell in figures)
         is_sure = (has_gap or any(sums)) if is_named else (has_gap and all(sums))
         if is_sure:
             end = end or record  # A grand total does not count the subtotal above it.
@@ -76,8 +80,8 @@ def _has_gap(above: Iterator[dict[int, str]], filled: Collection[int]) -> bool:
     return count > 1 and bool(gaps)
 
 
-def _is_sum(above: Iterator[dict[int, str]], at: int, cell: str) -> bool:
-    """Whether it is the sum of two or more numbers, give or take its last decimal."""
+def _is_sum(above: Iterator[dict[int, str]], at: int, cell: str, least: int) -> bool:
+    """Whether it is the sum of at least so many numbers, give or take its last decimal."""
     terms = defaultdict(list)
     for row in above:
         for notation, number in numbers_in(row.get(at, "")).items():
@@ -86,7 +90,7 @@ def _is_sum(above: Iterator[dict[int, str]], at: int, cell: str) -> bool:
     for notation, total in numbers_in(cell).items():
         decimals = len(f"{total:f}".partition(".")[2])
         rounding = max(Decimal(10) ** -decimals, Decimal("1e-6")) if decimals else 0
-        if len(terms[notation]) > 1 and abs(sum(terms[notation]) - total) <= rounding:
+        if len(terms[notation]) >= least and abs(sum(terms[notation]) - total) <= rounding:
             return True
     return False
 

@@ -14,6 +14,7 @@ DAY_FIRST, MONTH_FIRST = "the day first", "the month first"
 _LOCALES = "en en_GB cs da de es fi fr hu it nb nl pl pt ro ru sv tr uk zh".split()
 _NUMBER_LOCALES = (("en", POINT, ","), ("en_IN", POINT, ","), ("de", COMMA, "."))
 _LONGEST = 80
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("￥"): ord("¥")}
 _AMOUNT = re.compile(r"(\D*?)((?:\d|(?<!\w)[.,](?=\d))(?:[\d.,'’\s]*\d)?(?:[eE][+-]?\d\d?)?)(\D*)")
 _SPACING = re.compile(r"['’\s]")
 _MINUS = re.compile("[-−–]")
@@ -29,10 +30,16 @@ class _Names(NamedTuple):
     months: dict[str, int]
 
 
+def narrow(text: str) -> str:
+    """Replace the full-width forms of East Asian keyboards. NFKC would also turn `5²` into `52`."""
+    return text.translate(_FULL_WIDTH)
+
+
 def numbers_in(text: str) -> dict[str, Decimal]:
     """Return what an amount such as `£54.20`, `1 250,00 €` or `(5)` is in each notation."""
     from babel.numbers import NumberFormatError, parse_decimal
 
+    text = narrow(text)
     bracketed = text.startswith("(") and text.endswith(")")
     if len(text) > _LONGEST or not (match := _AMOUNT.fullmatch(text[1:-1] if bracketed else text)):
         return {}
@@ -57,7 +64,7 @@ def dates_in(text: str) -> dict[str, datetime]:
 
     if len(text) > _LONGEST:
         return {}
-    day, clock, *_ = *_TIME.split(text), "0:00"
+    day, clock, *_ = *_TIME.split(narrow(text)), "0:00"
     with suppress(ValueError):
         time = parse_time(clock, "en_US")
         return {notation: datetime.combine(each, time) for notation, each in _days_in(day).items()}

@@ -133,6 +133,8 @@ class JsonArrayTable(JsonTable):
             self._items = json.loads("".join(_lines(text)))
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{name} is not one whole JSON array: {error}.") from None
+        if not isinstance(self._items, list):
+            raise ConfigError(f"{name} is JSON, but not an array with an object for each row.")
         self._scan()
 
     def _values(self) -> Iterator[tuple[int, object]]:
@@ -359,7 +361,8 @@ def _text_table(
     if suffix in (*JSON_SUFFIXES, ".json") or _JSON_START.match(start):
         if delimiter or header_line:
             raise ConfigError(f"{name} is JSON, which has no delimiter or header line.")
-        return (JsonArrayTable if start.startswith("[") else JsonLinesTable)(text, name)
+        is_lines = re.match(r"\{.*\S", start) or (suffix != ".json" and not start.startswith("["))
+        return (JsonLinesTable if is_lines else JsonArrayTable)(text, name)
     layout = detect_layout(
         lines,
         wanted,

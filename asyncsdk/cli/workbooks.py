@@ -95,11 +95,12 @@ def _sheet(sheet: "CalamineSheet", archive: ZipFile, part: str, file: str) -> Sh
         for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1)
     }
     errors = []
-    for number, column, error in _formula_errors(archive, part):
-        errors.append((number, error))
+    for number, column, text in _hidden_texts(archive, part):
+        if not text.isdigit():
+            errors.append((number, text))
         cells = rows.setdefault(number, [])
         cells += [""] * (column + 1 - len(cells))
-        cells[column] = error
+        cells[column] = text
     records = [Record(number, cells) for number, cells in sorted(rows.items())]
     ranges = sheet.merged_cell_ranges or ()
     merged = [(top + 1, bottom + 1, left) for (top, left), (bottom, _) in ranges]
@@ -122,24 +123,42 @@ def _sheet_parts(archive: ZipFile) -> dict[str, str]:
     }
 
 
-def _formula_errors(archive: ZipFile, part: str) -> Iterator[tuple[int, int, str]]:
-    """Yield the row, column index and text of each. Calamine reads them as empty cells."""
+def _padded_styles(archive: ZipFile) -> dict[str | None, int]:
+    """Map each style that shows a number with leading zeros, as for a postcode, to its digits."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = fromstring(archive.read("xl/styles.xml"))
+    formats = {x.get("numFmtId"): x.get("formatCode", "") for x in styles.iterfind("*/{*}numFmt")}
+    codes = (formats.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/*"))
+    return {str(at): len(code) for at, code in enumerate(codes) if re.fullmatch("00+", code)}
+
+
+def _hidden_texts(archive: ZipFile, part: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the row, column index and text of errors and padded numbers, which calamine loses."""
     from xlsxwriter.utility import xl_cell_to_rowcol
 
+    padded = _padded_styles(archive)
     with archive.open(part) as xml:
         for _, row in iterparse(xml):
             if row.tag.endswith("}row"):
                 for cell in row:
-                    if error := _error_in(cell):
+                    if text := _hidden_text(cell, padded.get(cell.get("s"), 0)):
                         index, column = xl_cell_to_rowcol(cell.attrib["r"])
-                        yield index + 1, column, error
+                        yield index + 1, column, text
                 row.clear()
 
 
-def _error_in(cell: Element) -> str | None:
-    if cell.get("t") == "e":
-        return cell.findtext("{*}v")
-    has_formula = len(cell) > 0 and cell[0].tag.endswith("}f")
-    if has_formula and not cell.findtext("{*}v") and cell.get("t") != "str":
+def _hidden_text(cell: Element, digits: int) -> str | None:
+    kind, value = cell.get("t", "n"), ""
+    has_formula = False
+    for child in cell:
+        has_formula |= child.tag.endswith("}f")
+        if child.tag.endswith("}v"):
+            value = child.text or ""
+    if kind == "e":
+        return value
+    if has_formula and not value and kind != "str":
         return _UNCALCULATED
+    if kind == "n" and value.isdigit() and len(value) < digits:
+        return value.zfill(digits)
     return None

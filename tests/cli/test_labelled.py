@@ -34,7 +34,9 @@ FORMS = {
     "flat.jsonl": "\n".join(
         json.dumps(row | each) for row, each in zip(ROWS, ANSWERS, strict=True)
     ),
-    "array.json": json.dumps([row | x for row, x in zip(ROWS, ANSWERS, strict=True)], indent=2),
+    "array.json": json.dumps(
+        [row | x for row, x in zip(ROWS, ANSWERS, strict=True)], indent=2
+    ).replace("null", "NaN"),
     "office.csv": "text;vendor;total;paid;kind\n;;EUR;;\n007 billed 5;007;5 €;yes;bill\n"
     "Bolt wrote;BOLT;N/A;no;-\nTotal;;5 €;;\n",
     "whole.jsonl": "\n".join(

@@ -147,6 +147,12 @@ def test_a_json_array_is_a_table(read, name, indent):
     assert read(content.encode("utf-8-sig"), name) == (["id", "text"], ROWS)
 
 
+def test_a_json_file_may_hold_lines_but_not_one_spread_object(read):
+    assert read('{ "text": "a"}\n{"text": "b"}', "table.json") == (["text"], [["a"], ["b"]])
+    with pytest.raises(ConfigError, match="not an array with an object for each row"):
+        read(json.dumps({"rows": [{"text": "a"}]}, indent=2), "table.json")
+
+
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
@@ -185,6 +191,7 @@ SALES = "text,count,amount\nPens,2,1.50\nInk,3,20.25\n"
         "Total,5,21.75",
         "TOTAL:,,£21.75",
         'Summe,5,"21,75"',
+        "Total,-,21.75",
         "Grand total,,99",
         ",5,21.75",
         "Subtotal,5,21.75\nTotal,5,21.75",
@@ -212,6 +219,7 @@ def test_a_totals_row_is_skipped_with_a_notice(read, capsys, end):
         "text,label\nPens,item\nInk,item\nTotal,sum",
         "text,label\nPens,0\nSum,1\nTotal,1",
         "id,text\n1,Pens\n2,Ink\n3,Total",
+        "id,text\n1,Pens\n2,Ink\n3,",
         "text,amount\nkg,\nInk,3\nPens,4",
         "text,amount\nPens,unknown\nInk,3\nPens,4",
         "text,amount\n,N/A\nInk,3\nPens,4",
@@ -227,7 +235,7 @@ def test_totals_that_do_not_add_up_are_kept_with_a_notice(read, capsys):
     assert "line 4 looks like totals, but it is read as a row" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("units", [",pcs,EUR", "(name),(m2),[£]", ",,€"])
+@pytest.mark.parametrize("units", [",pcs,EUR", "(name),(m2),[£]", ",,€", "-,-,kg", ",-,-"])
 def test_a_units_row_is_skipped_with_a_notice(read, capsys, units):
     assert read(SALES.replace("\n", f"\n{units}\n", 1)) == read(SALES)
     assert "line 2 is skipped as a row of units" in capsys.readouterr().err

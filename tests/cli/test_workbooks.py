@@ -88,6 +88,13 @@ def test_typed_cells_read_as_plain_text():
     assert rows_read() == [[text] for text in cells.values()]
 
 
+def test_a_number_keeps_the_zeros_that_its_format_shows():
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        cells = ["text", 501, 123456, 1.5]
+        book.add_worksheet().write_column("A1", cells, book.add_format({"num_format": "00000"}))
+    assert rows_read() == [["00501"], ["123456"], ["1.5"]]
+
+
 def test_a_merged_cell_holds_for_each_of_its_rows():
     save(Rows=[["text", "label"], ["a", "bug"], ["b"], ["c"]], merge="B2:B3")
     assert rows_read() == [["a", "bug"], ["b", "bug"], ["c", ""]]
