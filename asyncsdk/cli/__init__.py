@@ -13,6 +13,7 @@ from asyncsdk.cli.explain import explain
 from asyncsdk.cli.flags import Command
 from asyncsdk.cli.generate import generate
 from asyncsdk.cli.reporting import ExitCode, exit_code, print_notice
+from asyncsdk.cli.tune import tune
 
 app = typer.Typer(
     help="Typed, streaming, structured generation on vLLM.",
@@ -44,6 +45,7 @@ def _global_flags(
 app.command(cls=Command)(generate)
 app.command(cls=Command)(batch)
 app.command("eval", cls=Command)(evaluate)
+app.command(cls=Command)(tune)
 app.command(cls=Command)(explain)
 
 

@@ -176,7 +176,7 @@ def batch(
             counts = anyio.run(run.write_results, client, schema, options, write)
     if file:
         file.save_stamps(review.stamps)
-    review.print_summary(request_options)
+    review.print_summary()
     print_notice(", ".join(f"{count:,} {kind}" for kind, count in counts.items()) + ".")
     if counts["failed"] or counts["cut off"]:
         raise typer.Exit(ExitCode.FAILED)

@@ -120,7 +120,6 @@ def _labels(
             schema,
             None if columns.fields else columns.answers[0],
             only=is_checked,
-            refuse_failed=False,
             true_quotes=stands_alone,
         )
     except ConfigError as error:

@@ -30,7 +30,7 @@ from asyncsdk.cli.reporting import warnings_as_notices
 from asyncsdk.cli.schemas import schema_from
 from asyncsdk.cli.tables import BadRows
 from asyncsdk.cli.templates import RowPrompt, templates_from
-from asyncsdk.tasks.report import _MISTAKES_SHOWN, PRECISIONS_SHOWN, _as_text, _mistake_cells
+from asyncsdk.tasks.report import MISTAKES_SHOWN, PRECISIONS_SHOWN, as_text, mistake_cells
 
 _SCORES = ("precision", "recall", "f1", "accuracy")
 
@@ -97,11 +97,11 @@ def _as_tables(report: Report, rows: list[Labelled]) -> str:
     if not report.mistakes:
         return scores
     mistakes = [
-        [rows[each.index].place, *_mistake_cells(each)[1:]]
-        for each in report.mistakes[:_MISTAKES_SHOWN]
+        [rows[each.index].place, *mistake_cells(each)[1:]]
+        for each in report.mistakes[:MISTAKES_SHOWN]
     ]
     header = ["Where", "Field", "Expected", "Answer", "Probability"]
-    return f"{scores}\n\n{_as_text([header, *mistakes])}"
+    return f"{scores}\n\n{as_text([header, *mistakes])}"
 
 
 def _as_data(report: Report, source: Path, rows: list[Labelled]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from asyncsdk import ConfigError, Examples, Options
 from asyncsdk.cli.answers import AnswerReader, answer_names
 from asyncsdk.cli.flags import InputFlags, flag
 from asyncsdk.cli.output import CLOSED_EARLY
+from asyncsdk.cli.stamps import checked_only
 from asyncsdk.cli.tables import BadRows, Table, TableRow, open_table
 from asyncsdk.cli.templates import RowPrompt, Templates
 
@@ -105,19 +106,18 @@ def labelled_rows(
     label: str | None = None,
     *,
     only: Callable[[int, TableRow], bool] | None = None,
-    refuse_failed: bool = True,
     true_quotes: bool = True,
 ) -> list[Labelled]:
     """Make each row's prompt, and read its answer. Raises `BadRows`, with every bad cell.
 
-    `only` is given each line and row, and picks those to read. With `refuse_failed`, a row that
-    still holds an error from `batch` is bad. With `true_quotes`, so is a quote that its prompt
-    does not have.
+    `only` is given each line and row, and picks those that a person has checked. By default, an
+    output of `batch` says which those are. With `true_quotes`, a quote must be in its prompt.
     """
     if templates.reads_other_rows:
         raise ConfigError(
             "A labelled row stands alone, so the prompt cannot use `previous` or `next`."
         )
+    only = only or checked_only(table)
     rows = [(line, row) for line, row in table.with_lines() if only is None or only(line, row)]
     if not rows:
         return []
@@ -127,7 +127,7 @@ def labelled_rows(
     found, problems = [], []
     for line, row in rows:
         place = table.place(line)
-        if refuse_failed and _FAILURE.match(str(row.get("result_error", row.get("error")))):
+        if not only and _FAILURE.match(str(row.get("result_error", row.get("error")))):
             problems.append(
                 f"{place}: `batch` failed on it. Label it and clear its error, or delete it."
             )

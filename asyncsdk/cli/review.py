@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from asyncsdk import Client, ConfigError, Examples, Options, Report, Result
+from asyncsdk import Client, ConfigError, Examples, LoRA, Options, Report, Result
 from asyncsdk.cli.answers import answer_names
 from asyncsdk.cli.corrections import Corrections
 from asyncsdk.cli.labelled import LabelFlags, labelled_rows, noting
@@ -17,7 +17,6 @@ from asyncsdk.cli.stamps import (
     CORRECTED,
     Stamp,
     answer_digests,
-    checked_only,
     inputs_digest,
 )
 from asyncsdk.cli.tables import BadRows, TableRow, open_table
@@ -26,6 +25,7 @@ from asyncsdk.schemas.answers import checked_answer
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.tasks.examples import prompt_key
 from asyncsdk.tasks.report import CONFIDENCE
+from asyncsdk.tasks.trained_prompts import find_trained
 
 _Pair = tuple[RowPrompt, Any]
 
@@ -80,9 +80,10 @@ class Review:
             self._learn(pairs)
         said = {prompt_key(prompt): value for prompt, value in corrected}
         if self._precision:
-            self._keep_sample(sample, said)
+            self._keep_sample(sample, said, options.get("lora"))
         # An adapter was trained with no examples, and the other two leave no place for more.
-        if not flags.examples and any(map(options.get, ("lora", "raw", "examples"))):
+        is_asked = flags.nearest if self._precision and "lora" in options else flags.examples
+        if not is_asked and any(map(options.get, ("lora", "raw", "examples"))):
             return options
         pool = [pair for pair in (*sample, *chosen) if not said or prompt_key(pair[0]) not in said]
         pool += {prompt_key(pair[0]): pair for pair in corrected}.values()
@@ -128,7 +129,7 @@ class Review:
             marks = {names.review: None, names.reviewed: row.verdict}
             yield cells | marks | {names.stamp: row.stamp and str(row.stamp)} | row.kept
 
-    def print_summary(self, options: Options) -> None:
+    def print_summary(self) -> None:
         if self._report is None or self._precision is None:
             return
         goal, size = f"{self._precision * 100:.4g}%", len(self._sample)
@@ -151,8 +152,6 @@ class Review:
                 f"No row can go unread: {size:,} checked rows, of which the model got "
                 f"{self._report._right_rows:,} wholly right, cannot show {goal}. {advice}"
             )
-        if options.get("lora") and self._threshold < math.inf:
-            print_notice("That holds only if the adapter was not trained on the checked rows.")
 
     def _read_examples(
         self, options: Options, flags: LabelFlags, templates: Templates
@@ -168,10 +167,7 @@ class Review:
             with noting(problems), open_table(path, wanted) as table:
                 if not table.size:
                     raise ConfigError(f"{table.name} has no rows.")
-                only = checked_only(table)
-                rows = labelled_rows(
-                    table, templates, self._schema, flags.label, only=only, refuse_failed=not only
-                )
+                rows = labelled_rows(table, templates, self._schema, flags.label)
                 pairs = sample if len(rows) == table.size else chosen
                 pairs += [(row.prompt, row.value) for row in rows]
         if problems:
@@ -188,7 +184,9 @@ class Review:
             if any(other.value != first.value for other in others):
                 del self._answers[key]
 
-    def _keep_sample(self, sample: list[_Pair], said: Mapping[bytes | str, Any]) -> None:
+    def _keep_sample(
+        self, sample: list[_Pair], said: Mapping[bytes | str, Any], lora: LoRA | None
+    ) -> None:
         """A repeated prompt is no new evidence, so it counts once."""
         distinct = {prompt_key(prompt): (prompt, value) for prompt, value in sample}
         self._sample = [(prompt, said.get(key, value)) for key, (prompt, value) in distinct.items()]
@@ -198,6 +196,12 @@ class Review:
                 "checked output are the unsure and the wrong ones. Add a file to --examples in "
                 "which every row is checked."
             )
+        if trained := find_trained(lora, [prompt for prompt, _ in self._sample]):
+            self._sample = [pair for at, pair in enumerate(self._sample) if at not in trained]
+            learnt = f"The adapter was trained on {len(trained):,} of the checked rows"
+            if not self._sample:
+                raise ConfigError(f"{learnt}, and --precision needs others. Check some more.")
+            print_notice(f"{learnt}, so only the other {len(self._sample):,} can measure it.")
 
     def _as_result(self, value: Any) -> Result[Any]:
         text, validated = checked_answer(self._constraint, value, None)

@@ -1,6 +1,7 @@
 """Runs labelled rows, and judges each field of each answer."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -18,6 +19,7 @@ from asyncsdk.support.threads import offload, take_turns
 from asyncsdk.tasks.comparison import Slot, compare, forms_of
 from asyncsdk.tasks.examples import leaving_out
 from asyncsdk.tasks.report import Judgement, Report
+from asyncsdk.tasks.trained_prompts import find_trained
 from asyncsdk.types import Options, Pair, PromptInput, Result
 from asyncsdk.types.paths import field_of, pointer_of
 
@@ -34,7 +36,12 @@ async def evaluate(
         raise ConfigError("There is nothing to evaluate: `pairs` is empty.")
     constraint = None if schema is None else await resolve(schema)
     labels = await offload(partial(checked_labels, pairs, constraint))
-    options_for = await offload(partial(leaving_out, options, [prompt for prompt, _ in pairs]))
+    prompts = [prompt for prompt, _ in pairs]
+    if trained := await offload(partial(find_trained, options.get("lora"), prompts)):
+        count = f"{len(trained):,} of the {len(pairs):,} prompts"
+        message = f"The adapter was trained on {count}, which raises the scores."
+        warnings.warn(f"{message} Thresholds leave them out.", stacklevel=3)
+    options_for = await offload(partial(leaving_out, options, prompts))
     blind = replace(generation, call=lambda prompt: call(prompt, options_for(prompt)))
     async with aclosing(run(pairs, blind)) as outcomes:
         finished = sorted([outcome async for outcome in outcomes], key=lambda each: each.index)
@@ -46,7 +53,9 @@ async def evaluate(
             for judgement in _judge(constraint, outcome, label)
         ]
         results = [each.result.probability if each.result else None for each in finished]
-        return Report._from(judgements, results, has_evidence=bool(options.get("evidence")))
+        return Report._from(
+            judgements, results, trained, has_evidence=bool(options.get("evidence"))
+        )
 
     return await offload(build_report)
 

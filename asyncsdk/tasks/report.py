@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from asyncsdk.tasks.thresholds import Point, Verdict, curve_of, growth_needed, l
 from asyncsdk.types import PromptInput
 from asyncsdk.types.html import table_html
 
-_MISTAKES_SHOWN = 10
+MISTAKES_SHOWN = 10
 _CELL_CHARACTERS = 60
 _THRESHOLD_COLUMNS = ("Accept from", "Coverage")
 CONFIDENCE = 0.9
@@ -97,9 +97,17 @@ class Report(Scores):
 
     @classmethod
     def _from(
-        cls, judgements: Sequence[Judgement], results: Sequence[float | None], *, has_evidence: bool
+        cls,
+        judgements: Sequence[Judgement],
+        results: Sequence[float | None],
+        trained: Container[int],
+        *,
+        has_evidence: bool,
     ) -> Self:
-        """`results` has each row's `Result.probability`, or `None` for a row that failed."""
+        """`results` has each row's `Result.probability`, or `None` for a row that failed.
+
+        `trained` holds the rows that an adapter has learnt, on which no threshold is fitted.
+        """
         by_field = defaultdict(list)
         for each in judgements:
             by_field[each.field].append(each)
@@ -109,7 +117,7 @@ class Report(Scores):
         filled = [
             Verdict(each.index, each.probability or 0.0, each.is_right)
             for each in judgements
-            if each.actual is not None
+            if each.actual is not None and each.index not in trained
         ]
         wrong = {each.index for each in mistakes}
         rows = [Verdict(at, each or 0.0, at not in wrong) for at, each in enumerate(results)]
@@ -118,7 +126,9 @@ class Report(Scores):
             fields={name: Scores.of(group) for name, group in by_field.items()},
             mistakes=mistakes,
             _field_curve=curve_of(filled) if has_evidence else None,
-            _row_curve=curve_of(rows) if has_evidence else None,
+            _row_curve=curve_of([x for x in rows if x.row not in trained])
+            if has_evidence
+            else None,
             _rows=len(rows),
             _right_rows=len(rows) - len(wrong),
         )
@@ -156,7 +166,7 @@ class Report(Scores):
         return point.threshold if point else math.inf
 
     def __str__(self) -> str:
-        return "\n\n".join(_as_text([header, *rows]) for header, rows in self._tables())
+        return "\n\n".join(as_text([header, *rows]) for header, rows in self._tables())
 
     def _repr_html_(self) -> str:
         tables = "".join(table_html(header, rows) for header, rows in self._tables())
@@ -197,7 +207,7 @@ class Report(Scores):
             )
             for accepted, curve in self._curves()
         ]
-        mistakes = [_mistake_cells(each) for each in self.mistakes[:_MISTAKES_SHOWN]]
+        mistakes = [mistake_cells(each) for each in self.mistakes[:MISTAKES_SHOWN]]
         tables: list[_Table] = [
             (("Field", "Precision", "Recall", "F1", "Accuracy"), scores),
             (
@@ -210,7 +220,7 @@ class Report(Scores):
         return [(header, rows) for header, rows in tables if rows]
 
 
-def _mistake_cells(mistake: Judgement) -> Sequence[str]:
+def mistake_cells(mistake: Judgement) -> Sequence[str]:
     expected, actual = (
         json.dumps(x, ensure_ascii=False) for x in (mistake.expected, mistake.actual)
     )
@@ -226,6 +236,6 @@ def _cell(text: str) -> str:
     return text if len(text) <= _CELL_CHARACTERS else text[: _CELL_CHARACTERS - 3] + "..."
 
 
-def _as_text(rows: Sequence[Sequence[str]]) -> str:
+def as_text(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -25,6 +25,7 @@ from asyncsdk.schemas.constraint import resolve
 from asyncsdk.support.checks import config_error, reject_unknown
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.examples import Examples
+from asyncsdk.tasks.trained_prompts import record_trained
 from asyncsdk.tuning.job import Job, checked_rows, rows_to_hold_out, trained_options
 from asyncsdk.tuning.process import train_in_process
 from asyncsdk.types import LoRA, Options, Pair
@@ -106,6 +107,8 @@ async def tune(
     seed, rank = given.get("seed", 0), given.get("rank", _DEFAULT_RANK)
     share = given.get("held_out", _DEFAULT_HELD_OUT)
     held_out = await offload(partial(rows_to_hold_out, rows, share, seed))
+    learnt = [pair for index, pair in enumerate(pairs) if index not in held_out]
+    unseen = [pairs[index] for index in sorted(held_out)]
 
     with _staged(out) as (staged, folder), progress_bar(given.get("progress"), "step") as bar:
         job = Job(
@@ -126,7 +129,7 @@ async def tune(
             bar.update(done - bar.n)
 
         facts = await train_in_process(job, show_step)
-        counts = {"rows": len(rows) - len(held_out), "held_out_rows": len(held_out)}
+        counts = {"rows": len(learnt), "held_out_rows": len(unseen)}
         task = TunedTask(
             model=facts.pop("model"),
             options=dict(as_trained),
@@ -134,12 +137,13 @@ async def tune(
             training={"schema": constraint.spec.source, **counts, **facts},
         )
         task.write(staged)
+        await offload(partial(record_trained, staged, [prompt for prompt, _ in learnt]))
 
     adapter = LoRA(folder)
     serving = {"enable_lora": True, "max_lora_rank": max(rank, _DEFAULT_RANK)}
     client = Client(args.model_copy(update=serving), defaults=cast(Options, prompting))
     try:
-        scores = await _compare(client, adapter, pairs, held_out, schema, given.get("progress"))
+        scores = await _compare(client, adapter, learnt, unseen, schema, given.get("progress"))
     except AsyncSDKError as error:
         warnings.warn(f"The adapter is in {out}, but it could not be tried: {error}", stacklevel=2)
         return adapter
@@ -192,17 +196,15 @@ def _check_replaceable(folder: Path) -> None:
 async def _compare(
     client: Client,
     adapter: LoRA,
-    pairs: Sequence[Pair],
-    held_out: set[int],
+    learnt: Sequence[Pair],
+    unseen: Sequence[Pair],
     schema: object,
     progress: bool | None,
 ) -> dict[str, float]:
     """Return the F1 on the held-out rows, of the adapter and of the others as examples."""
-    unseen = [pairs[index] for index in sorted(held_out)]
-    pool = Examples(pair for index, pair in enumerate(pairs) if index not in held_out)
     evaluate = partial(client.evaluate, unseen, schema=schema, progress=progress)
     async with client:
-        tuned, shown = await evaluate(lora=adapter), await evaluate(examples=pool)
+        tuned, shown = await evaluate(lora=adapter), await evaluate(examples=Examples(learnt))
     return {"adapter": round(tuned.f1, 3), "nearest_examples": round(shown.f1, 3)}
 
 

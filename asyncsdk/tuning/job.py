@@ -46,7 +46,7 @@ class Job:
     seed: int
 
 
-class BadRows(ConfigError):
+class BadPairs(ConfigError):
     """Names each row that cannot be trained on. `problems` says why, by the row's index."""
 
     def __init__(self, problems: dict[int, str]) -> None:
@@ -82,7 +82,7 @@ def checked_rows(pairs: Sequence[Pair], constraint: Constraint, options: Options
         except InvalidOutputError as error:
             problems[index] = str(misfit("Its value", error))
     if problems:
-        raise BadRows(problems)
+        raise BadPairs(problems)
     return rows
 
 

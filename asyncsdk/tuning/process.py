@@ -22,7 +22,7 @@ from asyncsdk.engines.embedded.weightless import prompts_of
 from asyncsdk.engines.tuned_task import ModelId
 from asyncsdk.errors import AsyncSDKError, ConfigError, EngineError
 from asyncsdk.support.threads import offload_native
-from asyncsdk.tuning.job import BadRows, Job
+from asyncsdk.tuning.job import BadPairs, Job
 
 _LONGEST_LINE = 2**30
 _LOG_CHARACTERS = 4000
@@ -49,7 +49,7 @@ async def train_in_process(job: Job, on_step: Callable[[int, int], None]) -> dic
                         case ["step", done, total]:
                             on_step(done, total)
                         case ["bad rows", problems]:
-                            raise BadRows(dict(problems))
+                            raise BadPairs(dict(problems))
                         case ["error", is_config, message]:
                             raise (ConfigError if is_config else EngineError)(message)
                         case ["done", dict(facts)]:
@@ -88,7 +88,7 @@ def main() -> None:
 
         facts = train(job, samples, lambda done, total: reply("step", done, total))
         reply("done", facts | {"model": ModelId.of(job.args.model, job.args.revision).model_dump()})
-    except BadRows as error:
+    except BadPairs as error:
         reply("bad rows", list(error.problems.items()))
     except AsyncSDKError as error:
         reply("error", not isinstance(error, EngineError), str(error))

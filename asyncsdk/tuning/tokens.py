@@ -16,7 +16,7 @@ from asyncsdk.formats.framing import Framing
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.support.threads import wait_for
-from asyncsdk.tuning.job import BadRows, Row
+from asyncsdk.tuning.job import BadPairs, Row
 from asyncsdk.types import Options, Request, Spec
 
 
@@ -46,7 +46,7 @@ class Tokeniser:
             except RequestError as error:
                 problems[index] = str(error)
         if problems:
-            raise BadRows(problems)
+            raise BadPairs(problems)
         return samples
 
     async def _sample(self, row: Row) -> Sample:

@@ -14,7 +14,7 @@ from asyncsdk.tuning.job import Job
 from asyncsdk.tuning.tokens import Sample
 
 _BATCH_ROWS = 4
-_ROWS_TO_SEE = 2000  # Few rows get more epochs, and many get fewer.
+_ROWS_TO_SEE = 3000  # Few rows get more epochs, and many get fewer.
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 5
 _RATE_AT_WIDTH_1 = 0.02  # It falls with the root of the width: 8e-4 for 135M weights, 3e-4 for 8B.
 _LONG_ROW_TOKENS = 512

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from asyncsdk import Delta, Logprob, Quote, RequestError
 from asyncsdk.cli.stamps import checked_only, is_resaved
 from asyncsdk.cli.tables import open_table
+from asyncsdk.tasks.trained_prompts import record_trained
 from tests.batch.released_runs import COMMAND_CHECKPOINT
 
 
@@ -389,3 +390,29 @@ def test_a_version_1_checkpoint_keeps_its_version_and_its_rows(run):
 def test_a_bad_precision_is_refused_before_the_model_loads(run, argv, cause):
     refused = run(*argv, code=2)
     assert (refused.started, cause in refused.err) == (False, True)
+
+
+def test_eval_scores_only_the_checked_rows_of_an_output(run):
+    run(*PLAIN)
+    with in_excel() as rows:
+        rows[1]["total"], rows[2]["review"] = 20, "ok"
+    assert sorted(run("eval", "answers.xlsx", *TASK).asked) == ["Bolt owes 20", "Core billed 30"]
+
+
+def test_no_promise_rests_on_rows_that_the_adapter_has_learnt(run):
+    (adapter := Path("adapter")).mkdir()
+    (adapter / "adapter_config.json").write_text('{"r": 16}')
+    texts = [row["text"] for row in read("checked.xlsx")]
+    record_trained(adapter, texts[:35])
+    seen = run(*LOOP, "--lora", "adapter")
+    assert "trained on 35 of the checked rows, so only the other 25" in seen.err
+    assert "No row can go unread" in seen.err
+    assert not any(map(shown, seen.engine.requests))
+
+    seen = run("eval", "checked.xlsx", *TASK, "--lora", "adapter", "--json")
+    assert "trained on 35 of the 60 prompts" in seen.err
+    assert json.loads(seen.out)["row_thresholds"]["0.9"] is None
+    assert json.loads(run("eval", "checked.xlsx", *TASK, "--json").out)["row_thresholds"]["0.9"]
+
+    record_trained(adapter, texts)
+    assert "--precision needs others" in run(*LOOP, "--lora", "adapter", code=2).err

@@ -1,0 +1,84 @@
+"""`asyncsdk tune`: trains an adapter on labelled rows."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from typer import Argument
+
+from asyncsdk import ConfigError, EngineArgs, tuning
+from asyncsdk.cli.arguments import parse_pairs
+from asyncsdk.cli.flags import (
+    EngineFlag,
+    InputFlags,
+    ProgressFlag,
+    PromptFlags,
+    SchemaFlags,
+    expand_flag_groups,
+    flag,
+)
+from asyncsdk.cli.labelled import Labelled, noting, read_labelled
+from asyncsdk.cli.reporting import print_notice, warnings_as_notices
+from asyncsdk.cli.schemas import schema_from
+from asyncsdk.cli.tables import BadRows
+from asyncsdk.cli.templates import templates_from
+from asyncsdk.tuning.job import BadPairs
+
+
+@expand_flag_groups
+def tune(
+    sources: Annotated[list[Path], Argument(metavar="INPUT...", help="Tables of labelled rows.")],
+    *,
+    output: Annotated[Path, flag("The adapter's folder.", "FOLDER", "--output", "-o")],
+    prompt_flags: PromptFlags,
+    label: Annotated[
+        str | None, flag("The column with the answer. Default: one for each field.", "COLUMN")
+    ] = None,
+    model: Annotated[
+        str, flag("A hub id or a folder.", "NAME", "--model", "-m", envvar="ASYNCSDK_MODEL")
+    ],
+    engine: EngineFlag = None,
+    schema_flags: SchemaFlags,
+    system: Annotated[str | None, flag("A system message. The adapter keeps it.", "TEXT")] = None,
+    option: Annotated[
+        list[str] | None,
+        flag("Another option, such as epochs=3. Repeatable.", "NAME=VALUE", "--option", "-O"),
+    ] = None,
+    progress: ProgressFlag = None,
+    input_flags: InputFlags,
+) -> None:
+    """Train an adapter on labelled rows, and compare it with using them as examples.
+
+    \b
+    Examples:
+      export ASYNCSDK_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
+      asyncsdk tune checked.xlsx -o adapters/bills --schema bills:Bill --prompt '{{ text }}'
+    """
+    templates, schema = templates_from(prompt_flags), schema_from(schema_flags)
+    if schema is None:
+        raise ConfigError("Say what an answer is, with --schema, --choice, --regex or --grammar.")
+    options: Any = parse_pairs("--option", option)
+    for name, value in {"system": system, "progress": progress}.items():
+        if value is not None and options.setdefault(name, value) != value:
+            raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
+    arguments = parse_pairs("--engine", engine)
+    if "model" in arguments:
+        raise ConfigError("Name the model with --model, not with --engine.")
+    args = EngineArgs(model, **arguments)
+
+    rows: list[Labelled] = []
+    problems: list[str] = []
+    for source in sources:
+        with noting(problems):
+            rows += read_labelled(source, input_flags, templates, schema, label)
+    if problems:
+        raise BadRows(problems)
+    pairs = [(row.prompt, row.value) for row in rows]
+    try:
+        with warnings_as_notices():
+            anyio.run(partial(tuning.tune, args, pairs, schema=schema, out=output, **options))
+    except BadPairs as error:
+        raise BadRows([f"{rows[at].place}: {why}" for at, why in error.problems.items()]) from None
+    print_notice(f"Use it with --lora {shlex.quote(str(output))}, and the same --prompt.")
