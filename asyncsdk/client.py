@@ -58,6 +58,11 @@ E = TypeVar("E", bound=Enum)
 MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
 DEFAULT_PIECE_SIZE = 300
+_ANY_TEXT = Prompt.from_text("")
+_SECOND_LOOK_OPTIONS = (
+    *("system", "evidence", "timeout", "priority", "cache_salt"),
+    *("concurrency", "checkpoint", "progress"),
+)
 
 
 class Client:
@@ -448,7 +453,8 @@ class Client:
 
         Args:
             prompt: As for `generate`.
-            labels: Up to 2,000 different strings or `Enum` members, or an `Enum` class.
+            labels: Up to 2,000 different strings or `Enum` members, or an `Enum` class. A mapping
+                gives each label a description, which the model sees.
             **options: As for `generate`. The temperature does not change the shares.
 
         Returns:
@@ -497,7 +503,7 @@ class Client:
 
         # Evidence for a `Choice` means scoring it. Where that cannot be, `generate` writes it.
         is_written = isinstance(schema, Choice) and not can_score(
-            self._host, await resolve(schema), Prompt.from_text("")
+            self._host, await resolve(schema), _ANY_TEXT
         )
         evidence = options.pop("evidence", None)
         options["evidence"] = not is_written if evidence is None else evidence
@@ -532,6 +538,7 @@ class Client:
             **options: Those of `generate`, which apply to each piece; `piece_size`, in characters;
                 and `concurrency`, `checkpoint` and `progress`, as for `map`. `on_limit` is
                 `"close"` by default, since a small model may repeat items without end.
+                `second_look=False` keeps all the names, even if the examples show many to be false.
 
         Returns:
             One `Result`. Its spans count from the start of the document.
@@ -550,16 +557,27 @@ class Client:
 
         reject_unknown(options, ExtractOptions.__annotations__, "option")
         size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
+        if not isinstance(looks_again := options.pop("second_look", None), bool | None):
+            raise ConfigError(f"`second_look` must be True or False (got {looks_again!r}).")
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"
-        given = {**options, "on_limit": on_limit}
+        given = _with_evidence({**options, "on_limit": on_limit}, "extract")
         listing = await list_of(schema)
-        run = self._prepare_run(listing, _with_evidence(given, "extract"))
-        return await extract(
-            document,
-            size,
-            listing,
-            lambda pieces: map_rows(pieces, lambda piece: document[piece.start : piece.end], *run),
-        )
+        own_run = self._prepare_run(listing, given)
+        merged = own_run[0].options
+        examples = merged.get("examples") or ()
+        if looks_again is False or "lora" in merged or not self._host.can_score(_ANY_TEXT):
+            examples = ()
+        for_labels = {name: given[name] for name in _SECOND_LOOK_OPTIONS if name in given}
+
+        def run(
+            prompts: Sequence[PromptInput], schema: object = None, *, with_examples: bool = True
+        ) -> Outcomes[PromptInput, Any]:
+            if with_examples:
+                return map_rows(prompts, _itself, *own_run)
+            own = (for_labels if schema else given) | {"examples": None}
+            return map_rows(prompts, _itself, *self._prepare_run(schema or listing, own))
+
+        return await extract(document, size, listing, run, getattr(examples, "pairs", examples))
 
     @overload
     async def step(
@@ -789,6 +807,10 @@ class Client:
             model_identity=self._engine.identity,
         )
         return generation, settings
+
+
+def _itself(prompt: PromptInput) -> PromptInput:
+    return prompt
 
 
 def _with_evidence(options: Mapping[str, Any], call: str) -> dict[str, Any]:

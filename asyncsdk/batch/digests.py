@@ -10,14 +10,15 @@ import pickle
 from collections.abc import Mapping
 from typing import Any
 
+from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.support.fingerprints import file_digests
-from asyncsdk.types import Image, Options, PromptInput, Spec
+from asyncsdk.types import ExamplePool, Image, Options, PromptInput
 
 # These decide whether and how soon a row finishes, not what it says.
 _UNHASHED_OPTIONS = ("timeout", "priority", "retries", "cache_salt")
 
 
-def run_digest(model: Mapping[str, Any], spec: Spec | None, options: Options) -> bytes:
+def run_digest(model: Mapping[str, Any], constraint: Constraint | None, options: Options) -> bytes:
     """Hash all that a run's rows share. This reads files, so it blocks."""
     hashed = {name: value for name, value in options.items() if name not in _UNHASHED_OPTIONS}
     if hashed.get("special_tokens") == "text":  # The default, spelled out.
@@ -25,6 +26,12 @@ def run_digest(model: Mapping[str, Any], spec: Spec | None, options: Options) ->
     hashed.pop("examples", None)  # Each row hashes those that it was shown.
     if not hashed.get("evidence"):
         hashed.pop("evidence", None)
+    spec = (constraint.original_spec or constraint.spec) if constraint else None
+    if constraint and constraint.labels:
+        if options.get("evidence") or isinstance(options.get("examples"), ExamplePool):
+            hashed.setdefault("show_schema", False)  # Version 1 spells this default out.
+        if constraint.descriptions:
+            hashed["descriptions"] = constraint.descriptions
     if lora := options.get("lora"):
         path = os.fspath(lora.path)
         hashed["lora"] = file_digests(path, "adapter_*") or [path, lora.name]

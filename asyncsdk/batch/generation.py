@@ -69,10 +69,9 @@ async def open_step(
     from asyncsdk.batch.checkpoint import Checkpoint
     from asyncsdk.batch.digests import row_digest, run_digest
 
-    spec = (constraint.original_spec or constraint.spec) if constraint else None
     try:
         shared_digest = await offload(
-            lambda: run_digest(generation.model_identity(), spec, generation.options)
+            lambda: run_digest(generation.model_identity(), constraint, generation.options)
         )
     except (OSError, TypeError) as error:
         raise ConfigError(f"This run cannot be described for a checkpoint: {error}") from error

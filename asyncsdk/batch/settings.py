@@ -31,6 +31,7 @@ class ExtractOptions(Options, total=False):
     """Keyword options of `extract`."""
 
     piece_size: int
+    second_look: bool | None
     concurrency: int
     checkpoint: str | os.PathLike[str] | None
     progress: bool | None

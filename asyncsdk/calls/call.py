@@ -269,6 +269,7 @@ class Call(Generic[T]):
             Request.new(with_images_salted(prompt, self._salt), spec, options, self._deadline),
             source=model_input.source,
             labels=model_input.labels,
+            blanks=model_input.blanks,
             tools=self._tools.use if self._tools else None,
             greedy=is_typed and not (self._samples or chooses_sampling(options)),
             salt=self._salt,

@@ -7,9 +7,10 @@ from typing import cast
 
 from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
 from asyncsdk.calls.images import has_images, with_images_loaded
-from asyncsdk.calls.options import for_scoring, needs_writing
-from asyncsdk.calls.prompt import Example, compose_prompt, stand_ins
+from asyncsdk.calls.options import needs_writing
+from asyncsdk.calls.prompt import Example, stand_ins
 from asyncsdk.calls.tools import Toolbox
+from asyncsdk.calls.wording import Wording
 from asyncsdk.engines.host import EngineHost
 from asyncsdk.engines.prompt_rules import TOO_LONG
 from asyncsdk.engines.tuned_task import TunedTask
@@ -18,7 +19,6 @@ from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import DEFAULT_MAX_TOKENS, ExamplePool, Options, Prompt, Request, ToolUse
 
-_TOOLS_FIRST = "First call the tools that you need. Once you have their results:"
 _TEMPLATE_TOKENS = 512  # More than a chat template adds to a short conversation.
 _ANSWER_SHARE = 4  # Examples leave the answer its `max_tokens`, up to a quarter of the context.
 
@@ -36,6 +36,8 @@ class ModelInput:
     """The text to quote from, if the schema has a quote."""
     labels: Mapping[str, float] | None
     """For classification, each label's log-weight before the model is asked."""
+    blanks: tuple[Prompt, ...]
+    """As in a `Request`."""
 
 
 async def build_input(
@@ -49,40 +51,46 @@ async def build_input(
 ) -> ModelInput:
     """Compose the prompt. A pool's examples are dropped, the farthest first, until it fits."""
     source = source_for(prompt, [constraint, *(tools.constraints.values() if tools else ())])
-    schema_prompt = constraint.schema_prompt if constraint else None
     lora = options.get("lora")
-    if lora and prompt.messages and (task := await host.task_of(lora)):
-        options, schema_prompt = _as_tuned(task, options), task.schema_prompt or schema_prompt
+    task = await host.task_of(lora) if lora and prompt.messages else None
+    if task:
+        options = _as_tuned(task, options)
     labels: list[str] = []
     if constraint and constraint.labels and options.get("evidence"):
         labels = scorable_labels(constraint)
     elif not (samples or tools or needs_writing(options)) and can_score(host, constraint, prompt):
         assert constraint is not None
-        labels, options = scorable_labels(constraint), for_scoring(options)
+        labels, options = scorable_labels(constraint), {**options, "thinking": False}
     chosen = Chosen([])
     if given := options.get("examples"):
         with privately():
             chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
-    if schema_prompt and tools and tools.use.definitions:  # Or a model makes up its answer at once.
-        schema_prompt = f"{_TOOLS_FIRST}\n{schema_prompt}"
+    wording = Wording.choose(
+        prompt, constraint, options, tools, is_scored=bool(labels), can_think=host.can_think
+    )
+    if task and task.schema_prompt:
+        wording = replace(wording, schema_prompt=task.schema_prompt)
     prompt = await with_images_loaded(prompt)
     shown = [
         Example(await with_images_loaded(each.prompt), each.answer) for each in chosen.examples
     ]
-    composed = compose_prompt(prompt, options, schema_prompt, shown)
+    composed = wording.compose(prompt, shown)
     use = tools.use if tools else None
     while (
         isinstance(given, ExamplePool) and shown and not await _fits(host, composed, options, use)
     ):
         shown = shown[1:]
-        composed = compose_prompt(prompt, options, schema_prompt, shown)
-    examples = chosen.examples[len(chosen.examples) - len(shown) :]
-    priors = chosen.priors or dict.fromkeys(labels, 0.0)
+        composed = wording.compose(prompt, shown)
     fixed = [] if isinstance(given, ExamplePool) else shown  # The nearest depend on the text.
-    others = tuple(
-        compose_prompt(each, options, schema_prompt, fixed) for each in stand_ins(prompt)
+    return ModelInput(
+        prompt=composed,
+        stand_ins=tuple(wording.compose(each, fixed) for each in stand_ins(prompt)),
+        options=options,
+        examples=chosen.examples[len(chosen.examples) - len(shown) :],
+        source=source,
+        labels=chosen.priors or dict.fromkeys(labels, 0.0) or None,
+        blanks=wording.blanks(prompt),
     )
-    return ModelInput(composed, others, options, examples, source, priors or None)
 
 
 def _as_tuned(task: TunedTask, options: Options) -> Options:

@@ -75,9 +75,6 @@ def merge_options(
 
     if isinstance(schema, Choice) and merged.get("evidence"):
         _adapt_to_scoring(merged, own)
-    elif isinstance(schema, Choice) and isinstance(merged.get("examples"), ExamplePool):
-        # A list of the labels draws a small model away from those of the nearest examples.
-        merged.setdefault("show_schema", False)
     if merged.get("thinking") is False:
         merged.pop("thinking_budget", None)
         if own.get("thinking_budget") is not None:
@@ -108,17 +105,12 @@ def needs_writing(options: Mapping[str, Any]) -> bool:
     return bool(samples or thinks or extra or any(value != "auto" for value in others))
 
 
-def for_scoring(options: Options) -> Options:
-    # Scoring needs no list of the labels, and a small model favours those that a list starts with.
-    return {"show_schema": False, **options, "thinking": False}
-
-
 def _adapt_to_scoring(merged: dict[str, Any], own: Mapping[str, Any]) -> None:
     if own.get("thinking"):
         raise ConfigError(
             "thinking=True cannot go with labels that are scored, as none is written."
         )
-    merged.update(for_scoring(cast(Options, merged)))
+    merged["thinking"] = False
     extra = dict(merged.pop("extra", None) or {})
     if arguments := extra.pop("chat_template_kwargs", None):
         merged["extra"] = {"chat_template_kwargs": arguments}

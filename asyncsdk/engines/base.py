@@ -20,6 +20,8 @@ class Engine(ABC):
     default_temperature: float = 1.0
     context_length: int | None = None
     """The model's `max_model_len`, if a start has found it."""
+    can_think: bool = False
+    """Whether the model may think before it answers, as far as a start can tell."""
 
     @abstractmethod
     async def start(self) -> None:

@@ -33,6 +33,8 @@ class Constraint:
     has_quotes: bool = False
     labels: tuple[tuple[str, object], ...] = ()
     """The text and the value of each option of a `Choice`."""
+    descriptions: tuple[tuple[str, str], ...] = ()
+    """The text and the description of each option that has one."""
 
     def check(self, text: str, source: str | None = None) -> Any:
         """Run `parse`, and check any quotes against the `source`, if there is one."""

@@ -36,7 +36,7 @@ def build(schema: object) -> Constraint:
             case re.Pattern():
                 return _from_regex(schema)
             case Choice():
-                return _from_choice(schema.options)
+                return _from_choice(schema)
             case Grammar():
                 return _from_grammar(schema)
             case None | str() | bytes() | int() | float() | list() | tuple() | set():
@@ -131,7 +131,8 @@ def _from_regex(pattern: object) -> Constraint:
     return Constraint(Spec("regex", pattern), parse, slow=True)
 
 
-def _from_choice(options: tuple[object, ...]) -> Constraint:
+def _from_choice(choice: Choice[object]) -> Constraint:
+    options = choice.options
     limits.check("Choice", len(options), limits.CHOICES, "options")
     values: dict[str, object] = {}
     for option in options:
@@ -146,7 +147,22 @@ def _from_choice(options: tuple[object, ...]) -> Constraint:
     spec = Spec("regex", "|".join(map(re.escape, values)))
     labels = tuple((label_text(option), option) for option in options)
     parse = partial(validate.parse_choice, values)
-    return Constraint(spec, parse, describe_choice(values), labels=labels)
+    described = _descriptions_in(choice)
+    shown = describe_choice(values, described)
+    return Constraint(spec, parse, shown, labels=labels, descriptions=tuple(described.items()))
+
+
+def _descriptions_in(choice: Choice[object]) -> dict[str, str]:
+    described = {}
+    for option, text in zip(choice.options, choice.descriptions, strict=False):
+        if not isinstance(text, str | None):
+            raise SchemaError(f"The description of {option!r:.60} is no string: {text!r:.60}.")
+        if text and text.strip():
+            described[label_text(option)] = text
+    size = sum(map(len, described.values()))
+    limits.check("Choice", size, limits.SCHEMA_CHARACTERS, "characters of descriptions")
+    limits.check_encodable("Choice", " ".join(described.values()))
+    return described
 
 
 def _from_grammar(grammar: Grammar) -> Constraint:

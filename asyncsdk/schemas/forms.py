@@ -1,7 +1,7 @@
 """`Regex`, `Choice` and `Grammar`: the constraints on output that is not JSON."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice
@@ -43,7 +43,8 @@ class Choice(Form[T_co]):
 
     Args:
         options: Strings, `Enum` members, or an `Enum` class. For a member, the model writes the
-            text of its `value`, and the result holds the member.
+            text of its `value`, and the result holds the member. A mapping gives each option a
+            description, or `None`, and the model is shown those.
 
     Raises:
         SchemaError: At once, if `options` is a single string or is not iterable. On first use, if
@@ -55,6 +56,8 @@ class Choice(Form[T_co]):
     """
 
     options: tuple[T_co, ...]
+    descriptions: tuple[str | None, ...]
+    """One for each option, if they came as a mapping."""
 
     @overload
     def __init__(self: "Choice[E]", options: type[E] | Iterable[E]) -> None: ...
@@ -65,6 +68,8 @@ class Choice(Form[T_co]):
             raise SchemaError(f"Choice takes a list of strings or an Enum, not {options!r:.80}.")
         # The iterable may be endless. One option over the limit is enough to refuse it later.
         object.__setattr__(self, "options", tuple(islice(options, limits.CHOICES + 1)))
+        described = options.values() if isinstance(options, Mapping) else ()
+        object.__setattr__(self, "descriptions", tuple(islice(described, limits.CHOICES + 1)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Describes a constraint to the model, in few tokens. The wording was chosen by measured F1."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from asyncsdk.schemas.json import Shape, dumps
 
@@ -16,8 +16,41 @@ _PLAIN_MEMBER = re.compile(r"[^,\n]+")
 _USE_NULL = "Use null for what the text does not say."
 
 
+def _sample(text: str, keys: str, **filled: str) -> tuple[str, dict[str, str | None]]:
+    return text, {key: filled.get(key) for key in keys.split()}
+
+
+_SAMPLES = (
+    _sample(
+        "send two red lamps to Anna Berg",
+        "sender recipient courier item quantity weight colour day",
+        recipient="Anna Berg",
+        item="lamps",
+        quantity="two",
+        colour="red",
+    ),
+    _sample(
+        "A van is parked in Mill Lane.",
+        "driver cargo vehicle town fine time street",
+        vehicle="van",
+        street="Mill Lane",
+    ),
+    _sample(
+        "I need a dentist next Friday",
+        "specialist patient clinic day age symptom",
+        specialist="dentist",
+        day="next Friday",
+    ),
+    _sample(
+        "Has The Daily Ledger arrived?",
+        "kind publisher title issue language",
+        title="The Daily Ledger",
+    ),
+)
+
+
 def describe_schema(root: Shape) -> str:
-    """Return an outline in the answer's own layout, followed by notes on its fields."""
+    """Return a line with an outline in the answer's own layout, and then notes on its fields."""
     text = ""
     for depth in (12, 6, 4, 3, 2, 1):  # A large schema loses its inner levels.
         outline = _Outline(depth)
@@ -27,10 +60,30 @@ def describe_schema(root: Shape) -> str:
     return text[:_MAX_CHARACTERS]
 
 
-def describe_choice(options: Iterable[str]) -> str | None:
-    """List the options, or return `None` if the list would be too long."""
-    text = f"Answer with one of: {', '.join(options)}"
-    return text if len(text) <= _MAX_CHARACTERS else None
+def describe_choice(options: Iterable[str], descriptions: Mapping[str, str]) -> str | None:
+    """List the options, unless the list would be too long, and then any descriptions."""
+    listed = f"Answer with one of: {', '.join(options)}"
+    notes = [f"{option}: {_one_line(text)}" for option, text in descriptions.items()]
+    return "\n".join([listed, *notes] if len(listed) <= _MAX_CHARACTERS else notes) or None
+
+
+def without_outline(root: Shape, description: str) -> str:
+    """Beside examples, the outline of a form of optional texts adds only placeholders to fill."""
+    is_all_text = all(map(_is_text_or_null, root.properties.values()))
+    if _is_optional_form(root) and is_all_text and not root.rest:
+        return "Answer in JSON.\n" + description.partition("\n")[2]
+    return description
+
+
+def samples_for(root: Shape) -> tuple[tuple[str, str], ...]:
+    """Return texts with their answers, for a schema that is a form whose every field may be null.
+
+    Told to use null, a small model fills every field all the same. Shown only nulls, it fills none.
+    Samples with the schema's own keys have their values copied, so these have others.
+    """
+    return (
+        tuple((text, dumps(value)) for text, value in _SAMPLES) if _is_optional_form(root) else ()
+    )
 
 
 class _Outline:
@@ -49,12 +102,6 @@ class _Outline:
         lines = [f"Answer in JSON: {self._draw(root, '', ())}", *self._notes, *self._member_notes()]
         if self._has_nullable_field:
             lines.append(_USE_NULL)
-        fields = root.properties.values()
-        if fields and all(map(_is_nullable, fields)):
-            # Told to use null, a small model fills every field all the same. It has to see one.
-            lines.append(f"\nText: Hello.\nJSON: {dumps(dict.fromkeys(root.properties))}")
-            if not root.rest and all(map(_is_text_or_null, fields)):
-                lines[0] = "Answer in JSON."  # The outline would add only placeholders to fill.
         return "\n".join(lines)
 
     def _draw(self, shape: Shape, name: str, ancestors: tuple[Shape, ...]) -> str:
@@ -111,7 +158,7 @@ class _Outline:
 
     def _draw_enum(self, shape: Shape, name: str) -> str:
         """A model takes the first member from a list in the outline, so a field's go in a note."""
-        if name and len(shape.values) > 1 and all(isinstance(each, str) for each in shape.values):
+        if name and _has_named_members(shape):
             self._members.setdefault(name, {}).update(dict.fromkeys(shape.values))
             return _STRING_PLACEHOLDER
         members = "|".join(map(dumps, shape.values))
@@ -138,11 +185,21 @@ def _is_nullable(shape: Shape) -> bool:
     return any(option.kind == "null" for option in shape.options)
 
 
+def _is_optional_form(root: Shape) -> bool:
+    return bool(root.properties) and all(map(_is_nullable, root.properties.values()))
+
+
 def _is_text_or_null(union: Shape) -> bool:
     return all(
-        option.kind == "null" or (option.kind == "string" and (option.quoted or not option.format))
+        option.kind == "null"
+        or (option.kind == "string" and (option.quoted or not option.format))
+        or _has_named_members(option)
         for option in union.options
     )
+
+
+def _has_named_members(shape: Shape) -> bool:
+    return len(shape.values) > 1 and all(isinstance(each, str) for each in shape.values)
 
 
 def _one_line(text: str) -> str:

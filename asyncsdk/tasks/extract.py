@@ -3,25 +3,40 @@
 import json
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from asyncsdk.batch import Outcomes
-from asyncsdk.errors import AsyncSDKError, RequestError, SchemaError, TruncatedOutputError
+from asyncsdk.errors import (
+    AsyncSDKError,
+    OutputError,
+    RequestError,
+    SchemaError,
+    TruncatedOutputError,
+)
 from asyncsdk.schemas.constraint import resolve
+from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import Shape, dumps
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.pieces import Piece, bridges, pieces_of, split
-from asyncsdk.tasks.sightings import Sighting, duplicates, merge, sightings_in
-from asyncsdk.types import Result, Usage
+from asyncsdk.tasks.second_look import SecondLook
+from asyncsdk.tasks.sightings import Sighting, bridged, duplicates, merge, sightings_in
+from asyncsdk.types import Pair, PromptInput, Result, Usage
 
 _RUNNING_ON_TOKENS = 256
 """A longer answer to one short sentence is the model running on, and no list that needs room."""
 
-Run = Callable[[Sequence[Piece]], Outcomes[Piece, Any]]
+_SHORTER_BY, _SHORTEST_PIECE = 3, 60
+
+
+class Run(Protocol):
+    def __call__(
+        self, prompts: Sequence[PromptInput], schema: object = None, *, with_examples: bool = True
+    ) -> Outcomes[PromptInput, Any]:
+        """Answer with the call's options. The schema is the list's, unless it is given."""
 
 
 async def list_of(schema: Any) -> object:
@@ -44,16 +59,41 @@ async def list_of(schema: Any) -> object:
     return {**draft, "type": "array", "items": ids | item}
 
 
-async def extract(document: object, piece_size: int, schema: object, run: Run) -> Result[list[Any]]:
-    """Cut the document, `run` the pieces, and return one result. `schema` is that of the list."""
+async def extract(
+    document: object, piece_size: int, schema: object, run: Run, examples: Sequence[Pair]
+) -> Result[list[Any]]:
+    """Cut the document, `run` the pieces, and return one result. `schema` is that of the list.
+
+    The `examples` are those that a second look may learn from.
+    """
     if not isinstance(document, str):
         raise RequestError(f"A document is a string, not {type(document).__name__}.")
     began = time.monotonic()
     if not (pieces := await offload(partial(pieces_of, document, piece_size))):
         raise RequestError("The document is empty.")
-    shape = (await resolve(schema)).shape
-    assert shape is not None
-    reader = _Reader(document, shape, run)
+    constraint = await resolve(schema)
+    assert constraint.shape is not None
+    reader = _Reader(document, constraint.shape, run)
+    items = await _items_in(reader, document, pieces, piece_size)
+    lists_names = constraint.shape.rest is not None and constraint.shape.rest.kind == "string"
+    if lists_names and (look := await SecondLook.if_needed(reader.ask, examples, constraint)):
+        # Such a model also stops after a few names, so it finds more in shorter pieces.
+        if (size := piece_size // _SHORTER_BY) >= _SHORTEST_PIECE:
+            short = await offload(partial(pieces_of, document, size))
+            more, _ = await offload(partial(merge, document, await reader.read(short)))
+            items = await offload(partial(bridged, items, more))
+        likely = await look.likely([item.data for item in items if item.data.strip()])
+        items = [item for item in items if item.data in likely]
+    if reader.ran_on:
+        message = f"The model ran on until `max_tokens` in {len(reader.ran_on):,} short pieces."
+        warnings.warn(f"{message} The first is {_words_for(reader.ran_on[0])}.", stacklevel=3)
+    combined = await offload(partial(reader.combined, items))
+    return replace(combined, total_seconds=time.monotonic() - began)
+
+
+async def _items_in(
+    reader: "_Reader", document: str, pieces: list[Piece], piece_size: int
+) -> list[Sighting]:
     found = await reader.read(pieces)
     if any(item.is_spread_out for items in found.values() for item in items):
         reach = piece_size // 2
@@ -62,12 +102,7 @@ async def extract(document: object, piece_size: int, schema: object, run: Run) -
     items, doubts = await offload(partial(merge, document, found))
     in_shared = await reader.read([doubt.shared for doubt in doubts], may_split=False)
     doubled = {item for doubt in doubts for item in duplicates(doubt, in_shared[doubt.shared])}
-    if reader.ran_on:
-        message = f"The model ran on until `max_tokens` in {len(reader.ran_on):,} short pieces."
-        warnings.warn(f"{message} The first is {_words_for(reader.ran_on[0])}.", stacklevel=3)
-    kept = [item for item in items if item not in doubled]
-    combined = await offload(partial(reader.combined, kept))
-    return replace(combined, total_seconds=time.monotonic() - began)
+    return [item for item in items if item not in doubled]
 
 
 class _Reader:
@@ -86,9 +121,10 @@ class _Reader:
         found: dict[Piece, list[Sighting]] = {}
         while pieces:
             asked, pieces = pieces, []
-            async with aclosing(self._run(asked)) as outcomes:
+            texts = [self._document[piece.start : piece.end] for piece in asked]
+            async with aclosing(self._run(texts)) as outcomes:
                 async for outcome in outcomes:
-                    piece, end = outcome.row, outcome.result or outcome.error
+                    piece, end = asked[outcome.index], outcome.result or outcome.error
                     if not isinstance(end, Result | TruncatedOutputError):
                         assert end is not None
                         raise _naming(piece, end)
@@ -99,6 +135,20 @@ class _Reader:
                         found[piece] = await self._items(piece, end)
                     pieces += parts or ()
         return found
+
+    async def ask(
+        self, prompts: Sequence[PromptInput], labels: Choice[str] | None
+    ) -> list[Result[Any] | None]:
+        """Ask the questions of a second look."""
+        results: list[Result[Any] | None] = [None] * len(prompts)
+        async with aclosing(self._run(prompts, labels, with_examples=False)) as outcomes:
+            async for outcome in outcomes:
+                if not isinstance(end := outcome.result or outcome.error, Result | OutputError):
+                    assert end is not None
+                    raise end
+                self._usage += end.usage
+                results[outcome.index] = outcome.result
+        return results
 
     def combined(self, items: list[Sighting]) -> Result[list[Any]]:
         items = sorted(items, key=lambda item: item.position)

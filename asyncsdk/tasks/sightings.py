@@ -150,7 +150,7 @@ def merge(
         recent = [item for item in recent if item.piece.end > piece.start]
         recent = _merged(recent, found[piece], matched)
     crossing = [item for items in found.values() for item in items if item.is_at_its_seam]
-    items = _bridged([*settled, *recent], crossing)
+    items = bridged([*settled, *recent], crossing)
     unmatched = set(items) - matched
     doubts = []
     for first, second in pairwise(ordinary):
@@ -188,7 +188,7 @@ def _merged(
     return [*unmatched, *new]
 
 
-def _bridged(items: list[Sighting], crossing: list[Sighting]) -> list[Sighting]:
+def bridged(items: list[Sighting], crossing: list[Sighting]) -> list[Sighting]:
     """Put each item of a bridge in place of the parts that the pieces on both sides have seen."""
     longest = max((end - start for start, end in map(_EXTENT, items + crossing)), default=0)
     items = sorted(items, key=_EXTENT)

@@ -63,6 +63,8 @@ class Request:
     """The text that quotes are copied from, if the constraint has any."""
     labels: Mapping[str, float] | None = None
     """If set, the answer is the likeliest of these texts. Each has a log-weight to start from."""
+    blanks: tuple[Prompt, ...] = field(default=(), compare=False, repr=False)
+    """The prompt with texts that say nothing. They show the model's bias among the `labels`."""
     tools: ToolUse | None = None
     """If set, the model may write tool calls in place of an answer."""
     greedy: bool = False

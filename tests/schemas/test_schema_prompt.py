@@ -42,12 +42,6 @@ def test_the_members_of_a_union_have_their_names():
     ]
 
 
-def test_an_answer_that_may_be_all_null_is_shown_so():
-    rest = ["Use null for what the text does not say.", "", "Text: Hello.", 'JSON: {"a": null}']
-    assert shown(a=Quote | None) == shown(a=str | None) == ["Answer in JSON.", *rest]
-    assert shown(a=int | None) == ['Answer in JSON: {"a": integer or null}', *rest]
-
-
 def test_a_field_that_two_models_share_has_one_list_and_commas_are_quoted():
     near = create_model("Near", city=Literal["Paris, TX", "Austin"])
     far = create_model("Far", city=Literal["Paris", "Austin"])

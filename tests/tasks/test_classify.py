@@ -1,24 +1,32 @@
 import asyncio
 import math
+from dataclasses import replace
 from enum import Enum
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncsdk import Choice, Client, ConfigError, Examples, Quote, RequestError, SchemaError
+from asyncsdk import Choice, Client, ConfigError, Examples, LoRA, Quote, RequestError, SchemaError
 from asyncsdk.engines.scoring import NEGLIGIBLE_SHARE, LabelScorer, Reading
 from asyncsdk.testing import ScriptedEngine
+from asyncsdk.types import Prompt, Request
 
 Mood = Enum("Mood", {"UP": "glad", "DOWN": "sad"})
 
 
-async def score(model, priors, context=None):
+async def encode(text):
+    return list(map(ord, text))
+
+
+def new_scorer():
+    return LabelScorer(encode, lambda request: encode(request.prompt.text))
+
+
+async def score(model, priors, context=None, *, text="", blanks=(), scorer=None):
     """`model(text, character)` is a probability, and each character is a token."""
     requests = []
-
-    async def encode(label):
-        return list(map(ord, label))
 
     async def read(prompt, sampling):
         requests.append(sampling)
@@ -31,7 +39,11 @@ async def score(model, priors, context=None):
             text += chr(written)
         return Reading(steps, 0)
 
-    delta, summary = await LabelScorer(encode).answer(priors, [], context, read)
+    request = Request.new(Prompt.from_text(text), None, {})
+    request = replace(request, labels=priors, blanks=tuple(map(Prompt.from_text, blanks)))
+    delta, summary = await (scorer or new_scorer()).answer(
+        request, await encode(text), context, read
+    )
     return delta.text, summary.shares, requests
 
 
@@ -82,6 +94,58 @@ def test_the_shares_are_those_of_reading_every_label(priors, rng):
         assert share / shares[winner] == pytest.approx(exact(label) / best, abs=NEGLIGIBLE_SHARE)
 
 
+async def test_a_bias_that_shows_on_blank_texts_is_measured_once_and_divided_out():
+    model = table({"_a": 0.01, "_b": 0.0001, "_bc": 0.5, "1a": 0.01, "1b": 0.0006, "1bc": 0.5})
+    ask = partial(score, model, {"a": 0, "bc": 0}, text="1")
+    assert (await ask())[0] == "a"
+    ask = partial(ask, blanks=["_"], scorer=new_scorer())
+    (winner, shares, first), (_, again, second) = await asyncio.gather(ask(), ask())
+    assert (winner, shares, again) == ("bc", pytest.approx({"a": 1 / 7, "bc": 6 / 7}), shares)
+    assert len(first) == 2 * len(second)
+
+
+async def test_a_model_that_means_its_label_is_not_corrected():
+    """A blank text is rightly neutral, which must not count against that label."""
+    model = table({"_n": 0.99, "_p": 0.0001, "1n": 0.9, "1p": 0.05})
+    winner, _, requests = await score(model, {"n": 0, "p": 0}, text="1", blanks=["_"])
+    assert (winner, len(requests)) == ("n", 1)
+
+
+async def test_the_model_sees_the_descriptions_of_labels():
+    labels = {Mood.UP: "smiles and thanks", Mood.DOWN: "tears", "other": None}
+    async with Client(engine := ScriptedEngine(respond=lambda _: "sad")) as client:
+        assert (await client.classify("Oh no", labels)).value is Mood.DOWN
+        for options in ({"temperature": 1}, {"show_schema": True}, {"examples": [("Hi", "glad")]}):
+            await client.generate("Oh no", schema=Choice(labels), **options)
+        await client.classify("Oh no", labels, show_schema=False)
+    *shown, hidden = (str(request.prompt.messages) for request in engine.requests)
+    assert all("smiles and thanks" in each and "tears" in each for each in shown)
+    assert hidden == str(({"role": "user", "content": "Oh no"},))
+
+
+async def test_only_a_model_that_nothing_has_taught_is_corrected():
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    async with Client(engine := ScriptedEngine(respond=lambda _: "a")) as client:
+        await client.classify("My secret", ["a", "b"], system="Sort it.")
+        await client.classify("Hi", ["a", "b"], examples=[("Ho", "b")])
+        await client.classify("Hi", ["a", "b"], lora=LoRA("adapter"))
+        await client.classify(turns, ["a", "b"])
+    plain, *others = engine.requests
+    assert "Sort it." in str(plain.blanks)
+    assert "secret" not in str(plain.blanks)
+    assert [(each.blanks, each.prompt.user_text()) for each in others] == [((), "Hi")] * 3
+
+
+async def test_a_checkpoint_counts_the_descriptions(tmp_path):
+    async def is_restored(labels):
+        async with Client(ScriptedEngine("a")) as client:
+            outcomes = client.map(["Hi"], str, schema=Choice(labels), checkpoint=tmp_path / "run")
+            return all([each.restored async for each in outcomes])
+
+    runs = [["a"], {"a": None}, {"a": "one"}, {"a": "one"}, {"a": "two"}]
+    assert [await is_restored(labels) for labels in runs] == [False, True, False, True, False]
+
+
 async def test_the_longest_label_must_fit_the_context():
     with pytest.raises(RequestError, match="longest label"):
         await score(table({}), {"abcdef": 0}, context=5)
@@ -107,6 +171,7 @@ async def test_the_nearest_examples_favour_their_labels():
     [
         (["a", "b", "a"], {}, SchemaError, "'a' is repeated"),
         (["a", ""], {}, SchemaError, "blank"),
+        ({"a": 1}, {}, SchemaError, "description of 'a' is no string"),
         ([], {}, SchemaError, "at least one"),
         ("ab", {}, SchemaError, "list of strings"),
         (map(str, range(2001)), {}, SchemaError, "2,000 labels"),

@@ -164,6 +164,8 @@ class EmbeddedEngine(Engine):
             await asyncio.shield(building)
             self._phase = "Warming up"
             await self._warm_up()
+            assert self._frontend is not None
+            self.can_think = await self._frontend.can_think()
             if args.hook is not False:
                 await try_hook(self, with_drafts=settings.has_v2_drafts(args))
         except asyncio.CancelledError:

@@ -65,7 +65,7 @@ class Frontend:
         self._prompts = Prompts(vllm.renderer, args.reasoning_parser)
         self._names_parser = bool(args.reasoning_parser)
         self._told: set[str | None] = {None}
-        self._scorer = LabelScorer(self._prompts.encode)
+        self._scorer = LabelScorer(self._prompts.encode, self._tokens_of)
         self._starts = SharedStarts(self._tokens_of)
         self.adapters = Adapters(vllm, args)
 
@@ -77,6 +77,9 @@ class Frontend:
         self._check(request)
         prompt = await self._prompts.render(request, rules.template_arguments(request.options))
         return Rendering(await self._prompts.text_of(prompt), len(prompt["prompt_token_ids"]))
+
+    async def can_think(self) -> bool:
+        return (await self._prompts.format({})).can_think
 
     async def task_of(self, lora: LoRA) -> TunedTask | None:
         rules.check_features({"lora": lora}, self._missing_features)
@@ -91,7 +94,6 @@ class Frontend:
         return {**prompt, "cache_salt": await self._starts.cache_salt(request)}
 
     async def _score(self, request: Request) -> AsyncGenerator[Event, None]:
-        assert request.labels is not None
         if not self._vllm.scores_labels:
             raise ConfigError(
                 "Scoring labels needs the SDK's CPU worker, which comes with the hook, or vLLM's "
@@ -121,7 +123,7 @@ class Frontend:
 
         async with self.adapters.using(options.get("lora")) as adapter:
             events = await self._scorer.answer(
-                request.labels, prompt["prompt_token_ids"], self._vllm.max_model_len, read
+                request, prompt["prompt_token_ids"], self._vllm.max_model_len, read
             )
         for event in events:
             yield event

@@ -65,6 +65,10 @@ class EngineHost:
     def context_length(self) -> int | None:
         return self._bare_engine.context_length
 
+    @property
+    def can_think(self) -> bool:
+        return self._bare_engine.can_think
+
     async def start(self) -> None:
         self._refuse_fork()
         if self._thread is None or self._thread.stopping:

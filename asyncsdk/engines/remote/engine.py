@@ -55,7 +55,7 @@ class RemoteEngine(Engine):
     async def start(self) -> None:
         self._connection = Connection(self._url, self._key)
         self._token_texts = TokenTexts(self._connection)
-        self._tokens = ServerTokens(self._connection)
+        self._tokens = ServerTokens(self._connection, self._tokens_of)
         self._starts = SharedStarts(self._tokens_of)
         self._has_chat_template = True
         try:
@@ -72,6 +72,7 @@ class RemoteEngine(Engine):
                 "Install the same release at both ends."
             )
         self.default_temperature = self._features.default_temperature if self._features else 1.0
+        self.can_think = self._features is None or self._features.thinking
         self._system_support = await self._find_system_support()
 
     async def aclose(self) -> None:

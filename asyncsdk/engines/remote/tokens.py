@@ -1,6 +1,6 @@
 """Works with a server in token ids: to render a prompt, and to score labels."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -23,9 +23,11 @@ def is_all_text(prompt: Prompt) -> bool:
 
 
 class ServerTokens:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(
+        self, connection: Connection, tokenize: Callable[[Request], Awaitable[list[int]]]
+    ) -> None:
         self._connection = connection
-        self._scorer = LabelScorer(self._of_label)
+        self._scorer = LabelScorer(self._of_label, tokenize)
 
     async def of_prompt(self, body: Body) -> list[int]:
         """Tokenize the prompt of a completion's body, through the chat template if it has one."""
@@ -38,12 +40,11 @@ class ServerTokens:
     async def score(
         self, request: Request, common: Body, prompt: list[int], context_length: int | None
     ) -> tuple[Delta, Summary]:
-        assert request.labels is not None
         if not is_all_text(request.prompt):
             raise ConfigError("On a server, labels can be scored for text prompts only.")
         shared = {name: common[name] for name in _SHARED_FIELDS if name in common}
         read = partial(self._read, shared | {"logprobs": 0, "return_tokens_as_token_ids": True})
-        return await self._scorer.answer(request.labels, prompt, context_length, read)
+        return await self._scorer.answer(request, prompt, context_length, read)
 
     async def _read(self, shared: Body, tokens: list[int], sampling: Body) -> Reading:
         answer = await self._post("completions", shared | sampling | {"prompt": tokens})

@@ -6,21 +6,24 @@ examples. The folder holds `SET.pool.jsonl` and `SET.test.jsonl` for each set.
 
 import argparse
 from itertools import groupby
+from pathlib import Path
 
+from asyncsdk import EngineArgs
 from tests.benchmarks.accuracy import scoring
-from tests.benchmarks.accuracy.datasets import SETS
-from tests.benchmarks.accuracy.setups import Plain, Sdk
+from tests.benchmarks.accuracy.datasets import SETS, load
+from tests.benchmarks.accuracy.setups import Plain, Sdk, tuned_adapter
 from tests.benchmarks.common import Contender, hardware, print_table
 from tests.models import LARGER
 
 EVERY_RUN = [
-    *(f"{name}:{setup}" for setup in Sdk.SETUPS[:-1] for name in SETS),
+    *(f"{name}:{setup}" for setup in Sdk.SETUPS for name in SETS),
     "banking77:vote",
     "entities:300",
     *(f"{name}:{setup}" for setup in Plain.SETUPS for name in SETS),
 ]
 HEADER = ["Set", "Set-up", "Rows", "F1", "Invented", "Absent filled", "AUROC"]
-HEADER += ["Held-out precision", "Coverage", "False spans", "Seconds"]
+HEADER += ["Held-out precision", "Coverage", "Right rows", "Their precision", "Their coverage"]
+HEADER += ["False spans", "Seconds"]
 EXTRACT_HEADER = ["Piece size", "Characters", "Precision", "Recall"]
 EXTRACT_HEADER += ["First third", "Middle third", "Last third", "Seconds"]
 
@@ -42,16 +45,30 @@ def report(engine, run, folder, tuning):
         *(measure(fields) for measure in (scoring.f1, scoring.invented, scoring.absent_filled)),
         scoring.auroc(fields),
         *scoring.held_out_precision(fields),
-        scoring.false_spans(fields) if setup in ("quotes", "nearest") else None,
+        scoring.share(lambda row: row.is_right, scoring.whole_rows(fields)),
+        *scoring.held_out_precision(scoring.whole_rows(fields)),
+        scoring.false_spans(fields) if setup in ("quotes", "nearest", "tuned") else None,
         round(seconds),
     )
     return print_table(HEADER, [row])
 
 
-def main(folder, runs, model, dtype, context, tuning):
+def kind_of(run):
+    """Runs of one kind share an engine. Each tuned set has its own adapter."""
+    name, setup, *_ = run.split(":")
+    return name if setup == "tuned" else "plain" if setup.startswith("plain") else "sdk"
+
+
+def main(folder, runs, model, dtype, context, tuning, adapters):
     print(f"{hardware()}, {model}, {dtype}\n")
-    for is_plain, group in groupby(runs or EVERY_RUN, lambda run: ":plain" in run):
-        subject = (Plain if is_plain else Sdk)(model, dtype=dtype, max_model_len=context)
+    arguments = {"dtype": dtype, "max_model_len": context}
+    for kind, group in groupby(runs or EVERY_RUN, kind_of):
+        if kind in SETS:
+            (task,) = load(folder, kind, tuning=tuning)
+            adapter = tuned_adapter(EngineArgs(model, **arguments), task, Path(adapters, kind))
+            subject = Sdk(model, adapter, **arguments)
+        else:
+            subject = (Plain if kind == "plain" else Sdk)(model, **arguments)
         with Contender(subject) as engine:
             for run in group:
                 report(engine, run, folder, tuning)
@@ -60,9 +77,12 @@ def main(folder, runs, model, dtype, context, tuning):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("runs", nargs="*", help=f"Set-ups: {Sdk.SETUPS + Plain.SETUPS}")
+    parser.add_argument(
+        "runs", nargs="*", help=f"Set-ups: {Sdk.SETUPS + Sdk.OTHER_SETUPS + Plain.SETUPS}"
+    )
     parser.add_argument("--model", default=LARGER)
     parser.add_argument("--dtype", default="auto", help="float32 is faster on a CPU with no BF16.")
     parser.add_argument("--context", type=int, default=4096, help="In tokens.")
     parser.add_argument("--tuning", action="store_true", help="Score rows of the pool.")
+    parser.add_argument("--adapters", default="adapters", help="Where `tuned` keeps its own.")
     main(**vars(parser.parse_intermixed_args()))

@@ -1,6 +1,8 @@
 """Scores answers with none of the SDK's code, so that plain vLLM's are judged alike."""
 
+import math
 import re
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from asyncsdk.tasks.thresholds import Verdict, curve_of, loosest_safe
@@ -81,3 +83,14 @@ def held_out_precision(fields, target=0.9):
         return None, None
     kept = [field for field in held_out if field.probability >= point.threshold]
     return share(lambda field: field.is_right, kept), len(kept) / len(held_out)
+
+
+def whole_rows(fields):
+    """Join each row's fields into one, which is right if all are, as `Result.probability` does."""
+    rows = []
+    for row, group in groupby(fields, lambda field: field.row):
+        own = list(group)
+        probability = math.prod(field.probability or 0 for field in own)
+        answer = "right" if all(field.is_right for field in own) else "wrong"
+        rows.append(Field(row, own[0].text, "right", answer, False, probability))
+    return rows

@@ -4,10 +4,12 @@ import asyncio
 import json
 import time
 from contextlib import suppress
+from typing import get_args
 
-from asyncsdk import Choice, Client, Examples, OutputError, Quote
+from asyncsdk import Choice, Client, Examples, LoRA, OutputError, Quote
 from asyncsdk.calls.examples import choose_examples
 from asyncsdk.schemas.source import Source
+from asyncsdk.tuning import tune
 from tests.benchmarks.accuracy.datasets import load
 from tests.benchmarks.accuracy.documents import measure_extract
 from tests.benchmarks.accuracy.scoring import Field
@@ -56,10 +58,12 @@ class Engine:
 
 
 class Sdk(Engine):
-    SETUPS = ("default", "sampled", "written", "schema hidden", "quotes", "nearest", "vote")
+    SETUPS = ("default", "sampled", "written", "schema hidden", "sentence", "quotes", "nearest")
+    OTHER_SETUPS = ("vote", "tuned")
 
-    def __init__(self, model, **arguments):
-        self.model, self.arguments = model, arguments
+    def __init__(self, model, adapter=None, **arguments):
+        self.model, self.arguments = model, arguments | {"enable_lora": adapter is not None}
+        self.adapter = adapter
 
     async def start(self):
         self.client = await Client(self.model, **self.arguments).start()
@@ -76,7 +80,11 @@ class Sdk(Engine):
             options |= {"evidence": False, "backend": "llguidance"}
         if setup == "schema hidden":
             options["show_schema"] = False
-        if setup in ("quotes", "nearest"):
+        if setup == "sentence":
+            options |= {"show_schema": False, "system": f"{task.system} {sentence_for(task)}"}
+        if setup == "tuned":
+            options |= {"system": None, "lora": self.adapter}
+        if setup in ("quotes", "nearest", "tuned"):
             options["schema"] = task.quoting_schema
         if setup in ("nearest", "vote"):
             options["examples"] = Examples(quotable(task), k=k)
@@ -111,6 +119,26 @@ class Plain(Engine, PlainVllm):
             return None, {}
 
         return generate
+
+
+def sentence_for(task):
+    """What a user would write in place of the shown schema."""
+    if isinstance(task.schema, Choice):
+        return f"Answer with one of: {', '.join(task.schema.options)}."
+    fields = task.schema.model_fields
+    may_be_null = any(type(None) in get_args(field.annotation) for field in fields.values())
+    nulls = " Use null for what the text does not say." if may_be_null else ""
+    return f"Answer in JSON with the keys {', '.join(fields)}.{nulls}"
+
+
+def tuned_adapter(args, task, out):
+    """Train with the default options, unless an earlier run has."""
+    if not out.exists():
+        began = time.perf_counter()
+        pairs, schema = quotable(task), task.quoting_schema
+        asyncio.run(tune(args, pairs, schema=schema, system=task.system, out=out))
+        print(f"Tuned on {len(pairs)} rows in {time.perf_counter() - began:.0f} s\n")
+    return LoRA(out)
 
 
 def turns_for(task, examples):
