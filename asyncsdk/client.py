@@ -39,6 +39,7 @@ from asyncsdk.tasks.report import Report
 from asyncsdk.tasks.tools import Conversation, Tool
 from asyncsdk.types import (
     Backend,
+    ExamplePool,
     Options,
     Pair,
     Plan,
@@ -565,8 +566,9 @@ class Client:
         own_run = self._prepare_run(listing, given)
         merged = own_run[0].options
         examples = merged.get("examples") or ()
+        pairs = examples.pairs if isinstance(examples, ExamplePool) else examples
         if looks_again is False or "lora" in merged or not self._host.can_score(_ANY_TEXT):
-            examples = ()
+            pairs = ()
         for_labels = {name: given[name] for name in _SECOND_LOOK_OPTIONS if name in given}
 
         def run(
@@ -577,7 +579,7 @@ class Client:
             own = (for_labels if schema else given) | {"examples": None}
             return map_rows(prompts, _itself, *self._prepare_run(schema or listing, own))
 
-        return await extract(document, size, listing, run, getattr(examples, "pairs", examples))
+        return await extract(document, size, listing, run, pairs)
 
     @overload
     async def step(

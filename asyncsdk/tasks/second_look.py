@@ -97,8 +97,8 @@ class SecondLook:
                 true, false = self.true[1 - half :: 2], self.false[1 - half :: 2]
                 scores = await self._log_odds(question, half, [*true, *false, *totals])
                 high, low = (fmean(map(scores.__getitem__, known)) for known in (true, false))
-                spread = pstdev(scores[name] for name in (*true, *false)) or 1
-                for name in totals:
+                spread = pstdev(scores[name] for name in (*true, *false))
+                for name in totals if high > low else ():  # Otherwise its answers say nothing.
                     totals[name] += (scores[name] - (high + low) / 2) / spread
         return {name for name, total in totals.items() if total >= 0 or name in self.true}
 

@@ -8,8 +8,10 @@ import psutil
 import pytest
 from pydantic import BaseModel
 
-from asyncsdk import Client, ConfigError, EngineArgs, RequestError
+from asyncsdk import BlockingClient, ConfigError, EngineArgs, LoRA, RequestError
 from asyncsdk.tuning import api, tune
+from tests.cli.conftest import cli  # noqa: F401
+from tests.cli.test_review import column, in_excel, save
 from tests.formats import checkpoints
 from tests.formats.families import FAMILIES
 
@@ -31,24 +33,36 @@ def model(tmp_path):
     return str(folder)
 
 
-async def test_an_adapter_learns_its_task_and_knows_its_model(model, tmp_path, capsys):
+def test_the_loop_from_workbooks_to_an_adapter(model, cli, tmp_path):  # noqa: F811
+    """A scripted model, which thinks everyone happy, answers until there is an adapter."""
+    save("checked.xlsx", ("text", "happy"), *((text, x["happy"]) for text, x in PAIRS[:56]))
+    save("inbox.xlsx", ("text",), *((text,) for text, _ in PAIRS[56:]))
+    task = ("--schema", f"{__name__}:Mood", "--prompt", "{{ text }}")
+    batch = ("batch", "inbox.xlsx", "-o", "answers.xlsx", "--examples", "checked.xlsx", *task)
+    assert cli(*batch, "--precision", "0.9", respond=lambda _: {"happy": True}).code == 0
+    with in_excel() as rows:
+        rows[0]["review"], rows[1]["happy"] = "ok", False
+    assert cli(*batch, "--precision", "0.9", respond=lambda _: {"happy": True}).code == 0
+    assert column("reviewed") == ["ok", "corrected", None, None]
+
+    settings = ("--system", "Read the mood.", "-O", "epochs=12", "-O", "learning_rate=0.003")
     out = tmp_path / "adapters" / "mood"
-    options = {"system": "Read the mood.", "epochs": 12, "learning_rate": 0.003}
-    adapter = await tune(model, PAIRS, schema=Mood, out=out, **options)
-    assert "On 6 held-out rows, F1 is 1.00 with the adapter" in capsys.readouterr().err
+    seen = cli(
+        "tune", "checked.xlsx", "answers.xlsx", "-o", str(out), "-m", model, *task, *settings
+    )
+    assert "On 6 held-out rows, F1 is 1.00 with the adapter" in seen.err
     assert list(out.parent.iterdir()) == [out]
     record = json.loads((out / "adapter_task.json").read_text())
-    assert record["training"]["rows"] == 54
+    assert record["training"]["rows"] == 56 + 2 - 6
 
     shutil.copytree(out, other := tmp_path / "other")
     record["model"] = {"name": "another/model", "weights": "0"}
     (other / "adapter_task.json").write_text(json.dumps(record))
-    moved = shutil.move(model, tmp_path / "moved")
-    async with Client(str(moved), enable_lora=True) as client:
+    with BlockingClient(str(shutil.move(model, tmp_path / "moved")), enable_lora=True) as client:
         for text, happy in (("77 ++++++", True), ("78 ------", False)):
-            assert (await client.generate(text, schema=Mood, lora=adapter)).value.happy is happy
+            assert client.generate(text, schema=Mood, lora=LoRA(out)).value.happy is happy
         with pytest.raises(RequestError, match="it was tuned on 'another/model'"):
-            await client.generate("77", schema=Mood, lora=type(adapter)(other))
+            client.generate("77", schema=Mood, lora=LoRA(other))
 
 
 async def test_cancelling_ends_the_process_and_keeps_the_old_adapter(model, tmp_path, monkeypatch):
