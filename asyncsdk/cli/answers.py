@@ -70,6 +70,9 @@ class AnswerReader:
                 bad.setdefault(field, f"does not fit the schema: {why}.")
         return value, [f"{self._subject(row, field)} {why}" for field, why in bad.items()]
 
+    def is_blank(self, row: TableRow) -> bool:
+        return all(cell_of(row, each.name) in (None, "") for each in self._columns.values())
+
     def _read_cell(self, row: TableRow, field: str | None, prompt: str) -> Any:
         column = self._columns[field]
         value = column.read(cell_of(row, column.name), prompt)

@@ -20,8 +20,11 @@ from asyncsdk.cli.stamps import (
     CORRECTED,
     ReviewColumns,
     Stamp,
+    assign_stamps,
     inputs_digest,
     is_resaved,
+    stamped_inputs,
+    stamps_in,
     text_of,
     verdict_on,
     whole_rows,
@@ -137,13 +140,19 @@ class _EarlierOutput:
         self.is_untyped = isinstance(table, DelimitedTable)
         self.has_own_delimiter = getattr(table, "delimiter", None) == DELIMITERS.get(file.suffix)
         self._review = columns.review
-        self._inputs = source.columns
-        self._stamps = self._read_stamps()
+        has_stamps = self._review.stamp in table.columns
+        beside = stamps_in(table, self._review.stamp)
+        recorded = map(Stamp.read, () if has_stamps else file.load_stamps())
+        known = [*beside.values(), *filter(None, recorded)]
+        # The input's columns may have changed since.
+        self._inputs = stamped_inputs(table, known) or source.columns
+        self._stamps = assign_stamps(table, self._inputs, known, beside)
+        if not has_stamps and len(self._stamps) < table.size:
+            self._stamps = {}  # Nothing shows whose some row is, or whether it was corrected.
         first = next((each for each in self._stamps.values() if each.job == file.job), None)
         self.is_the_jobs = first is not None
         self._answers = first.columns(table.columns) if first else []
         self._answer_count = len(first.answers) if first else 0
-        self._inputs = self._earlier_inputs()
         evidence = [f"{name}_{kind}" for name in self._answers for kind in ("probability", "span")]
         own = {*self._inputs, *self._answers, *evidence, columns.error, *self._review}
         self.note_columns = [name for name in table.columns if name not in own]
@@ -179,39 +188,6 @@ class _EarlierOutput:
         if set(self._answers) != set(wanted) and any(row.verdict for row in rows.values()):
             have, need = ", ".join(self._answers), ", ".join(wanted)
             raise self._file.refusal(f"its checked rows answer {have}, and this run needs {need}")
-
-    def _read_stamps(self) -> dict[int, Stamp]:
-        """Take them from the file's column, or else from the checkpoint, by each row's cells."""
-        rows = whole_rows(self._table)
-        if self._review.stamp in self._table.columns:
-            found = ((line, Stamp.read(row[self._review.stamp])) for line, row in rows)
-            return {line: stamp for line, stamp in found if stamp}
-        recorded = defaultdict(list)
-        for each in filter(None, map(Stamp.read, self._file.load_stamps())):
-            recorded[each.inputs].append(each)
-        stamps, changed = {}, []
-        for line, row in rows:
-            alike = recorded[inputs_digest(row, self._inputs)]
-            # Rows with the same input may have been sorted, so those that still fit choose first.
-            if fitting := next((each for each in alike if not each.is_corrected(row)), None):
-                alike.remove(fitting)
-                stamps[line] = fitting
-            else:
-                changed.append((line, alike))
-        for line, alike in changed:
-            if not alike:  # Nothing shows whose this row is, or whether it was corrected.
-                return {}
-            stamps[line] = alike.pop(0)
-        return stamps
-
-    def _earlier_inputs(self) -> list[str]:
-        """The input's columns may have changed since. They stand before the answers."""
-        names = self._table.columns
-        before = names[: names.index(self._answers[0])] if self._answers else []
-        for line, row in self._table.with_lines():
-            if line in self._stamps and self._stamps[line].inputs == inputs_digest(row, before):
-                return before
-        return self._inputs
 
     def _notes_in(self, cells: TableRow) -> TableRow:
         """Return the filled cells of added columns, and remarks typed into the job's own."""

@@ -36,7 +36,9 @@ def units_row(rows: Rows) -> Record | None:
     over_numbers = False
     for at, cell in cells.items():
         column = [row[at] for row in below if row.get(at, "-").casefold() not in MISSING]
-        if column and not _FIGURE.search(cell) and all(map(numbers_in, column)):
+        # With no second column to bear it out, a word over numbers may well be data.
+        may_be_unit = len(first.cells) > 1 or _BRACKETED.fullmatch(cell)
+        if may_be_unit and column and not _FIGURE.search(cell) and all(map(numbers_in, column)):
             over_numbers = True
         elif cell in _DASHES:
             continue

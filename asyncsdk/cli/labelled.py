@@ -12,9 +12,12 @@ from asyncsdk import ConfigError, Examples, Options
 from asyncsdk.cli.answers import AnswerReader, answer_names
 from asyncsdk.cli.flags import InputFlags, flag
 from asyncsdk.cli.output import CLOSED_EARLY
+from asyncsdk.cli.reporting import print_notice
 from asyncsdk.cli.stamps import checked_only
 from asyncsdk.cli.tables import BadRows, Table, TableRow, open_table
 from asyncsdk.cli.templates import RowPrompt, Templates
+
+RowPair = tuple[RowPrompt, Any]
 
 _NEAREST = 4
 _FAILURE = re.compile(rf"(\w+Error|{CLOSED_EARLY}): ")
@@ -51,20 +54,33 @@ class Labelled(NamedTuple):
 def with_examples(
     options: Options, flags: LabelFlags, templates: Templates, schema: object
 ) -> Options:
-    if not flags.examples:
-        if flags.nearest is not None:
-            raise ConfigError("--nearest needs --examples.")
-        return options
-    if options.get("raw") or "examples" in options:
+    if flags.nearest is not None and not flags.examples:
+        raise ConfigError("--nearest needs --examples.")
+    sample, chosen = read_examples(options, flags, templates, schema)
+    return showing(options, [*sample, *chosen], flags)
+
+
+def showing(options: Options, pairs: list[RowPair], flags: LabelFlags) -> Options:
+    return {**options, "examples": Examples(pairs, flags.nearest or _NEAREST)} if pairs else options
+
+
+def read_examples(
+    options: Options, flags: LabelFlags, templates: Templates, schema: object
+) -> tuple[list[RowPair], list[RowPair]]:
+    """Return the labels that may be a random sample, and those that a review has picked."""
+    if flags.examples and (options.get("raw") or "examples" in options):
         raise ConfigError("--examples cannot go with --raw, or with `examples` in --option.")
-    pairs: list[tuple[RowPrompt, Any]] = []
+    sample: list[RowPair] = []
+    chosen: list[RowPair] = []
     problems: list[str] = []
-    for path in flags.examples:
-        with noting(problems):
-            pairs += read_pairs(path, InputFlags(), templates, schema, flags.label)
+    for path in flags.examples or ():
+        with noting(problems), _opened(path, InputFlags(), templates, schema, flags.label) as table:
+            rows = labelled_rows(table, templates, schema, flags.label)
+            pairs = sample if len(rows) == table.size else chosen
+            pairs += [(row.prompt, row.value) for row in rows]
     if problems:
         raise BadRows(problems)
-    return {**options, "examples": Examples(pairs, flags.nearest or _NEAREST)}
+    return sample, chosen
 
 
 @contextmanager
@@ -76,13 +92,6 @@ def noting(problems: list[str]) -> Iterator[None]:
         problems += error.problems
 
 
-def read_pairs(
-    path: Path, layout: InputFlags, templates: Templates, schema: object, label: str | None
-) -> list[tuple[RowPrompt, Any]]:
-    rows = read_labelled(path, layout, templates, schema, label)
-    return [(each.prompt, each.value) for each in rows]
-
-
 def read_labelled(
     path: Path,
     layout: InputFlags,
@@ -92,11 +101,19 @@ def read_labelled(
     *,
     true_quotes: bool = True,
 ) -> list[Labelled]:
+    with _opened(path, layout, templates, schema, label) as table:
+        return labelled_rows(table, templates, schema, label, true_quotes=true_quotes)
+
+
+@contextmanager
+def _opened(
+    path: Path, layout: InputFlags, templates: Templates, schema: object, label: str | None
+) -> Iterator[Table]:
     wanted = [*templates.column_names, *answer_names(schema, label)]
     with open_table(path, wanted, **vars(layout)) as table:
         if not table.size:
             raise ConfigError(f"{table.name} has no rows.")
-        return labelled_rows(table, templates, schema, label, true_quotes=true_quotes)
+        yield table
 
 
 def labelled_rows(
@@ -143,4 +160,9 @@ def labelled_rows(
         found.append(Labelled(prompt, value, row, line, place))
     if problems:
         raise BadRows(problems)
+    if not only and (blank := sum(reader.is_blank(row) for _, row in rows)) > len(rows) / 2:
+        print_notice(
+            f"{table.name}: {blank:,} of {len(rows):,} rows have no answer, which is taken for "
+            "their label. If nobody has checked them, delete them from this file."
+        )
     return found

@@ -19,6 +19,7 @@ _AMOUNT = re.compile(r"(\D*?)((?:\d|(?<!\w)[.,](?=\d))(?:[\d.,'’\s]*\d)?(?:[eE
 _SPACING = re.compile(r"['’\s]")
 _MINUS = re.compile("[-−–]")
 _TIME = re.compile(r"(?:T|,?\s+)(\d\d?:\d\d(?::\d\d)?(?:\s*[AP]M)?)$", re.IGNORECASE)
+_RANGE_OF_DAYS = re.compile(r"\b\d\d?(?:st|nd|rd|th|\.)?\s*[-–/&+]\s*\d\d(?!\d)")
 _DATE_PART = re.compile(r"(\d+)(?:st|nd|rd|th|er|[年月日])?|\b(?:of|de|г|r)\b|([^\W\d_]+)")
 
 MISSING = frozenset(("n/a", "n.a.", "n.a", "na", "nan", "null", "none", "nil", "-", "–", "—", "--"))
@@ -78,6 +79,8 @@ def _days_in(text: str) -> dict[str, date]:
     numbers = [number for number, _ in parts if number]
     months = [_names().months.get(word, 0) for _, word in parts if word]
     if len(numbers) + len(months) != 3 or len(months) > 1:
+        return {}
+    if months and _RANGE_OF_DAYS.search(text):  # In `10-15 May`, 15 is no year.
         return {}
     year = numbers.pop(0 if (year_first := len(numbers[0]) == 4) else -1)
     # A month's name, or a year in front, leaves only one order.

@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from asyncsdk import Client, ConfigError, Examples, LoRA, Options, Report, Result
-from asyncsdk.cli.answers import answer_names
+from asyncsdk import Client, ConfigError, LoRA, Options, Report, Result
 from asyncsdk.cli.corrections import Corrections
-from asyncsdk.cli.labelled import LabelFlags, labelled_rows, noting
+from asyncsdk.cli.labelled import LabelFlags, RowPair, read_examples, showing
 from asyncsdk.cli.output import DELIMITERS, WORKBOOK_SUFFIX, OutputColumns
 from asyncsdk.cli.output_file import OutputFile
 from asyncsdk.cli.reporting import print_notice
@@ -19,15 +18,13 @@ from asyncsdk.cli.stamps import (
     answer_digests,
     inputs_digest,
 )
-from asyncsdk.cli.tables import BadRows, TableRow, open_table
+from asyncsdk.cli.tables import TableRow
 from asyncsdk.cli.templates import RowPrompt, Templates
 from asyncsdk.schemas.answers import checked_answer
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.tasks.examples import prompt_key
 from asyncsdk.tasks.report import CONFIDENCE
 from asyncsdk.tasks.trained_prompts import find_trained
-
-_Pair = tuple[RowPrompt, Any]
 
 
 class Review:
@@ -60,7 +57,7 @@ class Review:
         self._repeats: Counter[str] = Counter()
         self._answers: dict[bytes | str, Result[Any]] = {}
         """What a person has said is right for a prompt."""
-        self._sample: list[_Pair] = []
+        self._sample: list[RowPair] = []
         self._report: Report | None = None
         self._threshold = math.inf
         self._counts: Counter[str] = Counter()
@@ -71,7 +68,7 @@ class Review:
 
     def with_examples(self, options: Options, flags: LabelFlags, templates: Templates) -> Options:
         """Learn every checked row, and return the options that show them as examples."""
-        sample, chosen = self._read_examples(options, flags, templates)
+        sample, chosen = read_examples(options, flags, templates, self._schema)
         # A chain's prompts depend on other rows, so its checked rows speak only for themselves.
         labels = [x.label for x in self._earlier if x.label and not templates.reads_other_rows]
         corrected = [(label.prompt, label.value) for label in labels]
@@ -87,10 +84,7 @@ class Review:
             return options
         pool = [pair for pair in (*sample, *chosen) if not said or prompt_key(pair[0]) not in said]
         pool += {prompt_key(pair[0]): pair for pair in corrected}.values()
-        if not pool:
-            return options
-        examples = Examples(pool, flags.nearest) if flags.nearest else Examples(pool)
-        return {**options, "examples": examples}
+        return showing(options, pool, flags)
 
     async def fit(self, client: Client, options: Mapping[str, Any]) -> None:
         """Answer the sample, each row without itself among its examples, and find the threshold."""
@@ -153,28 +147,7 @@ class Review:
                 f"{self._report._right_rows:,} wholly right, cannot show {goal}. {advice}"
             )
 
-    def _read_examples(
-        self, options: Options, flags: LabelFlags, templates: Templates
-    ) -> tuple[list[_Pair], list[_Pair]]:
-        """Return the labels that may be a random sample, and those that a review has picked."""
-        if flags.examples and (options.get("raw") or "examples" in options):
-            raise ConfigError("--examples cannot go with --raw, or with `examples` in --option.")
-        sample: list[_Pair] = []
-        chosen: list[_Pair] = []
-        problems: list[str] = []
-        wanted = [*templates.column_names, *answer_names(self._schema, flags.label)]
-        for path in flags.examples or ():
-            with noting(problems), open_table(path, wanted) as table:
-                if not table.size:
-                    raise ConfigError(f"{table.name} has no rows.")
-                rows = labelled_rows(table, templates, self._schema, flags.label)
-                pairs = sample if len(rows) == table.size else chosen
-                pairs += [(row.prompt, row.value) for row in rows]
-        if problems:
-            raise BadRows(problems)
-        return sample, chosen
-
-    def _learn(self, pairs: Sequence[_Pair]) -> None:
+    def _learn(self, pairs: Sequence[RowPair]) -> None:
         """Take each prompt's answer, unless these pairs disagree about it."""
         answers: defaultdict[bytes | str, list[Result[Any]]] = defaultdict(list)
         for prompt, value in pairs:
@@ -185,7 +158,7 @@ class Review:
                 del self._answers[key]
 
     def _keep_sample(
-        self, sample: list[_Pair], said: Mapping[bytes | str, Any], lora: LoRA | None
+        self, sample: list[RowPair], said: Mapping[bytes | str, Any], lora: LoRA | None
     ) -> None:
         """A repeated prompt is no new evidence, so it counts once."""
         distinct = {prompt_key(prompt): (prompt, value) for prompt, value in sample}

@@ -8,7 +8,8 @@ import hashlib
 import json
 import re
 from base64 import b32encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 from itertools import pairwise
@@ -111,6 +112,50 @@ def is_resaved(written: object, cell: object) -> bool:
     return _matches(answer_digests("", written, untyped=True), cell)
 
 
+def stamps_in(table: Table, column: str) -> dict[int, Stamp]:
+    found = ((line, Stamp.read(row.get(column))) for line, row in table.with_lines())
+    return {line: stamp for line, stamp in found if stamp}
+
+
+def stamped_inputs(table: Table, stamps: Collection[Stamp]) -> list[str]:
+    """Return the input's columns, if they still stand before the answers as they were written."""
+    names, digests = table.columns, {each.inputs for each in stamps}
+    answers = next(iter(stamps)).columns(names) if stamps else []
+    before = names[: names.index(answers[0])] if answers else []
+    return before if before and any(inputs_digest(x, before) in digests for x in table) else []
+
+
+def assign_stamps(
+    table: Table, inputs: Sequence[str], stamps: Iterable[Stamp], beside: dict[int, Stamp]
+) -> dict[int, Stamp]:
+    """Give each stamp to one line. `beside` has the stamp that stands in each line, if any.
+
+    That may be another row's: a copied row brings one, and a sort can leave a hidden column behind.
+    """
+    free: defaultdict[str, dict[str, Stamp]] = defaultdict(dict)
+    for stamp in stamps:
+        free[stamp.inputs][str(stamp)] = stamp
+    digests = {line: inputs_digest(row, inputs) for line, row in table.with_lines()}
+    found: dict[int, Stamp] = {}
+
+    def give(line: int, candidates: Iterable[Stamp]) -> None:
+        available = (each for each in candidates if str(each) in free[each.inputs])
+        if line not in found and (stamp := next(available, None)):
+            found[line] = free[stamp.inputs].pop(str(stamp))
+
+    for line, stamp in beside.items():
+        if stamp.inputs == digests[line]:
+            give(line, [stamp])
+    # Rows with the same input may have been sorted, so those that still fit choose first.
+    for line, row in whole_rows(table):
+        give(line, (each for each in free[digests[line]].values() if not each.is_corrected(row)))
+    for line, digest in digests.items():
+        give(line, free[digest].values())
+    for line, stamp in beside.items():  # A person has changed this row's input cells.
+        give(line, [stamp])
+    return found
+
+
 def verdict_on(row: TableRow, names: ReviewColumns, stamp: Stamp | None) -> str | None:
     """Return `corrected` or `ok` for a row that a person has checked."""
     marks = {text_of(row.get(name)).casefold() for name in (names.review, names.reviewed)}
@@ -122,17 +167,16 @@ def verdict_on(row: TableRow, names: ReviewColumns, stamp: Stamp | None) -> str 
 def checked_only(table: Table) -> Callable[[int, TableRow], bool] | None:
     """Return what picks the labels of an output under review, or `None` for any other table."""
     if (names := ReviewColumns.within(table.columns)) is None:
-        if table.columns and _ERROR.fullmatch(table.columns[-1]):
+        errors = filter(_ERROR.fullmatch, table.columns)
+        if any(not row.get(name) for name in errors for row in table):
             print_notice(
                 f"{table.name} looks like an output of `batch`, and has no column `review`, so all "
                 "of its rows count as checked. If only your corrections are, run `batch` again."
             )
         return None
-    lines = {
-        line
-        for line, row in whole_rows(table)
-        if verdict_on(row, names, Stamp.read(row.get(names.stamp)))
-    }
+    beside = stamps_in(table, names.stamp)
+    stamps = assign_stamps(table, stamped_inputs(table, beside.values()), beside.values(), beside)
+    lines = {line for line, row in whole_rows(table) if verdict_on(row, names, stamps.get(line))}
     if not lines:
         raise ConfigError(
             f"{table.name} has no labels: it is an output of `batch`, and nobody has checked a "

@@ -1,5 +1,6 @@
-"""Opens a file as text, in the encoding that chardet finds."""
+"""Opens a file as text, in UTF-8 or else in the encoding that chardet finds."""
 
+import codecs
 import io
 import re
 from pathlib import Path
@@ -59,11 +60,16 @@ def as_text(file: IO[bytes], name: str, encoding: str | None = None) -> io.TextI
 
 
 def _detected(file: IO[bytes]) -> str:
-    import chardet
-
     file.seek(0)
     # Lines of plain ASCII say nothing about the encoding, and would outvote those that do.
-    telling = b"".join(line for line in file if not line.isascii() or 0 in line)
+    lines = [line for line in file if not line.isascii() or 0 in line]
+    telling = b"".join(lines)
+    # A stray byte in UTF-8 is then an error that names its line, and garbles no other.
+    valid = sum(not _NOT_TEXT.search(line.decode(errors="surrogateescape")) for line in lines)
+    if valid >= len(lines) / 2:
+        return "utf-8-sig" if telling.startswith(codecs.BOM_UTF8) else "utf-8"
+    import chardet
+
     found = chardet.detect(
         telling, max_bytes=len(telling) + 1, include_encodings=_ENCODINGS, compat_names=False
     )

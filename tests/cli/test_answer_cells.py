@@ -15,7 +15,7 @@ from pydantic import Field, create_model
 
 from asyncsdk import ConfigError, Quote
 from asyncsdk.cli.flags import InputFlags
-from asyncsdk.cli.labelled import read_pairs
+from asyncsdk.cli.labelled import read_labelled
 from asyncsdk.cli.notation import dates_in, numbers_in
 from asyncsdk.cli.templates import Templates
 
@@ -31,8 +31,8 @@ def read(tmp_path):
             rows = [("text", "value"), *((text, cell) for cell in cells)]
             csv.writer(file, delimiter=delimiter).writerows(rows)
         schema = create_model("Answer", value=(kind, ...))
-        pairs = read_pairs(path, InputFlags(), Templates("{{ text }}", None), schema, None)
-        return [answer["value"] for _, answer in pairs]
+        rows = read_labelled(path, InputFlags(), Templates("{{ text }}", None), schema, None)
+        return [row.value["value"] for row in rows]
 
     return read
 
@@ -55,6 +55,7 @@ def read(tmp_path):
             date,
             {"2026-03-04": "2026-03-04", "04/04/2026": "2026-04-04", "2026年3月5日": "2026-03-05"},
         ),
+        (date, {"10-May-15": "2015-05-10", "May 10, 85": "1985-05-10"}),
         (date, {"3rd April 2026": "2026-04-03", "Mar 4, 2026": "2026-03-04"}),
         (date, {"4. März 2026": "2026-03-04", "2026-03-05 00:00:00": "2026-03-05"}),
         (datetime, {"13/03/2026 2:30 PM": "2026-03-13T14:30:00"}),
@@ -97,7 +98,7 @@ def test_a_quote_gets_the_spelling_of_the_text(read):
         (date, ["13/03/2026", "03/13/2026", "03/04/2026"], "line 4: .* could be"),
         *(
             (date, [x], "does not fit")
-            for x in ("31/02/2026", "2026-13-03", "March 2026", "3 x 26")
+            for x in ("31/02/2026", "2026-13-03", "March 2026", "3 x 26", "10-15 May", "May 3–12")
         ),
         (datetime, ["46094"], "is a number, and not a date"),
         (float | None, ["#N/A"], "is a formula with no result"),
@@ -114,6 +115,13 @@ def test_a_cell_in_doubt_is_refused(read, kind, cells, cause):
 def test_between_commas_a_point_marks_decimals_and_a_notice_says_so(read, capsys):
     assert read(float, "1.250", "2.500", delimiter=",") == [1.25, 2.5]
     assert capsys.readouterr().err.count("could be") == 1
+
+
+def test_a_file_that_is_mostly_unanswered_gets_a_notice(read, capsys):
+    read(float | None, "1", "", "N/A")
+    assert not capsys.readouterr().err
+    read(float | None, "1", "", "")
+    assert "2 of 3 rows have no answer" in capsys.readouterr().err
 
 
 LOCALES = st.sampled_from(["en_US", "en_GB", "de", "de_CH", "fr", "es", "pl", "pt_BR", "ru", "zh"])

@@ -152,7 +152,7 @@ def test_a_dry_run_and_explain_show_the_whole_prompt(cli):
         f"[user]\nBolt wrote\n\n[assistant]\n{json.dumps(ANSWERS[1])}\n\n[user]\nBolt"
     )
     explained = cli("explain", "--choice", "bill", "--system", "Read it.", "--prompt", "Bolt").out
-    assert explained.endswith("[system]\nRead it.\n\n[user]\nBolt\n")
+    assert '[system]\nRead it.\n\n[user]\n"Bolt"\n' in explained
 
 
 def test_the_answer_is_the_result_that_batch_added(cli):

@@ -178,6 +178,32 @@ def test_the_file_itself_says_which_rows_are_labels(run):
     assert labels() == ["001", "002"]  # Not the row that only has the same text.
 
 
+def test_a_sort_that_leaves_the_hidden_column_behind_makes_no_labels(run):
+    run(*PLAIN)
+    with in_excel() as rows:
+        stamps = [row["review_stamp"] for row in rows]
+        rows[1]["total"] = 21
+        rows.reverse()
+        for row, stamp in zip(rows, stamps, strict=True):
+            row["review_stamp"] = stamp
+    assert run("eval", "answers.xlsx", *TASK).asked == ["Bolt owes 20"]
+    run(*PLAIN)
+    assert column("text") == INBOX
+    assert column("reviewed") == [None, "corrected", None, None, None]
+
+
+@pytest.mark.parametrize("change", [{"text": "Acme billed 11"}, {"total": 11}])
+def test_a_copied_row_does_not_take_the_place_of_its_original(run, change):
+    run(*PLAIN)
+    with in_excel() as rows:
+        rows.insert(1, rows[0] | change)
+    for _ in range(2):
+        run(*PLAIN)
+        first, *_, copy = read()
+        assert (first["text"], first["total"], len(read())) == ("Acme billed 10", 10, 6)
+        assert change.items() <= copy.items()
+
+
 def test_a_failed_row_can_be_filled_in_and_a_check_can_be_undone(run):
     save_inbox(["Echo breaks 1", "Acme billed 10"])
     run(*PLAIN, code=1)
@@ -338,6 +364,7 @@ def test_a_checked_rows_prompt_is_made_from_the_inputs_own_cells(cli):
 
 def test_an_output_that_cannot_say_which_rows_are_checked_gets_a_notice(run):
     run("batch", "inbox.xlsx", "-o", "out.csv", *TASK)
+    Path("out.csv").write_text(Path("out.csv").read_text().replace("error", "error,notes"))
     assert "all of its rows count as checked" in run(*PLAIN, "--examples", "out.csv").err
 
 

@@ -216,6 +216,7 @@ def test_a_totals_row_is_skipped_with_a_notice(read, capsys, end):
         SALES + ",1,2.00",
         SALES + "Total,5,21.75\na,1,1\nb,1,1\nc,1,1",
         "text\nPens\nTotal",
+        "text\nfree\n£5\n12",
         "text,label\nPens,item\nInk,item\nTotal,sum",
         "text,label\nPens,0\nSum,1\nTotal,1",
         "id,text\n1,Pens\n2,Ink\n3,Total",
@@ -228,6 +229,11 @@ def test_a_totals_row_is_skipped_with_a_notice(read, capsys, end):
 )
 def test_a_real_row_is_not_taken_for_totals_or_units(read, content):
     assert len(read(content)[1]) == content.count("\n")
+
+
+def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(read):
+    with pytest.raises(ConfigError, match="line 4: this is not utf-8"):
+        read("text\ncafé\nZoë\n".encode() + "José\n".encode("cp1252"))
 
 
 def test_totals_that_do_not_add_up_are_kept_with_a_notice(read, capsys):
