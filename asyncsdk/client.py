@@ -39,7 +39,6 @@ from asyncsdk.tasks.report import Report
 from asyncsdk.tasks.tools import Conversation, Tool
 from asyncsdk.types import (
     Backend,
-    ExamplePool,
     Options,
     Pair,
     Plan,
@@ -60,10 +59,6 @@ MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
 DEFAULT_PIECE_SIZE = 300
 _ANY_TEXT = Prompt.from_text("")
-_SECOND_LOOK_OPTIONS = (
-    *("system", "evidence", "timeout", "priority", "cache_salt"),
-    *("concurrency", "checkpoint", "progress"),
-)
 
 
 class Client:
@@ -554,29 +549,26 @@ class Client:
             print(result.value[0], result.evidence["/0"].span)
         """
         await import_in_thread("asyncsdk.tasks.extract")
+        from asyncsdk.tasks import second_look
         from asyncsdk.tasks.extract import extract, list_of
 
         reject_unknown(options, ExtractOptions.__annotations__, "option")
         size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
-        if not isinstance(looks_again := options.pop("second_look", None), bool | None):
-            raise ConfigError(f"`second_look` must be True or False (got {looks_again!r}).")
+        looks_again = options.pop("second_look", None)
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"
         given = _with_evidence({**options, "on_limit": on_limit}, "extract")
         listing = await list_of(schema)
         own_run = self._prepare_run(listing, given)
-        merged = own_run[0].options
-        examples = merged.get("examples") or ()
-        pairs = examples.pairs if isinstance(examples, ExamplePool) else examples
-        if looks_again is False or "lora" in merged or not self._host.can_score(_ANY_TEXT):
-            pairs = ()
-        for_labels = {name: given[name] for name in _SECOND_LOOK_OPTIONS if name in given}
+        pairs = second_look.examples_for(
+            own_run[0].options, looks_again, self._host.can_score(_ANY_TEXT)
+        )
 
         def run(
             prompts: Sequence[PromptInput], schema: object = None, *, with_examples: bool = True
         ) -> Outcomes[PromptInput, Any]:
             if with_examples:
                 return map_rows(prompts, _itself, *own_run)
-            own = (for_labels if schema else given) | {"examples": None}
+            own = (second_look.label_options(given) if schema else given) | {"examples": None}
             return map_rows(prompts, _itself, *self._prepare_run(schema or listing, own))
 
         return await extract(document, size, listing, run, pairs)

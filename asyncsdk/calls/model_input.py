@@ -68,7 +68,7 @@ async def build_input(
     wording = Wording.choose(
         prompt, constraint, options, tools, is_scored=bool(labels), can_think=host.can_think
     )
-    if task and task.schema_prompt:
+    if task and task.schema_prompt and constraint and task.is_for(constraint.spec):
         wording = replace(wording, schema_prompt=task.schema_prompt)
     prompt = await with_images_loaded(prompt)
     shown = [

@@ -10,8 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from asyncsdk.errors import RequestError
 from asyncsdk.support.fingerprints import file_digests
+from asyncsdk.types import Spec
 
 FILE_NAME = "adapter_task.json"  # A checkpoint's digest covers the files named `adapter_*`.
+PROMPTS_FILE_NAME = "trained_prompts.txt"
 
 
 class ModelId(BaseModel):
@@ -47,7 +49,7 @@ class TunedTask(BaseModel):
         model: `None` if a user has removed it, to run the adapter on a model of their choice.
         options: Those that shaped the prompt. They are the defaults of a call with the adapter.
         schema_prompt: The schema as it was shown, if it was. The SDK's own wording may change.
-        training: The schema, the settings and the scores. It is for people to read.
+        training: The schema, the settings and the scores.
     """
 
     version: Literal[1] = 1
@@ -65,6 +67,9 @@ class TunedTask(BaseModel):
         except (OSError, ValidationError) as error:
             problem = "is damaged, or needs a newer asyncsdk"
             raise RequestError(f"The adapter's {FILE_NAME} {problem}: {error}") from None
+
+    def is_for(self, spec: Spec) -> bool:
+        return bool(self.training.get("schema", spec.source) == spec.source)
 
     def write(self, folder: Path) -> None:
         text = json.dumps(self.model_dump(), indent=2, ensure_ascii=False)

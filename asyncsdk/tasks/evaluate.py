@@ -37,14 +37,14 @@ async def evaluate(
     constraint = None if schema is None else await resolve(schema)
     labels = await offload(partial(checked_labels, pairs, constraint))
     prompts = [prompt for prompt, _ in pairs]
-    if trained := await offload(partial(find_trained, options.get("lora"), prompts)):
-        count = f"{len(trained):,} of the {len(pairs):,} prompts"
-        message = f"The adapter was trained on {count}, which raises the scores."
-        warnings.warn(f"{message} Thresholds leave them out.", stacklevel=3)
     options_for = await offload(partial(leaving_out, options, prompts))
     blind = replace(generation, call=lambda prompt: call(prompt, options_for(prompt)))
     async with aclosing(run(pairs, blind)) as outcomes:
         finished = sorted([outcome async for outcome in outcomes], key=lambda each: each.index)
+    if trained := await offload(partial(find_trained, options.get("lora"), prompts)):
+        count = f"{len(trained):,} of the {len(pairs):,} prompts"
+        message = f"The adapter was trained on {count}, which raises the scores."
+        warnings.warn(f"{message} Thresholds leave them out.", stacklevel=3)
 
     def build_report() -> Report:
         judgements = [

@@ -7,22 +7,27 @@ typical mistakes. With them and the true names as examples, it then judges each 
 import json
 import math
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 from typing import Any, NamedTuple, Self
 
 from asyncsdk.calls.prompt import check_prompt
+from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.answers import shown_answer
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import dumps
-from asyncsdk.types import Message, Pair, Result
+from asyncsdk.types import ExamplePool, Message, Options, Pair, Result
 
 _MOST_EXAMPLES = 8
 _FEWEST_NAMES, _MOST_NAMES = 4, 16  # Of the true ones, and of the false ones.
 _GOOD_PRECISION = 0.75
 _LEAST_SHARE = 1e-9
+_FOR_LABELS_TOO = (
+    *("system", "special_tokens", "evidence", "timeout", "priority", "cache_salt"),
+    *("concurrency", "checkpoint", "progress"),
+)
 
 Conversation = list[Message]
 Ask = Callable[[Sequence[Conversation], Choice[str] | None], Awaitable[list[Result[Any] | None]]]
@@ -46,6 +51,27 @@ _QUESTIONS = (
     ),
     _Question(str, lambda name, is_true: dumps([name] if is_true else []), ('["', "[]")),
 )
+
+
+def examples_for(options: Options, is_wanted: object, can_score: bool) -> Sequence[Pair]:
+    """Return the examples that a second look may learn from. With none, there is none."""
+    if not isinstance(is_wanted, bool | None):
+        raise ConfigError(f"`second_look` must be True or False (got {is_wanted!r}).")
+    examples = options.get("examples") or ()
+    is_possible = examples and can_score and "lora" not in options
+    if is_wanted and not is_possible:
+        raise ConfigError("`second_look` needs `examples`, no `lora`, and an engine that scores.")
+    if is_wanted is False or not is_possible:
+        return ()
+    return examples.pairs if isinstance(examples, ExamplePool) else examples
+
+
+def label_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out those options of `extract` that act on how its lists are written."""
+    kept = {name: options[name] for name in _FOR_LABELS_TOO if name in options}
+    if arguments := (options.get("extra") or {}).get("chat_template_kwargs"):
+        kept["extra"] = {"chat_template_kwargs": arguments}
+    return kept
 
 
 @dataclass(frozen=True)

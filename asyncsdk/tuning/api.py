@@ -2,11 +2,12 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack, cast
@@ -181,11 +182,19 @@ def _staged(out: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
     with scratch:
         (staged := Path(scratch.name, "new")).mkdir()
         yield staged, folder
-        if folder.exists():
-            for other in set(os.listdir(folder)).difference(os.listdir(staged)):
-                (folder / other).rename(staged / other)  # The user's own files stay.
-            folder.rename(Path(scratch.name, "old"))
-        staged.rename(folder)
+        (staged / "README.md").unlink(missing_ok=True)  # PEFT's blank form would replace a user's.
+        _put_in_place(staged, folder, aside=Path(f"{scratch.name}.old"))
+
+
+def _put_in_place(staged: Path, folder: Path, aside: Path) -> None:
+    """The user's own files stay. Whatever stops this halfway, they are in one of the folders."""
+    with suppress(FileNotFoundError):
+        folder.rename(aside)
+    staged.rename(folder)
+    if aside.exists():
+        for other in set(os.listdir(aside)).difference(os.listdir(folder)):
+            (aside / other).rename(folder / other)
+        shutil.rmtree(aside)
 
 
 def _check_replaceable(folder: Path) -> None:

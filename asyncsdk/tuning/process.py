@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import pickle
+import signal
 import sys
 import tempfile
 import threading
@@ -56,8 +57,9 @@ async def train_in_process(job: Job, on_step: Callable[[int, int], None]) -> dic
                             return facts
             await process.wait()
         finally:
-            with suppress(ProcessLookupError):
-                process.kill()
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
             with anyio.CancelScope(shield=True):
                 await process.aclose()
         log.seek(0)
@@ -66,7 +68,7 @@ async def train_in_process(job: Job, on_step: Callable[[int, int], None]) -> dic
 
 def _died(code: int | None, log: str) -> EngineError:
     cause = log.strip().rpartition("\n")[2] or f"its process ended with the code {code}"
-    if code == -9:
+    if code == -signal.SIGKILL:
         cause = "its process was killed, most likely for lack of memory"
     error = EngineError(f"The training failed: {cause}")
     error.add_note(log[-_LOG_CHARACTERS:])

@@ -1,6 +1,7 @@
 """Trains a LoRA adapter on tokens, with PEFT and Transformers' trainer. Importing it is slow."""
 
 import math
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import peft
 import torch
 import transformers
 
+from asyncsdk.engines.args import EngineArgs
 from asyncsdk.errors import EngineError
 from asyncsdk.tuning.job import Job
 from asyncsdk.tuning.tokens import Sample
@@ -27,7 +29,7 @@ OnStep = Callable[[int, int], None]
 def train(job: Job, samples: Sequence[Sample], on_step: OnStep) -> dict[str, Any]:
     """Save the best epoch's adapter in the job's folder, and return facts about the training."""
     transformers.set_seed(job.seed)
-    model = _with_new_adapter(job)
+    model = _with_new_adapter(_load(job.args), job.rank)
     learnt = [each for index, each in enumerate(samples) if index not in job.held_out]
     epochs = job.epochs or min(max(_ROWS_TO_SEE // len(learnt), _FEWEST_EPOCHS), _MOST_EPOCHS)
     width = model.get_input_embeddings().weight.shape[1]
@@ -62,17 +64,40 @@ def train(job: Job, samples: Sequence[Sample], on_step: OnStep) -> dict[str, Any
     }
 
 
-def _with_new_adapter(job: Job) -> Any:
+def _load(args: EngineArgs) -> Any:
     on_gpu = torch.cuda.is_available()
     in_16_bits = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        job.args.model,
+    names = {"revision", "code_revision", "trust_remote_code"}
+    source = args.model_dump(include=names, exclude_none=True)
+    # vLLM finds an adapter's layers by their names in the checkpoint's own class. For one that also
+    # reads images, the automatic class may be its text part alone, with other names.
+    own_class = transformers.AutoConfig.from_pretrained(args.model, **source).architectures[0]
+    loader = transformers.AutoModelForCausalLM
+    if hasattr(transformers, own_class):
+        loader, source = getattr(transformers, own_class), {"revision": args.revision}
+    model = loader.from_pretrained(
+        args.model,
         dtype=torch.bfloat16 if in_16_bits else torch.float32,
         device_map="auto" if on_gpu else None,
-        **job.args.model_dump(include={"revision", "trust_remote_code"}, exclude_none=True),
+        **source,
     )
+    if on_gpu and any(not parameter.is_cuda for parameter in model.parameters()):
+        raise EngineError(
+            "The model does not fit in the GPU's free memory. Close any client first."
+        )
+    return model
+
+
+def _with_new_adapter(model: Any, rank: int) -> Any:
+    """Adapt each linear layer of the decoder, and none of those that read images or sound."""
+    decoder = set(model.get_decoder().modules())
+    others = [name for name, part in model.named_modules() if part not in decoder]
     config = peft.LoraConfig(
-        task_type="CAUSAL_LM", r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear"
+        task_type="CAUSAL_LM",
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        exclude_modules="|".join(map(re.escape, others)),
     )
     return peft.get_peft_model(model, config)
 

@@ -75,6 +75,17 @@ async def test_other_work_is_not_replaced(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["Mine"]
 
 
+def test_a_new_adapter_replaces_the_old_one_and_keeps_the_users_files(tmp_path):
+    (out := tmp_path / "bills").mkdir()
+    for name in (FILE_NAME, "README.md"):
+        (out / name).write_text("Old")
+    with api._staged(out) as (staged, _):
+        for name in (FILE_NAME, "README.md"):
+            (staged / name).write_text("New")
+    files = {file.name: file.read_text() for file in tmp_path.glob("*/*")}
+    assert files == {FILE_NAME: "New", "README.md": "Old"}
+
+
 def test_no_held_out_prompt_is_also_trained_on():
     rows = checked_rows(PAIRS * 2, constraint_for(Bill), {})
     held_out = rows_to_hold_out(rows, 0.25, seed=1)

@@ -71,7 +71,7 @@ def _download(hub_id: str, revision: str | None) -> Path:
 
     for weights in _WEIGHTS:
         try:
-            names = [_CONFIG, tuned_task.FILE_NAME, weights]
+            names = [_CONFIG, tuned_task.FILE_NAME, tuned_task.PROMPTS_FILE_NAME, weights]
             folder = snapshot_download(hub_id, revision=revision, allow_patterns=names)
         except OSError as error:
             # Offline, a cached snapshot that lacks this format may hold the next one.
