@@ -23,6 +23,7 @@ from asyncsdk.types import ExamplePool, Message, Options, Pair, Result
 _MOST_EXAMPLES = 8
 _FEWEST_NAMES, _MOST_NAMES = 4, 16  # Of the true ones, and of the false ones.
 _GOOD_PRECISION = 0.75
+_STRICTNESS = 2 / 3  # Most names are false, so the line is nearer the true ones than halfway.
 _LEAST_SHARE = 1e-9
 _FOR_LABELS_TOO = (
     *("system", "special_tokens", "evidence", "timeout", "priority", "cache_salt"),
@@ -125,7 +126,7 @@ class SecondLook:
                 high, low = (fmean(map(scores.__getitem__, known)) for known in (true, false))
                 spread = pstdev(scores[name] for name in (*true, *false))
                 for name in totals if high > low else ():  # Otherwise its answers say nothing.
-                    totals[name] += (scores[name] - (high + low) / 2) / spread
+                    totals[name] += (scores[name] - low - _STRICTNESS * (high - low)) / spread
         return {name for name, total in totals.items() if total >= 0 or name in self.true}
 
     async def _log_odds(self, question: _Question, half: int, names: list[str]) -> dict[str, float]:

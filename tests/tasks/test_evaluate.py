@@ -262,7 +262,7 @@ async def test_a_row_threshold_keeps_its_promise_on_new_rows():
                 judge(field="/a", expected=1, actual=1, is_right=True),
                 judge(field="/b", expected=None if is_right else 1, actual=None, is_right=is_right),
             ]
-        report = Report._from(judgements, probabilities, has_evidence=True)
+        report = Report._from(judgements, probabilities, (), has_evidence=True)
         thresholds.append(report.threshold(0.9, rows=True))
     assert sum(0.8 + 0.2 * each < 0.9 for each in thresholds) <= 0.1 * 200
     assert sum(each < 1 for each in thresholds) > 100

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from asyncsdk import Client, ConfigError, LoRA, RequestError
+from asyncsdk import Client, ConfigError, EngineArgs, LoRA, RequestError
 from asyncsdk.batch.digests import run_digest
 from asyncsdk.engines.embedded.adapter_files import highest_rank
 from asyncsdk.engines.embedded.adapters import Adapters
@@ -22,7 +22,7 @@ class LoadsAnything:
 
 @pytest.fixture
 async def adapters():
-    yield (made := Adapters(LoadsAnything()))
+    yield (made := Adapters(LoadsAnything(), EngineArgs("model")))
     await made.aclose()
 
 
