@@ -84,6 +84,10 @@ class Review:
             return options
         pool = [pair for pair in (*sample, *chosen) if not said or prompt_key(pair[0]) not in said]
         pool += {prompt_key(pair[0]): pair for pair in corrected}.values()
+        # A few corrections would outvote each label that none of them has.
+        choices = self._constraint.labels if self._constraint and not flags.examples else ()
+        if {text for text, _ in choices} - {self._as_result(value).text for _, value in corrected}:
+            return options
         return showing(options, pool, flags)
 
     async def fit(self, client: Client, options: Mapping[str, Any]) -> None:

@@ -443,3 +443,16 @@ def test_no_promise_rests_on_rows_that_the_adapter_has_learnt(run):
 
     record_trained(adapter, texts)
     assert "--precision needs others" in run(*LOOP, "--lora", "adapter", code=2).err
+
+
+def test_corrections_alone_are_examples_only_once_they_have_every_label(run, cli):
+    batch = (*PLAIN[:4], "-p", "{{ text }}", "--choice", "paid", "--choice", "due")
+
+    def examples_after(row, column, cell):
+        with in_excel() as rows:
+            rows[row][column] = cell
+        return [shown(x) for x in cli(*batch, respond=lambda _: "paid").engine.requests]
+
+    cli(*batch, respond=lambda _: "paid")
+    assert examples_after(1, "result", "due") == []
+    assert [len(each) for each in examples_after(0, "review", "ok")] == [2, 2]
