@@ -67,12 +67,19 @@ def describe_choice(options: Iterable[str], descriptions: Mapping[str, str]) -> 
     return "\n".join([listed, *notes] if len(listed) <= _MAX_CHARACTERS else notes) or None
 
 
-def without_outline(root: Shape, description: str) -> str:
-    """Beside examples, the outline of a form of optional texts adds only placeholders to fill."""
-    is_all_text = all(map(_is_text_or_null, root.properties.values()))
-    if _is_optional_form(root) and is_all_text and not root.rest:
-        return "Answer in JSON.\n" + description.partition("\n")[2]
-    return description
+def beside_examples(root: Shape, description: str, *, are_samples: bool) -> str:
+    """Adapt the description of a form whose every field may be null to the examples after it."""
+    if not _is_optional_form(root):
+        return description
+    options = (option for field in root.properties.values() for option in field.options)
+    if not root.rest and all(
+        _is_text_or_null(each) or (are_samples and _has_named_members(each)) for each in options
+    ):  # The outline would add only placeholders to fill.
+        description = "Answer in JSON.\n" + description.partition("\n")[2]
+    if are_samples:
+        return description
+    # Beside the caller's examples, this steadies the nulls. Alone, it makes a model fill nothing.
+    return f"{description}\n\nText: Hello.\nJSON: {dumps(dict.fromkeys(root.properties))}"
 
 
 def samples_for(root: Shape) -> tuple[tuple[str, str], ...]:
@@ -189,13 +196,8 @@ def _is_optional_form(root: Shape) -> bool:
     return bool(root.properties) and all(map(_is_nullable, root.properties.values()))
 
 
-def _is_text_or_null(union: Shape) -> bool:
-    return all(
-        option.kind == "null"
-        or (option.kind == "string" and (option.quoted or not option.format))
-        or _has_named_members(option)
-        for option in union.options
-    )
+def _is_text_or_null(shape: Shape) -> bool:
+    return shape.kind == "null" or (shape.kind == "string" and (shape.quoted or not shape.format))
 
 
 def _has_named_members(shape: Shape) -> bool:

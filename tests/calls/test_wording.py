@@ -59,5 +59,5 @@ async def test_without_samples_the_keys_are_shown(case):
 
 async def test_the_callers_examples_and_show_schema_replace_them():
     example = {"guest": "Ann", "room": None}
-    assert await sent(examples=[("Ann", example)]) == (False, [example])
+    assert await sent(examples=[("Ann", example)]) == (True, [example])
     assert await sent(show_schema=False) == (False, [])

@@ -1,10 +1,11 @@
 """The calls that are built on others, on the real engine."""
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from asyncsdk import Quote
+from asyncsdk import Choice, Quote
 from tests.models import SMALL
 from tests.server.task_conformance import TaskConformance
 
@@ -25,12 +26,18 @@ def reference_shares(prompt, labels):
     return dict(zip(labels, torch.stack(scores).softmax(0).tolist(), strict=True))
 
 
-async def test_shares_are_the_probabilities_of_whole_labels(client):
+async def test_shares_are_the_probabilities_of_whole_labels_less_their_bias(client):
     labels = ["billing", "bug report", "bug fix request", "feature request"]
-    options = {"system": "Label it."}
-    prompt = (await client.render("App crashes on start.", **options)).text
-    result = await client.classify("App crashes on start.", labels, **options)
-    assert result.probabilities == pytest.approx(reference_shares(prompt, labels), abs=0.08)
+    text, options = "App crashes on start.", {"system": "Label it."}
+
+    async def log_shares(text):
+        prompt = (await client.render(text, schema=Choice(labels), **options)).text
+        return np.log(list(reference_shares(prompt, labels).values()))
+
+    bias = np.mean([await log_shares(blank) for blank in ("N/A", "...", "Hello.")], axis=0)
+    weights = np.exp(await log_shares(text) - bias)
+    result = await client.classify(text, labels, **options)
+    assert list(result.probabilities.values()) == pytest.approx(weights / weights.sum(), abs=0.08)
 
 
 async def test_extract_quotes_from_every_part_of_a_document(client):
