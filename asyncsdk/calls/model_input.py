@@ -102,8 +102,6 @@ def _as_tuned(task: TunedTask, options: Options) -> Options:
         if given.get(name) and given[name] != tuned.get(name):
             message = f"`{name}` is not what the adapter was tuned with, so it may answer worse."
             warnings.warn(message, stacklevel=1)
-    if "extra" in tuned:
-        given["extra"] = tuned["extra"] | (options.get("extra") or {})
     return cast(Options, tuned | given)
 
 

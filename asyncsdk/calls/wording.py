@@ -1,4 +1,4 @@
-"""Decides what the SDK adds to a prompt. Each choice was measured on three families of models."""
+"""Decides what the SDK adds to a prompt. The wording was chosen by measured accuracy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -16,13 +16,10 @@ _TEXT_OPTIONS = ("stop", "system")  # These stay text even when they look like a
 
 
 def options_from(flags: RequestFlags, schema: object, *, evidence: bool = False) -> Options:
-    values = parse_pairs("--option", flags.option)
     lora = None if flags.lora is None else LoRA(flags.lora)
     own_flags = vars(flags) | {"raw": flags.raw or None, "lora": lora, "option": None}
     own_flags["evidence"] = evidence or None
-    for name, value in own_flags.items():
-        if value is not None and values.setdefault(name, value) != value:
-            raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
+    values = parse_options(flags.option, own_flags)
     with warnings_as_notices():
         return merge_options({}, values, schema)
 
@@ -36,9 +33,7 @@ def client_from(flags: ModelFlags, options: Options) -> Client:
         raise ConfigError("--api-key needs --url.")
     if not flags.model:
         raise ConfigError("Name a model with --model or ASYNCSDK_MODEL, or a server with --url.")
-    arguments = parse_pairs("--engine", flags.engine)
-    if "model" in arguments:
-        raise ConfigError("Name the model with --model, not with --engine.")
+    arguments = parse_engine_arguments(flags.engine)
     if lora := options.get("lora"):
         try:
             rank = highest_rank(lora)
@@ -47,6 +42,22 @@ def client_from(flags: ModelFlags, options: Options) -> Client:
         limit = next((limit for limit in _MAX_LORA_RANKS if limit >= rank), _MAX_LORA_RANKS[-1])
         arguments = {"enable_lora": True, "max_lora_rank": limit, **arguments}
     return Client(flags.model, **arguments)
+
+
+def parse_options(pairs: list[str] | None, own_flags: dict[str, Any]) -> dict[str, Any]:
+    """Join the values of --option with those that have flags of their own."""
+    values = parse_pairs("--option", pairs)
+    for name, value in own_flags.items():
+        if value is not None and values.setdefault(name, value) != value:
+            raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
+    return values
+
+
+def parse_engine_arguments(pairs: list[str] | None) -> dict[str, Any]:
+    arguments = parse_pairs("--engine", pairs)
+    if "model" in arguments:
+        raise ConfigError("Name the model with --model, not with --engine.")
+    return arguments
 
 
 def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 from typer import Argument
 
 from asyncsdk import ConfigError, EngineArgs, tuning
-from asyncsdk.cli.arguments import parse_pairs
+from asyncsdk.cli.arguments import parse_engine_arguments, parse_options
 from asyncsdk.cli.flags import (
     EngineFlag,
     InputFlags,
@@ -59,14 +59,8 @@ def tune(
     templates, schema = templates_from(prompt_flags), schema_from(schema_flags)
     if schema is None:
         raise ConfigError("Say what an answer is, with --schema, --choice, --regex or --grammar.")
-    options: Any = parse_pairs("--option", option)
-    for name, value in {"system": system, "progress": progress}.items():
-        if value is not None and options.setdefault(name, value) != value:
-            raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
-    arguments = parse_pairs("--engine", engine)
-    if "model" in arguments:
-        raise ConfigError("Name the model with --model, not with --engine.")
-    args = EngineArgs(model, **arguments)
+    options = parse_options(option, {"system": system, "progress": progress})
+    args = EngineArgs(model, **parse_engine_arguments(engine))
 
     rows: list[Labelled] = []
     problems: list[str] = []
