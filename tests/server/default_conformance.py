@@ -28,7 +28,8 @@ def secret(code):
 
 
 def unique_rules():
-    return f"{uuid4().hex} {RULES}"
+    """Each digit is a token, so the cache's blocks end at the same places in every run."""
+    return f"{uuid4().int:039} {RULES}"
 
 
 async def cached(client, prompt, **options):
@@ -94,7 +95,8 @@ class DefaultConformance:
         raw = {"raw": True}
         assert [await cached(client, secret(73), **raw) for _ in range(2)] == [0, 0]
         scored = [await client.classify(secret(73), ["a", "b"], system=system) for _ in range(2)]
-        assert [each.usage.cached_tokens for each in scored] == [found, found]
+        # The quotation mark that opens the text is the SDK's, so one more token may be shared.
+        assert all(found <= each.usage.cached_tokens < shared for each in scored)
 
     async def test_fixed_examples_are_shared_and_the_nearest_are_not(self, client):
         pairs = [(secret(1), "Yes"), (secret(2), "No")]
