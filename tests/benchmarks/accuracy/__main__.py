@@ -1,7 +1,8 @@
 """How often answers are right on text that people wrote, beside plain vLLM.
 
-Each run is `SET:SETUP[:ROWS[:K]]`, or `entities:PIECE_SIZE[:ROWS]` for `extract`. K counts the
-examples. The folder holds `SET.pool.jsonl` and `SET.test.jsonl` for each set.
+Each run is `SET:SETUP[:ROWS[:K]]`, where K counts the examples. The set `entities` measures
+`extract`: its set-ups are `default`, `one look` and `tuned`, and its K is the size of a piece.
+The folder holds `SET.pool.jsonl` and `SET.test.jsonl` for each set.
 """
 
 import argparse
@@ -9,22 +10,24 @@ from itertools import groupby
 from pathlib import Path
 
 from asyncsdk import EngineArgs
+from asyncsdk.tasks.extract import DEFAULT_PIECE_SIZE
 from tests.benchmarks.accuracy import scoring
 from tests.benchmarks.accuracy.datasets import SETS, load
-from tests.benchmarks.accuracy.setups import Plain, Sdk, tuned_adapter
+from tests.benchmarks.accuracy.documents import listing_task
+from tests.benchmarks.accuracy.setups import Plain, Sdk, quotable, tuned_adapter
 from tests.benchmarks.common import Contender, hardware, print_table
 from tests.models import LARGER
 
 EVERY_RUN = [
     *(f"{name}:{setup}" for setup in Sdk.SETUPS for name in SETS),
     "banking77:vote",
-    "entities:300",
+    "entities:default",
     *(f"{name}:{setup}" for setup in Plain.SETUPS for name in SETS),
 ]
 HEADER = ["Set", "Set-up", "Rows", "F1", "Invented", "Absent filled", "AUROC"]
 HEADER += ["Held-out precision", "Coverage", "Right rows", "Their precision", "Their coverage"]
 HEADER += ["False spans", "Seconds"]
-EXTRACT_HEADER = ["Piece size", "Characters", "Precision", "Recall"]
+EXTRACT_HEADER = ["Set-up", "Characters", "Precision", "Recall"]
 EXTRACT_HEADER += ["First third", "Middle third", "Last third", "Seconds"]
 
 
@@ -37,7 +40,9 @@ def report(engine, run, folder, tuning):
     name, setup, rows, k = [*run.split(":"), None, None][:4]
     rows = int(rows) if rows else None
     if name == "entities":
-        *figures, seconds = engine.call("extract", folder, rows, tuning, int(setup))
+        *figures, seconds = engine.call(
+            "extract", setup, folder, rows, tuning, int(k or DEFAULT_PIECE_SIZE)
+        )
         return print_table(EXTRACT_HEADER, [cells(setup, *figures, round(seconds))])
     fields, seconds = engine.call("score", setup, int(k or 4), folder, name, rows, tuning)
     row = cells(
@@ -59,16 +64,25 @@ def kind_of(run):
     return name if setup == "tuned" else "plain" if setup.startswith("plain") else "sdk"
 
 
+def training_set(folder, name, tuning):
+    """Return the task, and the pairs to tune on."""
+    if name == "entities":
+        task = listing_task(folder, tuning=tuning)
+        return task, task.pool
+    (task,) = load(folder, name, tuning=tuning)
+    return task, quotable(task)
+
+
 def main(folder, runs, model, dtype, context, tuning, adapters):
     print(f"{hardware()}, {model}, {dtype}\n")
     arguments = {"dtype": dtype, "max_model_len": context}
     for kind, group in groupby(runs or EVERY_RUN, kind_of):
-        if kind in SETS:
-            (task,) = load(folder, kind, tuning=tuning)
-            adapter = tuned_adapter(EngineArgs(model, **arguments), task, Path(adapters, kind))
-            subject = Sdk(model, adapter, **arguments)
-        else:
+        if kind in ("plain", "sdk"):
             subject = (Plain if kind == "plain" else Sdk)(model, **arguments)
+        else:
+            args, out = EngineArgs(model, **arguments), Path(adapters, kind)
+            adapter = tuned_adapter(args, *training_set(folder, kind, tuning), out)
+            subject = Sdk(model, adapter, **arguments)
         with Contender(subject) as engine:
             for run in group:
                 report(engine, run, folder, tuning)

@@ -68,8 +68,8 @@ class Sdk(Engine):
     async def start(self):
         self.client = await Client(self.model, **self.arguments).start()
 
-    async def extract(self, *arguments):
-        return await measure_extract(self.client, *arguments)
+    async def extract(self, setup, *arguments):
+        return await measure_extract(self.client, setup, self.adapter, *arguments)
 
     def answerer(self, setup, task, k):
         options = {"system": task.system, "schema": task.schema, "evidence": True}
@@ -131,12 +131,11 @@ def sentence_for(task):
     return f"Answer in JSON with the keys {', '.join(fields)}.{nulls}"
 
 
-def tuned_adapter(args, task, out):
+def tuned_adapter(args, task, pairs, out):
     """Train with the default options, unless an earlier run has."""
     if not out.exists():
         began = time.perf_counter()
-        pairs, schema = quotable(task), task.quoting_schema
-        asyncio.run(tune(args, pairs, schema=schema, system=task.system, out=out))
+        asyncio.run(tune(args, pairs, schema=task.quoting_schema, system=task.system, out=out))
         print(f"Tuned on {len(pairs)} rows in {time.perf_counter() - began:.0f} s\n")
     return LoRA(out)
 
