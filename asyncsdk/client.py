@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
-from operator import itemgetter
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -57,7 +56,6 @@ E = TypeVar("E", bound=Enum)
 
 MAX_SAMPLES = 1024
 DEFAULT_MAX_IN_FLIGHT = 16_384
-DEFAULT_PIECE_SIZE = 300
 _ANY_TEXT = Prompt.from_text("")
 
 
@@ -503,14 +501,7 @@ class Client:
         )
         evidence = options.pop("evidence", None)
         options["evidence"] = not is_written if evidence is None else evidence
-        generation, settings = self._prepare_run(schema, options)
-        salt = new_salt()
-        return await evaluate(
-            pairs,
-            generation,
-            lambda prompt, own: self._call(prompt, schema, {"cache_salt": salt, **own}),
-            lambda rows, adapted: map_rows(rows, itemgetter(0), adapted, settings),
-        )
+        return await evaluate(pairs, *self._prepare_run(schema, options))
 
     @overload
     async def extract(
@@ -549,29 +540,13 @@ class Client:
             print(result.value[0], result.evidence["/0"].span)
         """
         await import_in_thread("asyncsdk.tasks.extract")
-        from asyncsdk.tasks import second_look
-        from asyncsdk.tasks.extract import extract, list_of
+        from asyncsdk.tasks.extract import extract
 
         reject_unknown(options, ExtractOptions.__annotations__, "option")
-        size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
-        looks_again = options.pop("second_look", None)
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"
         given = _with_evidence({**options, "on_limit": on_limit}, "extract")
-        listing = await list_of(schema)
-        own_run = self._prepare_run(listing, given)
-        pairs = second_look.examples_for(
-            own_run[0].options, looks_again, self._host.can_score(_ANY_TEXT)
-        )
-
-        def run(
-            prompts: Sequence[PromptInput], schema: object = None, *, with_examples: bool = True
-        ) -> Outcomes[PromptInput, Any]:
-            if with_examples:
-                return map_rows(prompts, _itself, *own_run)
-            own = (second_look.label_options(given) if schema else given) | {"examples": None}
-            return map_rows(prompts, _itself, *self._prepare_run(schema or listing, own))
-
-        return await extract(document, size, listing, run, pairs)
+        scores = self._host.can_score(_ANY_TEXT)
+        return await extract(document, schema, given, self._prepare_run, can_score=scores)
 
     @overload
     async def step(
@@ -792,19 +767,15 @@ class Client:
         settings, options = split_options(given, max_concurrency=self._max_in_flight)
         merged = merge_options(self._defaults, options, schema)
         # As a given salt, it does not pass to a conversation that goes on from one row.
-        salted: Options = {"cache_salt": new_salt(), **merged}
+        salt = new_salt()
         generation = Generation(
-            call=lambda prompt: self._call(prompt, schema, salted),
+            call=lambda prompt, own: self._call(prompt, schema, {"cache_salt": salt, **own}),
             check=check_task,
             schema=schema,
             options=merged,
             model_identity=self._engine.identity,
         )
         return generation, settings
-
-
-def _itself(prompt: PromptInput) -> PromptInput:
-    return prompt
 
 
 def _with_evidence(options: Mapping[str, Any], call: str) -> dict[str, Any]:

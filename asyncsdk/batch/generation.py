@@ -32,7 +32,7 @@ class RowCall(Protocol):
 class Generation:
     """How the client answers a run's prompts, and everything else that a result depends on."""
 
-    call: Callable[[PromptInput], RowCall]
+    call: Callable[[PromptInput, Options], RowCall]
     check: Callable[[Constraint | None, Options], Awaitable[None]]
     """Raises if the examples or the labels would fail every row."""
     schema: object
@@ -59,7 +59,8 @@ async def open_step(
         return await prompt if inspect.isawaitable(prompt) else prompt
 
     async def generate(index: int, row: Any, previous: Result[Any] | None) -> Outcome[Any, Any]:
-        return Outcome(index, row, await generation.call(await prompt_for(row, previous)).drain())
+        call = generation.call(await prompt_for(row, previous), generation.options)
+        return Outcome(index, row, await call.drain())
 
     if checkpoint_path is None:
         yield generate
@@ -81,7 +82,7 @@ async def open_step(
         index: int, row: Any, previous: Result[Any] | None
     ) -> Outcome[Any, Any]:
         prompt = await prompt_for(row, previous)
-        call = generation.call(prompt)
+        call = generation.call(prompt, generation.options)
         digests = []
         for examples in await call.examples_shown():
             hashing = partial(row_digest, shared_digest, prompt, examples)

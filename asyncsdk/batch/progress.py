@@ -1,24 +1,40 @@
-"""The progress bar of a run."""
+"""Progress bars. None is made unless it is shown, as even a disabled one starts tqdm's thread."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from asyncsdk.batch.outcome import Outcome
 
 
-def progress_bar(enabled: bool | None, unit: str, total: int | None = None) -> Any:
+def _bar(unit: str, total: int | None = None) -> Any:
     """A text bar on stderr, so a notebook needs no widgets to show it."""
     from tqdm import tqdm
 
     # Rows end in bursts, so only the mean over the whole run gives a steady estimate.
     settings: dict[str, Any] = {"smoothing": 0, "miniters": 1, "dynamic_ncols": True}
-    return tqdm(total=total, unit=unit, disable=not _is_shown(enabled), **settings)
+    return tqdm(total=total, unit=unit, **settings)
+
+
+@contextmanager
+def counting_steps(enabled: bool | None) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that shows how many steps are done, and of how many."""
+    if not _is_shown(enabled):
+        yield lambda done, total: None
+        return
+    with _bar("step") as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show
 
 
 class Progress:
     def __init__(self, enabled: bool | None, total: int | None) -> None:
-        # Even a disabled bar would start tqdm's thread.
-        self._bar = progress_bar(True, "row", total) if _is_shown(enabled) else None
+        self._bar = _bar("row", total) if _is_shown(enabled) else None
         self._failed = 0
 
     def advance(self, outcome: Outcome[Any, Any]) -> None:

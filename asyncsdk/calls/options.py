@@ -2,16 +2,13 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, cast
-
-from pydantic import TypeAdapter, ValidationError
 
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.engines.extra import without_effect
 from asyncsdk.errors import ConfigError, privately
 from asyncsdk.schemas.forms import Choice
-from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.support.checks import checked_options
 from asyncsdk.types import ExamplePool, Options
 
 # Options that only act on a schema, each with its default value.
@@ -25,20 +22,11 @@ _WRITING_ONLY = (
 )
 
 
-@cache
-def _adapter() -> TypeAdapter[Options]:
-    return TypeAdapter(Options)
-
-
 def check_options(options: Mapping[str, Any]) -> Options:
     """Check names, types and ranges, and return a copy."""
     if "tools" in options:
         raise ConfigError("`tools` is no option of this call. Use `step` or `run`.")
-    reject_unknown(options, Options.__annotations__, "option")
-    try:
-        checked = _adapter().validate_python(dict(options))
-    except ValidationError as error:
-        raise config_error(error, "option") from None
+    checked = checked_options(Options, options)
     if not isinstance(examples := options.get("examples"), ExamplePool | None):
         with privately():
             checked["examples"] = checked_pairs(examples, "examples")

@@ -1,11 +1,30 @@
 """Reports an unknown or invalid argument as one readable `ConfigError`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import cache
+from typing import Any, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from asyncsdk.errors import ConfigError
+
+T = TypeVar("T")
+
+
+def checked_options(kind: type[T], options: Mapping[str, Any]) -> T:
+    """Check names, types and ranges against a `TypedDict`, and return a copy."""
+    reject_unknown(options, kind.__annotations__, "option")
+    try:
+        checked: T = _adapter(cast(type, kind)).validate_python(dict(options))
+    except ValidationError as error:
+        raise config_error(error, "option") from None
+    return checked
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def reject_unknown(names: Iterable[object], known: Iterable[str], what: str) -> None:

@@ -2,14 +2,14 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
-from asyncsdk.batch import Generation, Outcome, Outcomes
-from asyncsdk.batch.generation import RowCall
+from asyncsdk.batch import Generation, Outcome, Settings, map_rows
 from asyncsdk.calls.examples import checked_pairs, misfit
 from asyncsdk.errors import ConfigError, InvalidOutputError
 from asyncsdk.schemas.answers import shown_answer
@@ -20,17 +20,12 @@ from asyncsdk.tasks.comparison import Slot, compare, forms_of
 from asyncsdk.tasks.examples import leaving_out
 from asyncsdk.tasks.report import Judgement, Report
 from asyncsdk.tasks.trained_prompts import find_trained
-from asyncsdk.types import Options, Pair, PromptInput, Result
+from asyncsdk.types import Pair, Result
 from asyncsdk.types.paths import field_of, pointer_of
 
 
-async def evaluate(
-    given: Iterable[Pair],
-    generation: Generation,
-    call: Callable[[PromptInput, Options], RowCall],
-    run: Callable[[Sequence[Pair], Generation], Outcomes[Pair, Any]],
-) -> Report:
-    """Check every label, and only then `run` the pairs, each with a `call` that hides its label."""
+async def evaluate(given: Iterable[Pair], generation: Generation, settings: Settings) -> Report:
+    """Check every label, and only then run the pairs, each with its own label hidden."""
     schema, options = generation.schema, generation.options
     if not (pairs := checked_pairs(given, "pairs")):
         raise ConfigError("There is nothing to evaluate: `pairs` is empty.")
@@ -38,8 +33,8 @@ async def evaluate(
     labels = await offload(partial(checked_labels, pairs, constraint))
     prompts = [prompt for prompt, _ in pairs]
     options_for = await offload(partial(leaving_out, options, prompts))
-    blind = replace(generation, call=lambda prompt: call(prompt, options_for(prompt)))
-    async with aclosing(run(pairs, blind)) as outcomes:
+    blind = replace(generation, call=lambda prompt, _: generation.call(prompt, options_for(prompt)))
+    async with aclosing(map_rows(pairs, itemgetter(0), blind, settings)) as outcomes:
         finished = sorted([outcome async for outcome in outcomes], key=lambda each: each.index)
     if trained := await offload(partial(find_trained, options.get("lora"), prompts)):
         count = f"{len(trained):,} of the {len(pairs):,} prompts"

@@ -3,13 +3,13 @@
 import json
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-from asyncsdk.batch import Outcomes
+from asyncsdk.batch import Generation, Outcomes, Settings, map_rows
 from asyncsdk.errors import (
     AsyncSDKError,
     OutputError,
@@ -20,26 +20,25 @@ from asyncsdk.errors import (
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import Shape, dumps
+from asyncsdk.support.checks import positive_int
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.pieces import Piece, bridges, pieces_of, split
-from asyncsdk.tasks.second_look import SecondLook
+from asyncsdk.tasks.second_look import Answers, SecondLook, examples_for, label_options
 from asyncsdk.tasks.sightings import Sighting, bridged, duplicates, merge, sightings_in
-from asyncsdk.types import Pair, PromptInput, Result, Usage
+from asyncsdk.types import PromptInput, Result, Usage
 
+DEFAULT_PIECE_SIZE = 300
 _RUNNING_ON_TOKENS = 256
 """A longer answer to one short sentence is the model running on, and no list that needs room."""
 
 _SHORTER_BY, _SHORTEST_PIECE = 3, 60
 
-
-class Run(Protocol):
-    def __call__(
-        self, prompts: Sequence[PromptInput], schema: object = None, *, with_examples: bool = True
-    ) -> Outcomes[PromptInput, Any]:
-        """Answer with the call's options. The schema is the list's, unless it is given."""
+Run = tuple[Generation, Settings]
+PrepareRun = Callable[[object, Mapping[str, Any]], Run]
+"""Checks a schema and a caller's options, and merges the client's defaults into them."""
 
 
-async def list_of(schema: Any) -> object:
+async def _list_of(schema: Any) -> object:
     """Return the schema of a list of such items."""
     constraint = await resolve(schema)
     if constraint.shape is None:
@@ -60,12 +59,14 @@ async def list_of(schema: Any) -> object:
 
 
 async def extract(
-    document: object, piece_size: int, schema: object, run: Run, examples: Sequence[Pair]
+    document: object, item: object, options: dict[str, Any], prepare: PrepareRun, *, can_score: bool
 ) -> Result[list[Any]]:
-    """Cut the document, `run` the pieces, and return one result. `schema` is that of the list.
-
-    The `examples` are those that a second look may learn from.
-    """
+    """Cut the document, run the pieces, and return one result. `item` is one item's schema."""
+    piece_size = positive_int("piece_size", options.pop("piece_size", DEFAULT_PIECE_SIZE))
+    looks_again = options.pop("second_look", None)
+    schema = await _list_of(item)
+    listing = prepare(schema, options)
+    examples = examples_for(listing[0].options, looks_again, can_score)
     if not isinstance(document, str):
         raise RequestError(f"A document is a string, not {type(document).__name__}.")
     began = time.monotonic()
@@ -73,10 +74,15 @@ async def extract(
         raise RequestError("The document is empty.")
     constraint = await resolve(schema)
     assert constraint.shape is not None
-    reader = _Reader(document, constraint.shape, run)
+    reader = _Reader(document, constraint.shape, listing)
+
+    async def ask(prompts: Sequence[PromptInput], labels: Choice[str] | None) -> Answers:
+        own = (label_options(options) if labels else options) | {"examples": None}
+        return await reader.ask(prompts, prepare(labels or schema, own))
+
     items = await _items_in(reader, document, pieces, piece_size)
     lists_names = constraint.shape.rest is not None and constraint.shape.rest.kind == "string"
-    if lists_names and (look := await SecondLook.if_needed(reader.ask, examples, constraint)):
+    if lists_names and (look := await SecondLook.if_needed(ask, examples, constraint)):
         # Such a model also stops after a few names, so it finds more in shorter pieces.
         if (size := piece_size // _SHORTER_BY) >= _SHORTEST_PIECE:
             short = await offload(partial(pieces_of, document, size))
@@ -108,9 +114,9 @@ async def _items_in(
 class _Reader:
     """Asks about pieces, and keeps count of all that this took."""
 
-    def __init__(self, document: str, shape: Shape, run: Run) -> None:
+    def __init__(self, document: str, shape: Shape, listing: Run) -> None:
         self.ran_on: list[Piece] = []
-        self._document, self._shape, self._run = document, shape, run
+        self._document, self._shape, self._listing = document, shape, listing
         self._results: list[Result[Any]] = []
         self._usage = Usage()
 
@@ -122,7 +128,7 @@ class _Reader:
         while pieces:
             asked, pieces = pieces, []
             texts = [self._document[piece.start : piece.end] for piece in asked]
-            async with aclosing(self._run(texts)) as outcomes:
+            async with aclosing(_outcomes(texts, self._listing)) as outcomes:
                 async for outcome in outcomes:
                     piece, end = asked[outcome.index], outcome.result or outcome.error
                     if not isinstance(end, Result | TruncatedOutputError):
@@ -136,12 +142,10 @@ class _Reader:
                     pieces += parts or ()
         return found
 
-    async def ask(
-        self, prompts: Sequence[PromptInput], labels: Choice[str] | None
-    ) -> list[Result[Any] | None]:
+    async def ask(self, prompts: Sequence[PromptInput], run: Run) -> Answers:
         """Ask the questions of a second look."""
-        results: list[Result[Any] | None] = [None] * len(prompts)
-        async with aclosing(self._run(prompts, labels, with_examples=False)) as outcomes:
+        results: Answers = [None] * len(prompts)
+        async with aclosing(_outcomes(prompts, run)) as outcomes:
             async for outcome in outcomes:
                 if not isinstance(end := outcome.result or outcome.error, Result | OutputError):
                     assert end is not None
@@ -185,6 +189,10 @@ class _Reader:
             self.ran_on.append(piece)
         self._results.append(end)
         return items
+
+
+def _outcomes(prompts: Sequence[PromptInput], run: Run) -> Outcomes[PromptInput, Any]:
+    return map_rows(prompts, lambda prompt: prompt, *run)
 
 
 def _naming(piece: Piece, error: Exception) -> Exception:

@@ -31,8 +31,10 @@ _FOR_LABELS_TOO = (
 )
 
 Conversation = list[Message]
-Ask = Callable[[Sequence[Conversation], Choice[str] | None], Awaitable[list[Result[Any] | None]]]
-"""Answers with one of some labels, or else with a list. A failed answer is `None`."""
+Answers = list[Result[Any] | None]
+"""A failed answer is `None`."""
+Ask = Callable[[Sequence[Conversation], Choice[str] | None], Awaitable[Answers]]
+"""Answers with one of some labels, or else with a list."""
 
 
 class _Question(NamedTuple):

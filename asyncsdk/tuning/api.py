@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack, cast
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from asyncsdk.batch.progress import progress_bar
+from asyncsdk.batch.progress import counting_steps
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
@@ -23,7 +23,7 @@ from asyncsdk.engines.embedded import installation
 from asyncsdk.engines.tuned_task import FILE_NAME, TunedTask
 from asyncsdk.errors import AsyncSDKError, ConfigError
 from asyncsdk.schemas.constraint import resolve
-from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.support.checks import checked_options
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.examples import Examples
 from asyncsdk.tasks.trained_prompts import record_trained
@@ -96,7 +96,8 @@ async def tune(
     Example:
         adapter = await tune(model, labelled, schema=Bill, system="Read the bill.", out="bills")
     """
-    given = _checked(options)
+    checked: Mapping[str, Any] = checked_options(TuneOptions, options)
+    given = {name: value for name, value in checked.items() if value is not None}
     args = model if isinstance(model, EngineArgs) else EngineArgs(model)
     if schema is None:
         raise ConfigError("`tune` needs a `schema`. For plain text, pass schema=str.")
@@ -111,7 +112,7 @@ async def tune(
     learnt = [pair for index, pair in enumerate(pairs) if index not in held_out]
     unseen = [pairs[index] for index in sorted(held_out)]
 
-    with _staged(out) as (staged, folder), progress_bar(given.get("progress"), "step") as bar:
+    with _staged(out) as (staged, folder), counting_steps(given.get("progress")) as show_step:
         job = Job(
             args=args,
             options=as_trained,
@@ -124,11 +125,6 @@ async def tune(
             rank=rank,
             seed=seed,
         )
-
-        def show_step(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
         facts = await train_in_process(job, show_step)
         counts = {"rows": len(learnt), "held_out_rows": len(unseen)}
         task = TunedTask(
@@ -152,15 +148,6 @@ async def tune(
     task.write(folder)
     _report(scores, len(held_out))
     return adapter
-
-
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    reject_unknown(options, TuneOptions.__annotations__, "option")
-    try:
-        checked = TypeAdapter(TuneOptions).validate_python(options)
-    except ValidationError as error:
-        raise config_error(error, "option") from None
-    return {name: value for name, value in checked.items() if value is not None}
 
 
 def _require_extra() -> None:

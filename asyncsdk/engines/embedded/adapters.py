@@ -12,7 +12,7 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,8 +37,9 @@ class Adapter:
     number: int
     copy: Path
     stamp: Stamp
-    loading: "asyncio.Task[str | None]"
+    loading: "asyncio.Task[str | None]" = field(init=False)
     """Its result says what is wrong with the adapter, or is `None` if the adapter loaded."""
+    task: TunedTask | None = None
     users: int = 0
 
 
@@ -61,6 +62,11 @@ class Adapters:
         if lora is None:
             yield None
             return
+        async with self._loaded(lora) as adapter:
+            yield adapter.number, adapter.copy
+
+    @asynccontextmanager
+    async def _loaded(self, lora: LoRA) -> AsyncIterator[Adapter]:
         with privately():
             adapter = await self._latest_version(lora)
         adapter.users += 1
@@ -68,14 +74,13 @@ class Adapters:
             # The load is shared, so one caller's cancellation must not end it.
             if fault := await asyncio.shield(adapter.loading):
                 raise private(refusal(lora, fault))
-            yield adapter.number, adapter.copy
+            yield adapter
         finally:
             adapter.users -= 1
 
     async def task_of(self, lora: LoRA) -> TunedTask | None:
-        async with self.using(lora) as adapter:
-            assert adapter is not None
-            return await asyncio.to_thread(TunedTask.read, adapter[1])
+        async with self._loaded(lora) as adapter:
+            return adapter.task
 
     async def aclose(self) -> None:
         loads = [adapter.loading for adapter in (*self._current.values(), *self._retired)]
@@ -128,26 +133,28 @@ class Adapters:
                 prefix="asyncsdk-adapters-", ignore_cleanup_errors=True
             )
         number = next(self._numbers)
-        copy = Path(self._copies_folder.name, str(number))
-        return Adapter(number, copy, stamp, asyncio.create_task(self._load(folder, number, copy)))
+        adapter = Adapter(number, Path(self._copies_folder.name, str(number)), stamp)
+        adapter.loading = asyncio.create_task(self._load(folder, adapter))
+        return adapter
 
-    async def _load(self, folder: Path, number: int, copy: Path) -> str | None:
+    async def _load(self, folder: Path, adapter: Adapter) -> str | None:
+        number, copy = adapter.number, adapter.copy
         async with self._load_lock:
             await self._unload_retired()
             try:
                 await asyncio.to_thread(adapter_files.copy, folder, copy)
             except OSError as error:
                 raise RequestError(f"The adapter in {folder} cannot be copied: {error}") from error
-            fault = await asyncio.to_thread(self._fault_in_record, copy)
+            fault = await asyncio.to_thread(self._read_task, adapter)
             fault = fault or await self._vllm.load_adapter(number, copy)
             if fault:
                 await self._unload(number, copy)  # A failed load may still hold a slot.
             return fault and fault.replace(str(copy), str(folder))[:_LONGEST_MESSAGE]
 
-    def _fault_in_record(self, folder: Path) -> str | None:
-        """Another model of the same size would load the adapter, and answer nonsense."""
+    def _read_task(self, adapter: Adapter) -> str | None:
+        """Return any fault. Another model of the same size would load it, and answer nonsense."""
         try:
-            task = TunedTask.read(folder)
+            adapter.task = task = TunedTask.read(adapter.copy)
         except RequestError as error:
             return str(error)
         model, revision = self._args.model, self._args.revision
