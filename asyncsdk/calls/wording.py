@@ -50,15 +50,17 @@ class Wording:
         schema_prompt = constraint.schema_prompt
         samples: Sequence[tuple[str, str]] = ()
         if constraint.shape and schema_prompt and show is not False:
-            from asyncsdk.schemas.schema_prompt import beside_examples, samples_for  # Slow import.
+            from asyncsdk.schemas import schema_prompt as shown  # Slow to import.
 
             # A thought comes before the mask has given any key, so it needs the outline.
             if is_untaught and not (can_think and options.get("thinking") is not False):
-                samples = samples_for(constraint.shape)
+                samples = shown.samples_for(constraint.shape)
             if samples or examples:
-                schema_prompt = beside_examples(
+                schema_prompt = shown.beside_examples(
                     constraint.shape, schema_prompt, are_samples=not examples
                 )
+            elif is_untaught:
+                schema_prompt = shown.with_keys_named(constraint.shape, schema_prompt)
         if constraint.labels and show is None and (is_scored or isinstance(examples, ExamplePool)):
             # From a list, a small model takes the first label. It does follow examples.
             schema_prompt = None

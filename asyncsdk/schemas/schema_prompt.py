@@ -67,13 +67,23 @@ def describe_choice(options: Iterable[str], descriptions: Mapping[str, str]) -> 
     return "\n".join([listed, *notes] if len(listed) <= _MAX_CHARACTERS else notes) or None
 
 
+def with_keys_named(root: Shape, description: str) -> str:
+    """Name the keys of a form of texts, whose outline is otherwise mostly placeholders."""
+    if not root.properties or not all(map(_is_text, root.properties.values())):
+        return description
+    keys = ", ".join(map(_spelled, root.properties))
+    named = description.replace("Answer in JSON:", f"Answer in JSON with the keys {keys}:", 1)
+    return description if root.rest or len(named) > _MAX_CHARACTERS else named
+
+
 def beside_examples(root: Shape, description: str, *, are_samples: bool) -> str:
     """Adapt the description of a form whose every field may be null to the examples after it."""
     if not _is_optional_form(root):
         return description
     options = (option for field in root.properties.values() for option in field.options)
     if not root.rest and all(
-        _is_text_or_null(each) or (are_samples and _has_named_members(each)) for each in options
+        each.kind == "null" or _is_text(each) or (are_samples and _has_named_members(each))
+        for each in options
     ):  # The outline would add only placeholders to fill.
         description = "Answer in JSON.\n" + description.partition("\n")[2]
     if are_samples:
@@ -175,8 +185,7 @@ class _Outline:
         """List each enum whole or not at all, since a part of a list would favour that part."""
         room = _MAX_CHARACTERS // 2
         for name, members in self._members.items():
-            spelled = (each if _PLAIN_MEMBER.fullmatch(each) else dumps(each) for each in members)
-            if len(note := f"{name} is one of: {', '.join(spelled)}.") <= room:
+            if len(note := f"{name} is one of: {', '.join(map(_spelled, members))}.") <= room:
                 room -= len(note)
                 yield note
 
@@ -196,12 +205,17 @@ def _is_optional_form(root: Shape) -> bool:
     return bool(root.properties) and all(map(_is_nullable, root.properties.values()))
 
 
-def _is_text_or_null(shape: Shape) -> bool:
-    return shape.kind == "null" or (shape.kind == "string" and (shape.quoted or not shape.format))
+def _is_text(shape: Shape) -> bool:
+    return shape.kind == "string" and (shape.quoted or not shape.format)
 
 
 def _has_named_members(shape: Shape) -> bool:
     return len(shape.values) > 1 and all(isinstance(each, str) for each in shape.values)
+
+
+def _spelled(member: str) -> str:
+    """Quote one member of a list only if it would blur the list."""
+    return member if _PLAIN_MEMBER.fullmatch(member) else dumps(member)
 
 
 def _one_line(text: str) -> str:

@@ -61,3 +61,20 @@ async def test_the_callers_examples_and_show_schema_replace_them():
     example = {"guest": "Ann", "room": None}
     assert await sent(examples=[("Ann", example)]) == (True, [example])
     assert await sent(show_schema=False) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "is_named"),
+    [
+        ("string", {}, True),
+        ("integer", {}, False),
+        ("string", {"examples": [("Hi", {"guest": "Al", "room, floor": "7"})]}, False),
+    ],
+)
+async def test_a_form_of_texts_has_its_keys_named_before_the_outline(kind, options, is_named):
+    fields = {"guest": {"type": "string"}, "room, floor": {"type": kind}}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    async with Client(ScriptedEngine()) as client:
+        shown = (await client.render("Hi", schema=schema, **options)).text
+    assert '{"guest": "...", "room, floor": ' in shown
+    assert ('with the keys guest, "room, floor": {' in shown) == is_named
