@@ -18,12 +18,11 @@ from asyncsdk.errors import (
     TruncatedOutputError,
 )
 from asyncsdk.schemas.constraint import resolve
-from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import Shape, dumps
 from asyncsdk.support.checks import positive_int
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.pieces import Piece, bridges, pieces_of, split
-from asyncsdk.tasks.second_look import Answers, SecondLook, examples_for, label_options
+from asyncsdk.tasks.second_look import Answers, SecondLook, examples_for
 from asyncsdk.tasks.sightings import Sighting, bridged, duplicates, merge, sightings_in
 from asyncsdk.types import PromptInput, Result, Usage
 
@@ -76,13 +75,12 @@ async def extract(
     assert constraint.shape is not None
     reader = _Reader(document, constraint.shape, listing)
 
-    async def ask(prompts: Sequence[PromptInput], labels: Choice[str] | None) -> Answers:
-        own = (label_options(options) if labels else options) | {"examples": None}
-        return await reader.ask(prompts, prepare(labels or schema, own))
+    async def ask(prompts: Sequence[PromptInput], form: object, own: Mapping[str, Any]) -> Answers:
+        return await reader.ask(prompts, prepare(form, {**own, "examples": None}))
 
     items = await _items_in(reader, document, pieces, piece_size)
     lists_names = constraint.shape.rest is not None and constraint.shape.rest.kind == "string"
-    if lists_names and (look := await SecondLook.if_needed(ask, examples, constraint)):
+    if lists_names and (look := await SecondLook.if_needed(ask, examples, schema, options)):
         # Such a model also stops after a few names, so it finds more in shorter pieces.
         if (size := piece_size // _SHORTER_BY) >= _SHORTEST_PIECE:
             short = await offload(partial(pieces_of, document, size))

@@ -1,23 +1,26 @@
 """Drops the false names from what `extract` has found, if the examples show that there are many.
 
 The model first lists the names in the examples' own texts. Those that the labels lack are its
-typical mistakes. With them and the true names as examples, it then judges each name by itself.
+typical mistakes. Each name that it found is then compared with those, and with the true names.
 """
 
 import json
 import math
 import random
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean, pstdev
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from asyncsdk.calls.prompt import check_prompt
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.answers import shown_answer
-from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import dumps
+from asyncsdk.support.threads import offload
 from asyncsdk.types import ExamplePool, Message, Options, Pair, Result
 
 _MOST_EXAMPLES = 8
@@ -25,35 +28,28 @@ _FEWEST_NAMES, _MOST_NAMES = 4, 16  # Of the true ones, and of the false ones.
 _GOOD_PRECISION = 0.75
 _STRICTNESS = 2 / 3  # Most names are false, so the line is nearer the true ones than halfway.
 _LEAST_SHARE = 1e-9
-_FOR_LABELS_TOO = (
+_ROUNDING = 1e-9
+_FOR_JUDGING_TOO = (
     *("system", "special_tokens", "evidence", "timeout", "priority", "cache_salt"),
-    *("concurrency", "checkpoint", "progress"),
+    *("raw", "lora", "concurrency", "checkpoint", "progress"),
 )
+_LIST_STARTS = ('["', "[]")  # The answers for a true name and for a false one.
+_KNOWN_KINDS = {
+    "Lisbon": "city",
+    "Marie Curie": "scientist",
+    "Moby-Dick": "novel",
+    "Toyota": "company",
+}
+_FIRST_TOKEN = {"max_tokens": 1, "logprobs": 20, "temperature": 0, "thinking": False}
+_NO_TASK = dict.fromkeys(("system", "evidence", "stop"))  # Unsets the client's defaults too.
 
 Conversation = list[Message]
 Answers = list[Result[Any] | None]
 """A failed answer is `None`."""
-Ask = Callable[[Sequence[Conversation], Choice[str] | None], Awaitable[Answers]]
-"""Answers with one of some labels, or else with a list."""
-
-
-class _Question(NamedTuple):
-    """One way to ask about a name. A small model errs differently in each, so both are used."""
-
-    prompt: Callable[[str], str]
-    answer: Callable[[str, bool], str]
-    starts: tuple[str, str]
-    """How the answers for a true name and for a false one start."""
-
-
-_QUESTIONS = (
-    _Question(
-        lambda name: f'Does "{name}" belong in the list?',
-        lambda name, is_true: "yes" if is_true else "no",
-        ("yes", "no"),
-    ),
-    _Question(str, lambda name, is_true: dumps([name] if is_true else []), ('["', "[]")),
-)
+Ask = Callable[[Sequence[Conversation], object, Mapping[str, Any]], Awaitable[Answers]]
+"""Answers with a schema and options."""
+Scores = dict[str, float]
+Vector = Mapping[int, float]
 
 
 def examples_for(options: Options, is_wanted: object, can_score: bool) -> Sequence[Pair]:
@@ -69,25 +65,19 @@ def examples_for(options: Options, is_wanted: object, can_score: bool) -> Sequen
     return examples.pairs if isinstance(examples, ExamplePool) else examples
 
 
-def label_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out those options of `extract` that act on how its lists are written."""
-    kept = {name: options[name] for name in _FOR_LABELS_TOO if name in options}
-    if arguments := (options.get("extra") or {}).get("chat_template_kwargs"):
-        kept["extra"] = {"chat_template_kwargs": arguments}
-    return kept
-
-
 @dataclass(frozen=True)
 class SecondLook:
     ask: Ask
+    options: Mapping[str, Any]
     true: list[str]
     false: list[str]
 
     @classmethod
     async def if_needed(
-        cls, ask: Ask, pairs: Sequence[Pair], constraint: Constraint
+        cls, ask: Ask, pairs: Sequence[Pair], schema: object, options: Mapping[str, Any]
     ) -> Self | None:
         """Return `None` if the model is mostly right about the examples, or they are too few."""
+        constraint = await resolve(schema)
         examples = [
             (check_prompt(prompt, {}, None).user_text(), shown_answer(constraint, value, None))
             for prompt, value in pairs[:_MOST_EXAMPLES]
@@ -98,7 +88,7 @@ class SecondLook:
             return None
 
         async def listed(conversations: list[Conversation]) -> list[str]:
-            results = await ask(conversations, None)
+            results = await ask(conversations, schema, options)
             return [
                 name for each in results if each for name in dict.fromkeys(json.loads(each.text))
             ]
@@ -112,40 +102,92 @@ class SecondLook:
         false = [name for name in dict.fromkeys(found) if name not in true]
         if len(false) < _FEWEST_NAMES:
             return None
-        return cls(ask, true[:_MOST_NAMES], false[:_MOST_NAMES])
+        return cls(ask, _judging_options(options), true[:_MOST_NAMES], false[:_MOST_NAMES])
 
     async def likely(self, names: Sequence[str]) -> set[str]:
         """Return the names that look more like the true ones than like the false ones.
 
-        Half of the known names are shown, and the scores of the other half say where the line is.
-        Then the halves change places.
+        There are two signs of equal weight: whether the model would list a name by itself, and
+        whether it takes it for the same kind of thing. A small model errs differently in each.
         """
-        totals = dict.fromkeys(names, 0.0)
-        for question in _QUESTIONS:
-            for half in (0, 1):
-                true, false = self.true[1 - half :: 2], self.false[1 - half :: 2]
-                scores = await self._log_odds(question, half, [*true, *false, *totals])
-                high, low = (fmean(map(scores.__getitem__, known)) for known in (true, false))
-                spread = pstdev(scores[name] for name in (*true, *false))
-                for name in totals if high > low else ():  # Otherwise its answers say nothing.
-                    totals[name] += (scores[name] - low - _STRICTNESS * (high - low)) / spread
-        return {name for name, total in totals.items() if total >= 0 or name in self.true}
-
-    async def _log_odds(self, question: _Question, half: int, names: list[str]) -> dict[str, float]:
-        shown = [
-            (question.prompt(name), question.answer(name, name in self.true))
-            for name in (*self.true[half::2], *self.false[half::2])
+        names = list(dict.fromkeys([*self.true, *self.false, *names]))
+        kinds = await self._kinds(names)
+        likeness = await offload(partial(_likeness, kinds, self.true))
+        by_kind = _margins(likeness, self.true, self.false)
+        # Half of the known names are shown, and the other half say where the line is.
+        true, false = ((known[::2], known[1::2]) for known in (self.true, self.false))
+        by_listing = [
+            _margins(
+                await self._log_odds(names, true[shown], false[shown]), true[rest], false[rest]
+            )
+            for shown, rest in ((0, 1), (1, 0))
         ]
+        return set(self.true) | {
+            name for name in names if by_kind[name] + fmean(x[name] for x in by_listing) >= 0
+        }
+
+    async def _log_odds(self, names: list[str], true: list[str], false: list[str]) -> Scores:
+        """How likely the model is to list each name, in a text that holds nothing else."""
+        shown = [(name, dumps([name] if name in true else [])) for name in (*true, *false)]
         random.Random(0).shuffle(shown)
-        conversations = [_turns(shown, question.prompt(name)) for name in names]
-        results = await self.ask(conversations, Choice(question.starts))
+        conversations = [_turns(shown, name) for name in names]
+        results = await self.ask(conversations, Choice(_LIST_STARTS), self.options)
 
         def log_odds(result: Result[Any] | None) -> float:
             shares = result.probabilities if result else {}
-            yes, no = (math.log(shares.get(x) or _LEAST_SHARE) for x in question.starts)
+            yes, no = (math.log(shares.get(x) or _LEAST_SHARE) for x in _LIST_STARTS)
             return yes - no
 
         return dict(zip(names, map(log_odds, results), strict=True))
+
+    async def _kinds(self, names: list[str]) -> dict[str, Vector]:
+        """The words that the model would call each name by, as a unit vector over their tokens."""
+        question = 'What kind of thing is "{}"? Answer with one word.'.format
+        shown = [(question(name), kind) for name, kind in _KNOWN_KINDS.items()]
+        conversations = [_turns(shown, question(name)) for name in names]
+        results = await self.ask(conversations, None, {**self.options, **_NO_TASK, **_FIRST_TOKEN})
+
+        def vector(result: Result[Any] | None) -> Vector:
+            top = result.logprobs[0].top if result and result.logprobs else ()
+            total = sum(math.exp(each.logprob) for each in top)
+            return {each.token_id: math.sqrt(math.exp(each.logprob) / total) for each in top}
+
+        return dict(zip(names, map(vector, results), strict=True))
+
+
+def _likeness(vectors: Mapping[str, Vector], true: Collection[str]) -> Scores:
+    """How much more like the true names each name is than like all names, itself left out."""
+
+    def mean_similarity(group: Collection[str]) -> Scores:
+        total: Counter[int] = Counter()
+        for name in group:
+            total.update(vectors[name])
+        return {
+            name: sum(x * (total[token] - x * (name in group)) for token, x in vector.items())
+            / (len(group) - (name in group))
+            for name, vector in vectors.items()
+        }
+
+    to_true, to_all = mean_similarity(true), mean_similarity(vectors)
+    return {name: to_true[name] - to_all[name] for name in vectors}
+
+
+def _margins(scores: Scores, true: Sequence[str], false: Sequence[str]) -> Scores:
+    """How far above the line each score is, in standard deviations of the known names' scores."""
+    high, low = (fmean(scores[name] for name in known) for known in (true, false))
+    if high <= low + _ROUNDING:  # The scores say nothing.
+        return dict.fromkeys(scores, 0.0)
+    line = low + _STRICTNESS * (high - low)
+    spread = pstdev(scores[name] for name in (*true, *false))
+    return {name: (score - line) / spread for name, score in scores.items()}
+
+
+def _judging_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out those options of `extract` that act on how its lists are written."""
+    kept = {name: options[name] for name in _FOR_JUDGING_TOO if name in options}
+    if arguments := (options.get("extra") or {}).get("chat_template_kwargs"):
+        kept["extra"] = {"chat_template_kwargs": arguments}
+    return kept
 
 
 def _turns(examples: Sequence[tuple[str, str]], text: str) -> Conversation:

@@ -7,6 +7,7 @@ from pydantic_ai import Agent
 
 from asyncsdk import Client
 from asyncsdk.integrations.pydantic_ai import LocalModel
+from asyncsdk.tasks.second_look import SecondLook
 from tests.models import GRANITE
 from tests.toolkit import Total, multiply, price
 
@@ -41,3 +42,15 @@ async def test_it_makes_two_calls_in_one_turn(client):
 async def test_an_agent_calls_a_tool_and_gives_its_output_type(client):
     agent = Agent(LocalModel(client), tools=[price], output_type=Total)
     assert (await agent.run("What is the price of a desk?")).output == Total(total=80)
+
+
+async def test_a_second_look_tells_people_from_places(client):
+    async def ask(conversations, schema, options):
+        calls = (client.generate(each, schema=schema, **options) for each in conversations)
+        return await asyncio.gather(*calls)
+
+    true = ["Pablo Picasso", "Serena Williams", "Winston Churchill", "Jane Austen"]
+    false = ["Madrid", "Kenya", "Lake Victoria", "New York"]
+    people, places = ["Nelson Mandela", "Frida Kahlo"], ["Tokyo", "Brazil", "Mount Everest"]
+    look = SecondLook(ask, {"system": "List the people."}, true, false)
+    assert await look.likely(people + places) == {*true, *people}

@@ -1,10 +1,12 @@
 """A scripted model lists the first two capitalised words, and yet knows a person when asked."""
 
+import math
 import re
+from functools import partial
 
 import pytest
 
-from asyncsdk import Client, ConfigError, Quote
+from asyncsdk import Client, ConfigError, Delta, Logprob, LoRA, Quote
 from asyncsdk.testing import ScriptedEngine
 
 PEOPLE = ["Ann", "Bob", "Cy", "Di", "Ed", "Flo", "Gus"]
@@ -21,16 +23,19 @@ DOCUMENT = (
 )
 
 
-def model(request, *, errs=True):
-    text = request.prompt.user_text()
-    names = re.findall(r"(?!Does)[A-Z][a-z]+", text)
+def model(request, *, errs=True, lists=PEOPLE.__contains__, calls_a_person=PEOPLE.__contains__):
+    names = re.findall(r"(?!What|Answer)[A-Z][a-z]+", request.prompt.user_text())
     if request.labels:
-        return list(request.labels)[names[0] not in PEOPLE]
+        return list(request.labels)[not lists(names[0])]
+    if request.spec is None:
+        share = 0.9 if calls_a_person(names[0]) else 0.1
+        top = (Logprob(1, "person", math.log(share)), Logprob(2, "city", math.log(1 - share)))
+        return Delta(text="person", logprobs=(Logprob(1, "person", top[0].logprob, top),))
     return names[:2] if errs else [name for name in names if name in PEOPLE]
 
 
-async def extract(respond=model, **options):
-    async with Client(engine := ScriptedEngine(respond=respond)) as client:
+async def extract(respond=model, defaults=None, **options):
+    async with Client(engine := ScriptedEngine(respond=respond), defaults=defaults) as client:
         result = await client.extract(DOCUMENT, schema=Quote, **{"examples": EXAMPLES, **options})
     return result, engine.requests
 
@@ -49,12 +54,27 @@ async def test_a_model_that_is_right_about_the_examples_gets_no_second_look():
         assert str(request.prompt.messages).count(request.prompt.user_text()) == 1
 
 
-async def test_nothing_is_dropped_on_the_word_of_a_model_that_cannot_tell():
-    def guessing(request):
-        is_person = request.labels and model(request) == next(iter(request.labels))
-        return list(request.labels)[is_person] if request.labels else model(request)
+@pytest.mark.parametrize("useless", ["lists", "calls_a_person"])
+async def test_either_sign_is_enough(useless):
+    result, _ = await extract(partial(model, **{useless: lambda name: True}))
+    assert result.value == ["Ed", "Flo"]
 
-    assert {"Ed", "Flo"} <= set((await extract(guessing))[0].value)
+
+@pytest.mark.parametrize("guess", [lambda name: True, lambda name: name not in PEOPLE])
+async def test_nothing_is_dropped_on_the_word_of_a_model_that_cannot_tell(guess):
+    result, _ = await extract(partial(model, lists=guess, calls_a_person=lambda name: True))
+    assert result.value == ["Paris", "Ed", "Flo"]
+
+
+async def test_a_name_s_kind_is_asked_apart_from_the_task_and_the_client_s_defaults():
+    defaults = {"system": "List the people.", "stop": "p", "lora": LoRA("unused")}
+    result, requests = await extract(
+        partial(model, lists=lambda name: True), defaults=defaults, lora=None
+    )
+    assert result.value == ["Ed", "Flo"]
+    assert not any("lora" in request.options for request in requests)
+    for request in requests:
+        assert ("List the people." in str(request.prompt.messages)) == (request.spec is not None)
 
 
 async def test_a_rerun_from_a_checkpoint_asks_nothing(tmp_path):
