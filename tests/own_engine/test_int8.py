@@ -2,6 +2,7 @@ import pytest
 
 from asyncsdk import Client, Regex
 from asyncsdk.engines.embedded.installation import cpu_flags
+from tests.adapters import ask, distance, random_weights, save_adapter
 from tests.models import SMALL
 from tests.plugin.compared_forward import expecting_equal_steps
 from tests.sampling_fields import COPY, PROMPT
@@ -21,3 +22,11 @@ async def test_a_quantized_model_still_copies_and_knows(tmp_path):
             known = await client.generate("The capital of France is", schema=city)
     assert copied.text.startswith(COPY)
     assert known.value == " Paris"
+
+
+async def test_an_adapter_runs_on_the_quantized_weights(tmp_path):
+    weights = random_weights(1)
+    async with Client(SMALL, quantization="int8", enable_lora=True, max_model_len=512) as client:
+        adapted, plain = await ask(client, save_adapter(tmp_path, weights)), await ask(client)
+    assert distance(adapted, weights) < distance(adapted, {})
+    assert distance(plain, {}) < distance(plain, weights)

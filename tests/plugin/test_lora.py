@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,9 @@ import pytest
 from pydantic import BaseModel
 
 from asyncsdk import Client, LoRA, RequestError
-from tests.adapters import random_weights, save_adapter
+from tests.adapters import PROMPT, ask, distance, random_weights, save_adapter
 from tests.models import SMALL
 
-PROMPT = "The three largest cities of Portugal are"
-TOKENS = 6
 # The engine computes in float32: in bfloat16, rounding alone gives 0.3 on some CPUs.
 TOLERANCE = 0.01
 
@@ -33,51 +30,6 @@ def client(tmp_path_factory):
         yield shared
         asyncio.run(shared.aclose())
         assert not copies()
-
-
-@cache
-def reference():
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    model = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
-    return model, AutoTokenizer.from_pretrained(SMALL).encode(PROMPT)
-
-
-def distance(result, weights):
-    """The mean gap between the result's log-probabilities and those that `weights` should give."""
-    import torch
-
-    model, prompt = reference()
-    base = dict(model.named_parameters(remove_duplicate=False))
-    merged = {}
-    for name, down in weights.items():
-        if "_A" in name:
-            change = torch.from_numpy(weights[name.replace("_A", "_B")] @ down)
-            target = name.partition(".lora_")[0] + ".weight"
-            merged[target] = base[target] + (change.T if "embed" in name else change)
-    tokens = torch.tensor([[*prompt, *(entry.token_id for entry in result.logprobs)]])
-    with torch.no_grad():
-        logits = torch.func.functional_call(model, merged, tokens, tie_weights=False).logits
-    expected = logits[0, len(prompt) - 1 :].log_softmax(-1)
-    gaps = [
-        abs(top.logprob - expected[place, top.token_id].item())
-        for place, entry in enumerate(result.logprobs)
-        for top in entry.top
-    ]
-    return np.mean(gaps)
-
-
-async def ask(client, folder=None):
-    return await client.generate(
-        PROMPT,
-        raw=True,
-        lora=folder and LoRA(folder),
-        temperature=0,
-        max_tokens=TOKENS,
-        logprobs=5,
-        extra={"ignore_eos": True},
-    )
 
 
 async def test_each_request_of_a_mixed_batch_gets_its_own_weights(client, tmp_path):
