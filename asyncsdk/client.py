@@ -13,6 +13,7 @@ from asyncsdk.batch import (
     Outcomes,
     PromptOrAwaitable,
     Row,
+    RowCheck,
     Rows,
     Settings,
     chain_rows,
@@ -312,6 +313,7 @@ class Client:
         prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: re.Pattern[str] | None = None,
+        check: Callable[[Row, Result[str]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, str]: ...
     @overload
@@ -321,6 +323,7 @@ class Client:
         prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: type[T] | Form[T],
+        check: Callable[[Row, Result[T]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, T]: ...
     @overload
@@ -330,6 +333,7 @@ class Client:
         prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: object,
+        check: Callable[[Row, Result[Any]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, Any]: ...
     def map(
@@ -338,14 +342,17 @@ class Client:
         prompt: Callable[[Row], PromptOrAwaitable],
         *,
         schema: object = None,
+        check: Callable[[Row, Result[Any]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, Any]:
         """Answer a prompt for each of many rows, several at a time.
 
         Args:
             rows: An iterable, an async iterable or a DataFrame. It is read lazily.
-            prompt: Makes a row's prompt. It may be async.
+            prompt: Makes a row's prompt, or returns `None` to skip the row. It may be async.
             schema: As for `generate`.
+            check: Called as `check(row, result)`, and may be async. If it raises `ValueError` or
+                returns `False`, the result has failed validation, and `retries` applies.
             **options: Those of `generate`, and `concurrency`, `lookahead`, `ordered`, `on_error`,
                 `checkpoint` and `progress`.
 
@@ -362,7 +369,7 @@ class Client:
             async for outcome in client.map(reviews, "Is this praise? {}".format, schema=bool):
                 print(outcome.row, outcome.error or outcome.result.value)
         """
-        return map_rows(rows, prompt, *self._prepare_run(schema, options))
+        return map_rows(rows, prompt, *self._prepare_run(schema, options, check))
 
     @overload
     def chain(
@@ -372,6 +379,7 @@ class Client:
         *,
         key: Callable[[Row], Hashable] | None = None,
         schema: re.Pattern[str] | None = None,
+        check: Callable[[Row, Result[str]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, str]: ...
     @overload
@@ -382,6 +390,7 @@ class Client:
         *,
         key: Callable[[Row], Hashable] | None = None,
         schema: type[T] | Form[T],
+        check: Callable[[Row, Result[T]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, T]: ...
     @overload
@@ -392,6 +401,7 @@ class Client:
         *,
         key: Callable[[Row], Hashable] | None = None,
         schema: object,
+        check: Callable[[Row, Result[Any]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, Any]: ...
     def chain(
@@ -401,6 +411,7 @@ class Client:
         *,
         key: Callable[[Row], Hashable] | None = None,
         schema: object = None,
+        check: Callable[[Row, Result[Any]], object] | None = None,
         **options: Unpack[BatchOptions],
     ) -> Outcomes[Row, Any]:
         """Like `map`, but each row's prompt can use the answer to the row before it.
@@ -408,10 +419,11 @@ class Client:
         Args:
             rows: As for `map`.
             prompt: Called as `prompt(row, previous)`. `previous` is the last successful `Result`
-                of the row's chain, or `None` if there is none yet. It may be async.
+                of the row's chain, or `None` if there is none yet. Otherwise as for `map`.
             key: Says which chain a row belongs to. The rows of a chain run in order, and different
                 chains at the same time. Without it, all rows form one chain.
             schema: As for `generate`.
+            check: As for `map`. A result that fails it does not become `previous`.
             **options: As for `map`.
 
         Returns:
@@ -427,7 +439,7 @@ class Client:
             async for outcome in client.chain(pages, prompt, max_tokens=80):
                 print(outcome.error or outcome.result.text)
         """
-        return chain_rows(rows, prompt, key, *self._prepare_run(schema, options))
+        return chain_rows(rows, prompt, key, *self._prepare_run(schema, options, check))
 
     @overload
     async def classify(  # type: ignore[overload-overlap]
@@ -763,17 +775,20 @@ class Client:
         checked = check_prompt(prompt, merged, self._engine.context_length)
         return Conversation(self._host, checked, schema, merged)
 
-    def _prepare_run(self, schema: object, given: Mapping[str, Any]) -> tuple[Generation, Settings]:
+    def _prepare_run(
+        self, schema: object, given: Mapping[str, Any], check: RowCheck | None = None
+    ) -> tuple[Generation, Settings]:
         settings, options = split_options(given, max_concurrency=self._max_in_flight)
-        merged = merge_options(self._defaults, options, schema)
+        merged = merge_options(self._defaults, options, schema, has_check=check is not None)
         # As a given salt, it does not pass to a conversation that goes on from one row.
         salt = new_salt()
         generation = Generation(
             call=lambda prompt, own: self._call(prompt, schema, {"cache_salt": salt, **own}),
-            check=check_task,
+            check_task=check_task,
             schema=schema,
             options=merged,
             model_identity=self._engine.identity,
+            check=check,
         )
         return generation, settings
 

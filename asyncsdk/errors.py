@@ -51,7 +51,17 @@ class SchemaError(AsyncSDKError):
 
 
 class RequestError(AsyncSDKError):
-    """This request cannot run: its prompt is empty or too long, or its adapter is bad."""
+    """This request cannot run: its prompt is empty or too long, or its adapter is bad.
+
+    For a prompt that is too long, `prompt_tokens` is its size and `limit` the model's context.
+    """
+
+    def __init__(
+        self, message: str, *, prompt_tokens: int | None = None, limit: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.prompt_tokens = prompt_tokens
+        self.limit = limit
 
 
 class ClosedError(AsyncSDKError):
@@ -106,6 +116,11 @@ class EngineDeadError(EngineError):
 
 class OverloadedError(EngineError):
     """There is no room for this request now. Try again later."""
+
+
+def add_note(error: Exception, note: str) -> None:
+    """Like `Exception.add_note`, which fails if the user's exception is a frozen dataclass."""
+    vars(error).setdefault("__notes__", []).append(note)
 
 
 def private(error: Error) -> Error:

@@ -5,7 +5,7 @@ the model, and `outcomes` is the iterator that the caller reads.
 """
 
 from asyncsdk.batch.api import chain_rows, check_checkpoint, map_rows
-from asyncsdk.batch.generation import Generation, PromptOrAwaitable
+from asyncsdk.batch.generation import Generation, PromptOrAwaitable, RowCheck
 from asyncsdk.batch.outcome import Outcome
 from asyncsdk.batch.outcomes import Outcomes
 from asyncsdk.batch.rows import Row, Rows
@@ -28,6 +28,7 @@ __all__ = [
     "Outcomes",
     "PromptOrAwaitable",
     "Row",
+    "RowCheck",
     "Rows",
     "Settings",
     "chain_rows",

@@ -24,6 +24,8 @@ def map_rows(
     """Generate from `prompt(row)`. The rows are independent."""
     check_rows(rows)
     _check_function("prompt", prompt, ["row"])
+    if generation.check is not None:
+        _check_function("check", generation.check, ["row", "result"])
     step = partial(open_step, lambda row, _previous: prompt(row), generation, settings.checkpoint)
     return Outcomes(Job(rows, step, settings))
 
@@ -42,6 +44,8 @@ def chain_rows(
     if inspect.iscoroutinefunction(key):  # Each coroutine object would be a different key.
         raise ConfigError("`key` cannot be async. Work the key out in an async `rows`.")
     _check_function("prompt", prompt, ["row", "previous"])
+    if generation.check is not None:
+        _check_function("check", generation.check, ["row", "result"])
     step = partial(open_step, prompt, generation, settings.checkpoint)
     return Outcomes(Job(rows, step, settings, key))
 

@@ -11,7 +11,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 @dataclass(frozen=True)
 class Outcome(Generic[Row_co, T_co]):
-    """One row of `map` or `chain`, with either its result or its error.
+    """One row of `map` or `chain`, with its result or its error. A skipped row has neither.
 
     A row's error is kept here, and is raised only under `on_error="raise"`. An error that would
     fail every row, such as `EngineDeadError`, is raised by the run and gives no outcome.
@@ -19,7 +19,7 @@ class Outcome(Generic[Row_co, T_co]):
     Args:
         index: The row's position in the input, from 0.
         row: The row, as the input gave it.
-        result: The validated answer, or `None` if the row failed.
+        result: The validated answer, or `None` if the row failed or was skipped.
         error: Why the row failed, or `None`.
         restored: Whether the result came from the checkpoint.
 

@@ -40,8 +40,8 @@ class Progress:
     def advance(self, outcome: Outcome[Any, Any]) -> None:
         if self._bar is None:
             return
-        if outcome.restored:
-            self._bar.initial += 1  # A restored row does not count towards the rate.
+        if outcome.restored or (outcome.result is None and outcome.error is None):
+            self._bar.initial += 1  # A restored or skipped row does not count towards the rate.
         if outcome.error is not None:
             self._failed += 1
             self._bar.set_postfix_str(f"{self._failed} failed", refresh=False)

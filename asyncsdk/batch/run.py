@@ -14,7 +14,7 @@ from asyncsdk.batch.job import Job, Step
 from asyncsdk.batch.outcome import Outcome
 from asyncsdk.batch.progress import Progress
 from asyncsdk.batch.rows import count_rows, read_rows
-from asyncsdk.errors import ClosedError, ConfigError, EngineDeadError, SchemaError
+from asyncsdk.errors import ClosedError, ConfigError, EngineDeadError, SchemaError, add_note
 from asyncsdk.support.threads import Wakeup
 from asyncsdk.types import Result
 
@@ -84,7 +84,7 @@ class Run:
         if outcome is None:
             raise self._final_exception()
         if outcome.error is not None and self._ends_the_run(outcome.error):
-            outcome.error.add_note(f"It happened at the row with index {outcome.index}.")
+            add_note(outcome.error, f"It happened at the row with index {outcome.index}.")
             raise outcome.error
         self._delivered_count += 1
         self._lookahead.release()

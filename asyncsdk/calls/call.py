@@ -38,6 +38,7 @@ from asyncsdk.types import (
     Summary,
     Usage,
 )
+from asyncsdk.types.result import Check
 
 T = TypeVar("T")
 Value = TypeVar("Value")
@@ -93,10 +94,10 @@ class Call(Generic[T]):
         self._mailbox: Mailbox | None = None
         self._span: RequestSpan | None = None
 
-    async def drain(self) -> Result[T]:
+    async def drain(self, check: Check | None = None) -> Result[T]:
         """Run the call to its end, with retries. Any exit, even a cancellation, aborts the rest."""
         try:
-            return await self.result(retries=self._options.get("retries") or 0)
+            return await self.result(self._options.get("retries") or 0, check)
         finally:
             self.abort()
 
@@ -130,11 +131,13 @@ class Call(Generic[T]):
                 self._mailbox = self._submit(model_input)
         return self._mailbox
 
-    async def result(self, retries: int = 0) -> Result[T]:
+    async def result(self, retries: int = 0, check: Check | None = None) -> Result[T]:
         """Wait for the output and validate it. An invalid one is asked for `retries` more times."""
         while self._outcome is None:
             try:
                 result = await self._validated_result(await self.send())
+                if check:
+                    await self.validate_in_time(check(result))
                 self._end_span(result)
                 self._remember(result)
                 self._finish(replace(result, usage=self._earlier_usage + result.usage))

@@ -34,7 +34,12 @@ def check_options(options: Mapping[str, Any]) -> Options:
 
 
 def merge_options(
-    defaults: Options, given: Mapping[str, Any], schema: object, *, has_tools: bool = False
+    defaults: Options,
+    given: Mapping[str, Any],
+    schema: object,
+    *,
+    has_tools: bool = False,
+    has_check: bool = False,
 ) -> Options:
     """A call's options override the defaults. A default that cannot apply to it is dropped."""
     own: Mapping[str, Any] = check_options(given)
@@ -57,6 +62,8 @@ def merge_options(
         merged.pop("stop", None)
     else:
         for name, neutral in _SCHEMA_ONLY.items():
+            if name == "retries" and has_check:
+                continue
             if own.get(name) not in (None, neutral):
                 warnings.warn(f"`{name}` has no effect without a schema.", stacklevel=4)
             merged.pop(name, None)

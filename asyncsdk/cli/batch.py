@@ -162,7 +162,7 @@ def batch(
             earlier = read_corrections(file, table, templates, schema, columns, verbatim=verbatim)
         review = Review(schema, columns, precision, earlier, file)
         request_options = review.with_examples(request_options, label_flags, templates)
-        run = TableRun(table, templates, columns, adjacent, review)
+        run = TableRun(table, templates, columns, adjacent, review, not input_flags.all_rows)
         check_examples_and_labels(schema, request_options)
         if dry_run:
             with previews(schema, request_options) as preview:

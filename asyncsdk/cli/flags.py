@@ -65,7 +65,7 @@ class InputFlags:
         str | None, flag("The input's sheet. Default: the one that has the columns.", "NAME")
     ] = None
     all_rows: Annotated[
-        bool, Option("--all-rows", help="Read a row that looks like totals or units, too.")
+        bool, Option("--all-rows", help="Skip no row as totals, units or empty.")
     ] = False
 
 

@@ -62,10 +62,6 @@ class Review:
         self._threshold = math.inf
         self._counts: Counter[str] = Counter()
 
-    @property
-    def has_answers(self) -> bool:
-        return bool(self._answers) or any(row.label for row in self._earlier)
-
     def with_examples(self, options: Options, flags: LabelFlags, templates: Templates) -> Options:
         """Learn every checked row, and return the options that show them as examples."""
         sample, chosen = read_examples(options, flags, templates, self._schema)
@@ -110,7 +106,7 @@ class Review:
         """Add the review's cells to a row of the output, and put the person's cells back."""
         names, kept = self._columns.review, self._earlier.by_index.get(index)
         doubt = None if is_known else self._doubt(row, result)
-        if not is_known:
+        if not is_known and (result or doubt):
             self._counts["to read" if doubt else "accepted"] += 1
         persons = kept.kept if kept else {}
         stamp = self._stamp(row, row | persons)
@@ -186,9 +182,9 @@ class Review:
 
     def _doubt(self, row: TableRow, result: Result[Any] | None) -> str | None:
         """Name the column to look at first, if the row needs reading."""
-        if result is None or row[self._columns.error]:
+        if row[self._columns.error]:
             return self._columns.error
-        if not self._precision or (result.probability or 0) >= self._threshold:
+        if result is None or not self._precision or (result.probability or 0) >= self._threshold:
             return None
         name = self._columns.least_sure(result)
         return f"/{name}" if name.strip().casefold() in (CONFIRMED, CORRECTED) else name

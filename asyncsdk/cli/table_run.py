@@ -1,14 +1,14 @@
 """Runs a table's rows through the prompt template and the model, and writes each result."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Hashable, Iterator, Mapping
-from contextlib import aclosing, closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from asyncsdk import Client, ConfigError, Outcome, RequestError, Result
-from asyncsdk.batch.progress import Progress
+from asyncsdk.batch import Outcomes
 from asyncsdk.cli.output import OutputColumns, WriteRow, json_value
 from asyncsdk.cli.reporting import cut_off, print_notice
 from asyncsdk.cli.review import Review
@@ -25,13 +25,6 @@ class RowContext(NamedTuple):
     position: int
 
 
-class _Answered(Exception):
-    """Keeps a row from the model. Leaving it out would move the others in the checkpoint."""
-
-    def __init__(self, result: Result[Any]) -> None:
-        self.result = result
-
-
 @dataclass(frozen=True)
 class TableRun:
     """The `rows` and the `prompt` that `asyncsdk batch` gives to `map` or `chain`."""
@@ -42,6 +35,9 @@ class TableRun:
     adjacent: bool
     """Whether a group that comes back later in the table starts a new chain."""
     review: Review
+    skips_empty_rows: bool = True
+    _known: dict[int, Result[Any]] = field(default_factory=dict)
+    """A person's answers to the rows that have been read and not yet written, by position."""
     _given: dict[Hashable, tuple[Result[Any] | None, Result[Any]]] = field(default_factory=dict)
     """For each chain, a result of the model, and the person's answer that has come after it."""
 
@@ -61,7 +57,9 @@ class TableRun:
             last_key = key
             yield RowContext(cells, following, key_changes if self.adjacent else key, number - 1)
 
-    def prompt(self, row: RowContext, previous: Result[Any] | None = None) -> RowPrompt:
+    def prompt(self, row: RowContext, previous: Result[Any] | None = None) -> RowPrompt | None:
+        if self.skips_empty_rows and self.templates.has_nothing_to_ask(row.cells):
+            return None
         if previous is not None:
             value = json_value(previous)
         else:
@@ -73,16 +71,19 @@ class TableRun:
 
     def _prompt_unless_answered(
         self, row: RowContext, previous: Result[Any] | None = None
-    ) -> RowPrompt:
+    ) -> RowPrompt | None:
+        """An answered row is skipped. Leaving it out would move the others in the checkpoint."""
         if answer := self.review.answer_to_row(row.position):
             if self.templates.chained:
                 self._given[row.key] = (previous, answer)
-            raise _Answered(answer)
+            self._known[row.position] = answer
+            return None
         if (given := self._given.get(row.key)) and given[0] is previous:
             previous = given[1]
         prompt = self.prompt(row, previous)
-        if answer := self.review.answer_to_prompt(prompt):
-            raise _Answered(answer)
+        if prompt is not None and (answer := self.review.answer_to_prompt(prompt)):
+            self._known[row.position] = answer
+            return None
         return prompt
 
     def check_templates(
@@ -98,9 +99,10 @@ class TableRun:
             if any_rendered and not show:
                 continue  # Iterating goes on, since it checks --group-by.
             try:
-                prompt = self.prompt(row)
-                shown = _described(prompt, preview) if show else {}
-                any_rendered = True
+                shown: dict[str, object] = {"skipped": True}
+                if (prompt := self.prompt(row)) is not None:
+                    shown = {**_described(prompt, preview)} if show else {}
+                    any_rendered = True
             except RequestError as error:
                 first_failure = first_failure or error.__cause__
                 shown = {"error": str(error.__cause__)}
@@ -119,8 +121,10 @@ class TableRun:
         async with client:
             await self.review.fit(client, options)
             async with aclosing(self._outcomes(client, schema, options)) as outcomes:
-                async for outcome, is_known in outcomes:
-                    result, error = outcome.result, outcome.error or cut_off(outcome.result)
+                async for outcome in outcomes:
+                    known = self._known.pop(outcome.index, None)
+                    is_known, result = known is not None, known or outcome.result
+                    error = outcome.error or cut_off(result)
                     if error and options["on_error"] == "raise":
                         raise error
                     row = self.columns.output_row(outcome.row.cells, result, error)
@@ -134,31 +138,18 @@ class TableRun:
             print_notice(f"The first failure was {first_failure}")
         return counts
 
-    async def _outcomes(
+    def _outcomes(
         self, client: Client, schema: object, options: Mapping[str, Any]
-    ) -> AsyncGenerator[tuple[Outcome[RowContext, Any], bool], None]:
-        """Yield each row's outcome, and whether a person gave its answer."""
-        shows_progress = False
-        if self.review.has_answers:  # The run takes such rows for failures, so it is not to act.
-            shows_progress = options["progress"]
-            options = {**options, "on_error": "continue", "progress": False}
+    ) -> Outcomes[RowContext, Any]:
         prompt = self._prompt_unless_answered
         if self.templates.chained:
-            outcomes = client.chain(self, prompt, key=lambda row: row.key, schema=schema, **options)
-        else:
-            outcomes = client.map(self, prompt, schema=schema, **options)
-        with closing(Progress(shows_progress, len(self))) as progress:
-            async with aclosing(outcomes):
-                async for outcome in outcomes:
-                    if is_known := isinstance(error := outcome.error, _Answered):
-                        outcome = replace(outcome, result=error.result, error=None, restored=True)
-                    progress.advance(outcome)
-                    yield outcome, is_known
+            return client.chain(self, prompt, key=lambda row: row.key, schema=schema, **options)
+        return client.map(self, prompt, schema=schema, **options)
 
 
 def _ending(outcome: Outcome[RowContext, Any], error: Exception | None) -> str:
     if outcome.result is None:
-        return "failed"
+        return "failed" if error else "skipped"
     if error:
         return "cut off"
     if outcome.result.closed_early:

@@ -96,6 +96,9 @@ class Templates:
         by_name |= set() if image_column is None else {image_column}
         self.column_names = sorted({*by_name, *self._fields_of(*_ROW_VARIABLES)})
         """The columns that the templates use, as the templates spell them."""
+        own = {*variables, *self._fields_of("row", trees=self._trees[:1]), image_column}
+        self._prompt_names = [name for name in self.column_names if name in own]
+        self._reads_whole_row = self._uses_row_as_a_whole()
         self._aliases: dict[str, str] = {}
         self._empty_row: TableRow = {}
         self._image_column = image_column
@@ -118,6 +121,12 @@ class Templates:
     def columns(self) -> set[str]:
         """The columns that the templates use, as the table spells them."""
         return set(self._aliases.values())
+
+    def has_nothing_to_ask(self, row: TableRow) -> bool:
+        """Whether the prompt takes cells from this row, and all of them are empty."""
+        cells = self._template_row(row)
+        names = list(cells) if self._reads_whole_row else self._prompt_names
+        return bool(names) and not any(str(cells[name]).strip() for name in names)
 
     def prompt(self, row: TableRow, following: TableRow | None, previous: object) -> RowPrompt:
         text = self._prompt.render(self._variables(row, following), previous=previous)
@@ -143,9 +152,14 @@ class Templates:
         cells.aliases, cells.exists = self._aliases, bool(row)
         return cells
 
-    def _fields_of(self, *variables: str) -> Iterator[str]:
+    def _uses_row_as_a_whole(self) -> bool:
+        """As in `row | tojson`, where any cell may reach the prompt."""
+        uses = [node for node in self._trees[0].find_all(nodes.Name) if node.name == "row"]
+        return len(uses) > len(list(self._fields_of("row", trees=self._trees[:1])))
+
+    def _fields_of(self, *variables: str, trees: Sequence[nodes.Template] = ()) -> Iterator[str]:
         """Yield each `name` in `variable.name` and `variable["name"]`, except in method calls."""
-        for tree in self._trees:
+        for tree in trees or self._trees:
             called = {id(call.node) for call in tree.find_all(nodes.Call)}
             for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
                 assert isinstance(node, nodes.Getattr | nodes.Getitem)

@@ -1,7 +1,7 @@
 """What comes back from a call."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -105,6 +105,10 @@ class Result(Generic[T_co]):
         panel = panel_html(data, note, self.reasoning or "")
         fields = {name: (each.probability, each.span) for name, each in self.evidence.items()}
         return panel + evidence_html(self.source or "", fields) if fields else panel
+
+
+Check = Callable[[Result[Any]], Awaitable[None]]
+"""A further validation of a result. It raises `InvalidOutputError`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,6 +10,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -44,10 +45,20 @@ def lines_of(rows: Iterable[dict[str, str]]) -> Iterator[Line]:
             yield Line(document, row["file"], row["text"], following["text"])
 
 
-def prompt_for(line: Line, previous: Result[str] | None) -> str:
+def prompt_for(line: Line, previous: Result[str] | None) -> str | None:
+    if not line.text.strip():  # Given nothing to correct, a model repeats what it has seen.
+        return None
     before = previous.text.split()[-5:] if previous else []
     after = line.next_text.split()[:3]
     return PROMPT.format(before=" ".join(before), after=" ".join(after), text=line.text)
+
+
+def check(line: Line, result: Result[str]) -> None:
+    """Keep a bad correction out of the output, and out of the next line's prompt."""
+    if result.finish_reason == "length":
+        raise ValueError("the correction was cut off.")
+    if SequenceMatcher(None, line.text, result.text, autojunk=False).ratio() < 0.8:
+        raise ValueError("the correction is not like the line.")
 
 
 async def correct(client: Client, lines: list[Line], adapter: str | None, checkpoint: str) -> int:
@@ -57,6 +68,7 @@ async def correct(client: Client, lines: list[Line], adapter: str | None, checkp
         lines,
         prompt_for,
         key=lambda line: line.document,
+        check=check,
         checkpoint=checkpoint,
         lora=LoRA(adapter) if adapter else None,
         raw=True,
@@ -64,14 +76,12 @@ async def correct(client: Client, lines: list[Line], adapter: str | None, checkp
         temperature=0,
         max_tokens=64,
     ):
-        is_cut_off = outcome.result is not None and outcome.result.finish_reason == "length"
-        error = "The correction was cut off." if is_cut_off else outcome.error
-        failures += error is not None
+        failures += outcome.error is not None
         record = {
             "file": outcome.row.file,
             "text": outcome.row.text,
             "result": outcome.result and outcome.result.text,
-            "error": error and str(error),
+            "error": outcome.error and str(outcome.error),
         }
         print(json.dumps(record, ensure_ascii=False), flush=True)
     return failures

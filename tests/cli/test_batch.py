@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from asyncsdk import Client, EngineDeadError, RequestError
 from asyncsdk.testing import ScriptedEngine
-from tests.batch.scripts import echo, prompts
+from tests.batch.scripts import prompts
 from tests.cli.ocr import DOCS, example, sample_lines
 
 BATCH = ("batch", "in.csv", "-o", "out.csv")
@@ -210,15 +210,48 @@ def test_the_documented_command_does_the_job_of_the_ocr_example(cli):
     manual = (DOCS / "cli.md").read_text(encoding="utf-8")
     command = re.search(r"^asyncsdk (batch docs/examples/.*?)\n```", manual, re.M | re.S)[1]
     Path("docs").symlink_to(DOCS)
-    run = cli(*shlex.split(command.replace("\\\n", "")))
+
+    def unchanged(request):
+        return re.findall("Linha: «(.*)»", request.prompt.text)[-1]
+
+    run = cli(*shlex.split(command.replace("\\\n", "")), respond=unchanged)
     assert run.code == 0
 
     async def by_script(engine):
         async with Client(engine) as client:
             await example.correct(client, sample_lines(), None, "saved")
 
-    asyncio.run(by_script(engine := ScriptedEngine(respond=echo)))
+    asyncio.run(by_script(engine := ScriptedEngine(respond=unchanged)))
     assert len(run.prompts) == 12
     assert sorted(run.prompts) == sorted(prompts(engine))
     any_salt = {"cache_salt": ANY}  # Each job has its own.
     assert run.engine.requests[0].options == engine.requests[0].options | any_salt
+
+
+GAPS = "id,text,note\n1,one,\n2, ,\n3,,x\n4,0,\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "asked"),
+    [
+        (("-p", "Fix: {{ text }}"), "14"),
+        (("-p", "{{ row.text }} {{ row['note'] }}"), "134"),
+        (("-p", "{{ previous }} {{ text }} {{ next.id }}", "--group-by", "id > '0'"), "14"),
+        (("-p", "{{ row | tojson }}"), "1234"),
+        (("-p", "Before {{ next.text }}"), "1234"),
+        (("-p", "Fix: {{ text }}", "--all-rows"), "1234"),
+    ],
+)
+def test_a_row_with_no_cell_for_the_prompt_is_written_with_no_answer(cli, flags, asked):
+    Path("in.csv").write_text(GAPS)
+    run = cli(*BATCH, *flags)
+    _, *rows = written()
+    assert (run.code, len(run.prompts)) == (0, len(asked))
+    assert [(row[0], bool(row[3]), row[4]) for row in rows] == [(x, x in asked, "") for x in "1234"]
+    assert (f"{4 - len(asked)} skipped" in run.err) == (len(asked) < 4)
+
+
+def test_a_dry_run_shows_which_rows_are_skipped(cli):
+    Path("in.csv").write_text(GAPS)
+    run = cli("batch", "in.csv", "-p", "{{ text }}", "--dry-run")
+    assert [json.loads(line) for line in run.out.splitlines()][1:3] == [{"skipped": True}] * 2

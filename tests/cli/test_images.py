@@ -23,10 +23,16 @@ def test_batch_reads_paths_beside_the_table_and_resumes(cli, tmp_path):
     assert [picture.size for picture in pictures_in(first.engine.requests[0])] == [(40, 20)]
     assert rows[0]["result"] == "A flag"
     assert "gone.png" in rows[1]["error"]
-    assert "no image path" in rows[2]["error"]
+    assert (rows[2]["result"], rows[2]["error"]) == (None, None)
     assert "0 computed, 1 restored, 2 failed" in cli(*command, "-o", "out.jsonl").err
 
     shown = [json.loads(line) for line in cli(*command, "--dry-run").out.splitlines()]
     assert shown[0] == {"image": "scans/a.png", "prompt": "Read it."}
     assert "No such file" in shown[1]["error"]
     assert "Scan" in cli(*command[:-1], "photo").err
+
+
+def test_a_row_that_has_text_and_no_image_fails(cli, tmp_path):
+    (tmp_path / "rows.csv").write_text("id;Scan\n1;a.png\n2;\n")
+    run = cli("batch", "rows.csv", "-p", "Read {{ id }}.", "--image-column", "scan")
+    assert "no image path" in run.out.splitlines()[-1]

@@ -1,4 +1,5 @@
 import json
+from difflib import SequenceMatcher
 
 from asyncsdk import Choice, RequestError
 from tests.cli.ocr import example, sample_lines
@@ -38,12 +39,15 @@ async def test_closing_a_run_empties_the_engine(client):
     assert (await client.stats()).in_flight == 0
 
 
-async def test_the_ocr_example_answers_every_line(client, tmp_path, capsys):
-    lines = [line for line in sample_lines() if line.file.endswith(("1.png", "2.png"))]
+async def test_the_ocr_example_passes_on_only_corrections_that_are_like_their_lines(
+    client, tmp_path, capsys
+):
+    lines = [line for line in sample_lines() if line.file.endswith(("1.png", "2.png", "3.png"))]
     failures = await example.correct(client, lines, None, tmp_path / "saved")
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [record["file"] for record in records] == [line.file for line in lines]
-    assert any(record["result"] and not record["error"] for record in records)
-    # So small a model repeats itself on some lines, up to the limit.
-    errors = [record["error"] for record in records if record["error"]]
-    assert errors == ["The correction was cut off."] * failures
+    skipped = [record["text"] for record in records if not (record["result"] or record["error"])]
+    assert skipped == [""]
+    corrected = [(record["text"], record["result"]) for record in records if record["result"]]
+    assert min(SequenceMatcher(None, *pair).ratio() for pair in corrected) >= 0.8
+    assert len(corrected) + failures == len(lines) - 1
