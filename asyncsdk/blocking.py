@@ -5,7 +5,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
@@ -18,9 +18,17 @@ from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.forms import Form
 from asyncsdk.support.threads import Wakeup
 from asyncsdk.types import Delta, Options, PromptInput, Result
+from asyncsdk.types.tools import Approve, Function
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
+
+    class _StreamOptions(Options, total=False):
+        tools: Sequence[Function] | None
+        approve: Approve | None
+        max_steps: int
+        tool_choice: str
+
 
 T = TypeVar("T")
 
@@ -208,10 +216,14 @@ class BlockingClient(_Facade, source=Client):
 
         @overload
         def stream(
-            self, prompt: PromptInput, *, schema: type[T] | Form[T], **options: Unpack[Options]
+            self,
+            prompt: PromptInput,
+            *,
+            schema: type[T] | Form[T],
+            **options: Unpack[_StreamOptions],
         ) -> BlockingStream[T]: ...
         @overload
         def stream(
-            self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+            self, prompt: PromptInput, *, schema: object = None, **options: Unpack[_StreamOptions]
         ) -> BlockingStream[Any]: ...
         def stream(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -36,7 +36,7 @@ from asyncsdk.schemas.forms import Choice, Form
 from asyncsdk.support.checks import positive_int, reject_unknown
 from asyncsdk.support.threads import import_in_thread
 from asyncsdk.tasks.report import Report
-from asyncsdk.tasks.tools import Conversation, Tool
+from asyncsdk.tasks.tools import DEFAULT_MAX_STEPS, Conversation
 from asyncsdk.types import (
     Backend,
     Options,
@@ -50,7 +50,7 @@ from asyncsdk.types import (
     Step,
 )
 from asyncsdk.types.request import new_salt
-from asyncsdk.types.tools import Function
+from asyncsdk.types.tools import Approve, Function, Tool
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
@@ -226,24 +226,56 @@ class Client:
         prompt: PromptInput,
         *,
         schema: re.Pattern[str] | None = None,
+        tools: Sequence[Function] | None = None,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
+        tool_choice: str = "auto",
         **options: Unpack[Options],
     ) -> Stream[str]: ...
     @overload
     def stream(
-        self, prompt: PromptInput, *, schema: type[T] | Form[T], **options: Unpack[Options]
+        self,
+        prompt: PromptInput,
+        *,
+        schema: type[T] | Form[T],
+        tools: Sequence[Function] | None = None,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
     ) -> Stream[T]: ...
     @overload
     def stream(
-        self, prompt: PromptInput, *, schema: object, **options: Unpack[Options]
+        self,
+        prompt: PromptInput,
+        *,
+        schema: object,
+        tools: Sequence[Function] | None = None,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
     ) -> Stream[Any]: ...
     def stream(
-        self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+        self,
+        prompt: PromptInput,
+        *,
+        schema: object = None,
+        tools: Sequence[Function] | None = None,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
     ) -> Stream[Any]:
-        """Like `generate`, but the output can be read while it is written.
+        """Like `generate`, or with `tools` like `run`, but it can be read while it is written.
 
         Args:
             prompt: As for `generate`.
             schema: As for `generate`.
+            tools: As for `run`. Each call and each result is a `Delta` of its own.
+            approve: As for `run`.
+            max_steps: As for `run`.
+            tool_choice: As for `run`.
             **options: As for `generate`, except `retries`.
 
         Returns:
@@ -251,8 +283,8 @@ class Client:
 
         Raises:
             ConfigError: An option is bad, or `retries` is set.
-            RequestError: The prompt is empty or malformed. The other errors of `generate` are
-                raised as the stream is read.
+            RequestError: The prompt is empty or malformed. The other errors of `generate` and
+                `run` are raised as the stream is read.
 
         Example:
             async for delta in client.stream("Tell me a story.", max_tokens=40):
@@ -260,6 +292,11 @@ class Client:
         """
         if options.get("retries"):
             raise ConfigError("`retries` cannot go with `stream`: sent text cannot be taken back.")
+        if tools is not None:
+            conversation = self._conversation(prompt, schema, options, tools, tool_choice)
+            return conversation.stream_run(max_steps, approve)
+        if (approve, max_steps, tool_choice) != (None, DEFAULT_MAX_STEPS, "auto"):
+            raise ConfigError("`approve`, `max_steps` and `tool_choice` need `tools`.")
         return Stream(self._call(prompt, schema, self._merged(options, schema)))
 
     @overload
@@ -622,7 +659,7 @@ class Client:
             for call in step.tool_calls:
                 print(call.name, call.arguments)
         """
-        return await self._conversation(prompt, schema, options).step(tools, tool_choice)
+        return await self._conversation(prompt, schema, options, tools, tool_choice).step()
 
     @overload
     async def run(
@@ -631,7 +668,8 @@ class Client:
         *,
         tools: Sequence[Function],
         schema: None = None,
-        max_steps: int = 8,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
         tool_choice: str = "auto",
         **options: Unpack[Options],
     ) -> Result[str]: ...
@@ -642,7 +680,8 @@ class Client:
         *,
         tools: Sequence[Function],
         schema: type[T] | Form[T],
-        max_steps: int = 8,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
         tool_choice: str = "auto",
         **options: Unpack[Options],
     ) -> Result[T]: ...
@@ -653,7 +692,8 @@ class Client:
         *,
         tools: Sequence[Function],
         schema: object,
-        max_steps: int = 8,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
         tool_choice: str = "auto",
         **options: Unpack[Options],
     ) -> Result[Any]: ...
@@ -663,19 +703,22 @@ class Client:
         *,
         tools: Sequence[Function],
         schema: object = None,
-        max_steps: int = 8,
+        approve: Approve | None = None,
+        max_steps: int = DEFAULT_MAX_STEPS,
         tool_choice: str = "auto",
         **options: Unpack[Options],
     ) -> Result[Any]:
         """Take steps, and run the functions that the model calls, until it answers.
 
         The calls of one step run together, and plain functions in threads. A result that is not a
-        string is shown to the model as JSON.
+        string or a picture is shown to the model as JSON.
 
         Args:
             prompt: As for `generate`.
             tools: Plain or async functions.
             schema: That of the answer, as for `generate`.
+            approve: Is given each `ToolCall` before it runs, and returns a bool. It may be async.
+                A refused call does not run: the model is told so, and goes on.
             max_steps: The most turns of the model. In the last, it must answer.
             tool_choice: As for `step`. It holds for the first step.
             **options: As for `step`. `timeout` covers the whole run, and the others each step.
@@ -691,22 +734,30 @@ class Client:
         Example:
             result = await client.run("What do 7 lamps cost?", tools=[price], schema=float)
         """
-        steps = positive_int("max_steps", max_steps)
-        return await self._conversation(prompt, schema, options).run(tools, tool_choice, steps)
+        conversation = self._conversation(prompt, schema, options, tools, tool_choice)
+        return await conversation.run(max_steps, approve)
 
     async def render(
-        self, prompt: PromptInput, *, schema: object = None, **options: Unpack[Options]
+        self,
+        prompt: PromptInput,
+        *,
+        schema: object = None,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: str = "auto",
+        **options: Unpack[Options],
     ) -> Rendering:
-        """Return what `generate` would give the model. The model does not run.
+        """Return what `generate` or `step` would give the model, even if it is too long to run.
 
         Args:
             prompt: As for `generate`.
             schema: As for `generate`.
+            tools: As for `step`.
+            tool_choice: As for `step`.
             **options: As for `generate`.
 
         Returns:
-            The `text`, with the chat template, the shown schema and the examples in place, and
-            the number of its `tokens`.
+            The `text`, with the chat template, the shown schema and the examples in place; the
+            number of its `tokens`; and `dropped_messages`, as in a `Result`.
 
         Raises:
             AsyncSDKError, TimeoutError: As for `generate`, up to where it would start to write.
@@ -714,7 +765,13 @@ class Client:
         Example:
             print((await client.render("Acme billed 12.50", schema=Invoice)).text)
         """
-        return await self._call(prompt, schema, self._merged(options, schema)).render()
+        if tools is None and tool_choice != "auto":
+            raise ConfigError("`tool_choice` needs `tools`.")
+        merged = merge_options(self._defaults, options, schema, has_tools=tools is not None)
+        checked = check_prompt(prompt, merged, self._engine.context_length, must_fit=False)
+        if tools is None:
+            return await Call[Any](self._host, checked, schema, merged).render()
+        return await Conversation(self._host, checked, schema, merged, tools, tool_choice).render()
 
     async def prepare(self, schema: object, backend: Backend = "auto") -> Plan:
         """Compile and cache a schema ahead of its first use, and say how it will be enforced.
@@ -769,11 +826,16 @@ class Client:
         return Call(self._host, checked, schema, options)
 
     def _conversation(
-        self, prompt: PromptInput, schema: object, options: Mapping[str, Any]
+        self,
+        prompt: PromptInput,
+        schema: object,
+        options: Mapping[str, Any],
+        tools: Sequence[Tool],
+        tool_choice: str,
     ) -> Conversation:
         merged = merge_options(self._defaults, options, schema, has_tools=True)
         checked = check_prompt(prompt, merged, self._engine.context_length)
-        return Conversation(self._host, checked, schema, merged)
+        return Conversation(self._host, checked, schema, merged, tools, tool_choice)
 
     def _prepare_run(
         self, schema: object, given: Mapping[str, Any], check: RowCheck | None = None

@@ -4,6 +4,7 @@ AsyncSDKError
 ├── ConfigError
 ├── SchemaError
 ├── RequestError
+│   └── UnquotableError
 ├── ClosedError
 ├── OutputError
 │   ├── TruncatedOutputError
@@ -62,6 +63,10 @@ class RequestError(AsyncSDKError):
         super().__init__(message)
         self.prompt_tokens = prompt_tokens
         self.limit = limit
+
+
+class UnquotableError(RequestError):
+    """The model began a call, and the conversation holds nothing that a `Quote` in it allows."""
 
 
 class ClosedError(AsyncSDKError):

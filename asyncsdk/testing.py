@@ -15,9 +15,11 @@ from typing import Any
 
 from asyncsdk.calls.options import check_options
 from asyncsdk.engines.base import Engine
+from asyncsdk.engines.prompt_rules import too_long
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineError
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.values import as_written
+from asyncsdk.support.checks import positive_int
 from asyncsdk.types import (
     DEFAULT_MAX_TOKENS,
     Backend,
@@ -60,9 +62,10 @@ class ScriptedEngine(Engine):
             request raises `EngineError`.
         token_size: How many characters count as one token.
         delay: The seconds that each token takes.
+        context_length: The most tokens of a prompt and its reply together. By default, no limit.
 
     Raises:
-        ConfigError: `token_size` is less than 1, or `respond` is an async function.
+        ConfigError: A size is less than 1, or `respond` is an async function.
 
     Example:
         engine = ScriptedEngine(Invoice(vendor="Acme", total=12.5))
@@ -80,11 +83,14 @@ class ScriptedEngine(Engine):
         respond: Callable[[Request], object] | None = None,
         token_size: int = 4,
         delay: float = 0.0,
+        context_length: int | None = None,
     ) -> None:
         if not isinstance(token_size, int) or token_size < 1:
             raise ConfigError(f"`token_size` must be at least 1 (got {token_size!r}).")
         if inspect.iscoroutinefunction(respond):
             raise ConfigError("`respond` cannot be async. To wait, reply with a `threading.Event`.")
+        if context_length is not None:
+            self.context_length = positive_int("context_length", context_length)
         self.requests: list[Request] = []
         """Every request so far, in order of arrival."""
         self._replies = deque(replies)
@@ -106,8 +112,12 @@ class ScriptedEngine(Engine):
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self._check_alive()
         self.requests.append(request)
-        reply = self._next_reply(request)
         budget = request.options.get("max_tokens") or DEFAULT_MAX_TOKENS
+        if self.context_length is not None:
+            if (size := self._count_prompt(request)) >= self.context_length:
+                raise too_long(size, self.context_length)
+            budget = min(budget, self.context_length - size)
+        reply = self._next_reply(request)
         written, cut_off = 0, False
         for token in self._tokens(reply, request.options.get("stop") or ()):
             if isinstance(token, threading.Event):
@@ -144,6 +154,9 @@ class ScriptedEngine(Engine):
             "\n".join([f"[{message['role']}]", *texts_of(message.get("content"))])
             for message in request.prompt.messages or ()
         ]
+        if request.tools and request.tools.definitions:
+            listed = (json.dumps(each, ensure_ascii=False) for each in request.tools.definitions)
+            turns.insert(0, "\n".join(["[tools]", *listed]))
         text = "\n\n".join(turns) or request.prompt.text or ""
         return Rendering(text, self._count_prompt(request))
 

@@ -23,6 +23,8 @@ def run_digest(model: Mapping[str, Any], constraint: Constraint | None, options:
     hashed = {name: value for name, value in options.items() if name not in _UNHASHED_OPTIONS}
     if hashed.get("special_tokens") == "text":  # The default, spelled out.
         del hashed["special_tokens"]
+    if hashed.get("on_overflow") == "raise":
+        del hashed["on_overflow"]
     hashed.pop("examples", None)  # Each row hashes those that it was shown.
     if not hashed.get("evidence"):
         hashed.pop("evidence", None)

@@ -1,24 +1,18 @@
 """The iterator that `map` and `chain` return. It starts and stops the run."""
 
-import asyncio
-import contextvars
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, TypeVar
-
-import anyio.lowlevel
 
 from asyncsdk.batch.job import Job
 from asyncsdk.batch.outcome import Outcome
 from asyncsdk.batch.rows import Row
 from asyncsdk.errors import ClosedError
+from asyncsdk.support.background import start_in_background
 
 if TYPE_CHECKING:
     from asyncsdk.batch.run import Run
 
 T = TypeVar("T")
-
-# An asyncio loop holds its tasks only weakly.
-_background_tasks: set[asyncio.Task[None]] = set()
 
 
 class Outcomes(AsyncIterator[Outcome[Row, T]]):
@@ -42,7 +36,7 @@ class Outcomes(AsyncIterator[Outcome[Row, T]]):
             from asyncsdk.batch.run import Run  # Keeps `import asyncsdk` light.
 
             self._run = Run(self._job)
-            _start_in_background(self._run)
+            start_in_background(self._run.main, self._run.mark_ended)
         try:
             return await self._run.next_outcome()
         except GeneratorExit:  # The event loop is gone, so `aclose` cannot be awaited.
@@ -83,17 +77,3 @@ class _LoopIterator(AsyncIterator[Outcome[Row, T]]):
 
     def __del__(self) -> None:
         self._outcomes._abort()
-
-
-def _start_in_background(run: "Run") -> None:
-    """Start the run outside any task group, since a group cannot stay open between two reads."""
-    loop = anyio.lowlevel.current_token().native_token
-    if isinstance(loop, asyncio.AbstractEventLoop):
-        _background_tasks.add(task := loop.create_task(run.main()))
-        task.add_done_callback(_background_tasks.discard)
-        # A task that is cancelled before its first step runs none of its code.
-        task.add_done_callback(lambda _: run.mark_ended())
-    else:
-        import trio  # type: ignore[import-not-found,unused-ignore]
-
-        trio.lowlevel.spawn_system_task(run.main, context=contextvars.copy_context())

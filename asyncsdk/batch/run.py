@@ -59,13 +59,10 @@ class Run:
 
     async def main(self) -> None:
         """Process the rows until all are done or `stop` is called."""
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._process_rows)
-                await self._shut_down.wait()
-                group.cancel_scope.cancel()
-        finally:
-            self.mark_ended()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._process_rows)
+            await self._shut_down.wait()
+            group.cancel_scope.cancel()
 
     def mark_ended(self) -> None:
         self._ended.set()

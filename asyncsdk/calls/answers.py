@@ -15,6 +15,7 @@ class Output(NamedTuple):
     reasoning: str | None
     calls: WrittenCalls
     summary: Summary
+    context_length: int | None
 
 
 class Answer(NamedTuple):
@@ -32,7 +33,7 @@ async def answer_in(
     source: str | None,
     options: Options,
 ) -> Answer:
-    text, reasoning, calls, summary = output
+    text, reasoning, calls, summary, _ = output
     must_call = tools is not None and tools.use.required
     is_whole = summary.finish_reason == "stop"
     if not is_whole:
@@ -40,7 +41,7 @@ async def answer_in(
         if is_unanswered or (constraint and options.get("on_limit") != "close"):
             raise _truncated(output, options)
     if tools and calls:
-        called = await tools.validate(calls, text, source)
+        called = await tools.validate(calls, text)
         if summary.steered_at:
             from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
 
@@ -67,11 +68,17 @@ async def answer_in(
 
 def _truncated(output: Output, options: Options) -> TruncatedOutputError:
     remedy = 'Raise max_tokens or shorten the prompt (or pass on_limit="close").'
-    if output.reasoning and "thinking_budget" in options:
+    usage, context = output.summary.usage, output.context_length
+    if context and usage.prompt_tokens + usage.completion_tokens >= context:
+        remedy = (
+            f"The prompt takes {usage.prompt_tokens:,} of the context's {context:,} tokens. "
+            'Shorten it, raise max_model_len, or for a conversation pass on_overflow="trim".'
+        )
+    elif output.reasoning and "thinking_budget" in options:
         remedy = "Raise max_tokens, or lower `thinking_budget`, which counts towards it."
     elif options.get("on_limit") == "close":
         remedy = "Raise max_tokens: no valid ending fits without changing a value."
     elif output.reasoning:
         remedy = "The thinking counts too: raise max_tokens, or limit it with `thinking_budget`."
-    tokens = output.summary.usage.completion_tokens
+    tokens = usage.completion_tokens
     return TruncatedOutputError(f"The output was cut off after {tokens} tokens. {remedy}")

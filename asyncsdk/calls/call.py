@@ -145,6 +145,8 @@ class Call(Generic[T]):
                 self._retry_or_fail(error, retries)
             except RequestError as error:
                 if self._last_failure is None:
+                    if error.limit and self._could_be_trimmed:
+                        error.add_note('on_overflow="trim" would leave out the oldest messages.')
                     self._finish(error)
                 else:  # The feedback did not fit the context, so report the invalid output.
                     self._end_span(error)
@@ -159,8 +161,11 @@ class Call(Generic[T]):
     async def render(self) -> Rendering:
         """Return what the model would be given. Nothing is generated, so nothing is traced."""
         model_input = await self._compose_untraced()
-        request = Request.new(model_input.prompt, None, model_input.options)
-        return await self._before_deadline(self._host.render(request))
+        rendering = await self._before_deadline(self._host.render(model_input.to_render))
+        return replace(rendering, dropped_messages=model_input.dropped_messages)
+
+    async def quoted_text(self) -> str | None:
+        return (await self.compose()).source
 
     @property
     def has_images(self) -> bool:
@@ -186,7 +191,7 @@ class Call(Generic[T]):
         if self._schema is None:
             return stored
         constraint = await resolve(self._schema)
-        source = source_for(self._prompt, [constraint])
+        source = source_for(self._prompt, constraint)
         return replace(
             stored,
             value=await constraint.validate(stored.text, source),
@@ -199,6 +204,9 @@ class Call(Generic[T]):
         self._finish(reason)
         if self._mailbox is not None:
             self._mailbox.abort()
+
+    async def stopped(self) -> None:
+        """A call runs nothing on the caller's loop, so there is nothing to wait for."""
 
     async def validate_in_time(self, validation: Awaitable[Value]) -> Value:
         """Await the validation of some output, in the time that the call has left.
@@ -246,6 +254,11 @@ class Call(Generic[T]):
         return self._input
 
     @property
+    def _could_be_trimmed(self) -> bool:
+        has_history = any(each["role"] == "assistant" for each in self._prompt.messages or ())
+        return has_history and self._options.get("on_overflow") != "trim"
+
+    @property
     def _must_call(self) -> bool:
         return self._tools is not None and self._tools.use.required
 
@@ -253,7 +266,9 @@ class Call(Generic[T]):
         building = build_input(
             self._host, self._prompt, constraint, self._options, self._tools, samples=self._samples
         )
-        return await self._before_deadline(building)
+        model_input = await self._before_deadline(building)
+        self._tools = model_input.tools
+        return model_input
 
     def _submit(self, model_input: ModelInput) -> Mailbox:
         if self._deadline.has_passed():
@@ -292,7 +307,8 @@ class Call(Generic[T]):
         reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None
         calls = calls_in(mailbox.deltas) if self._tools else []
         try:
-            output, source = Output(text, reasoning, calls, summary), self._input.source
+            output = Output(text, reasoning, calls, summary, self._host.context_length)
+            source = self._input.source
             answering = answer_in(output, self._constraint, self._tools, source, self._options)
             answer = await self.validate_in_time(answering)
         except OutputError as error:
@@ -317,6 +333,7 @@ class Call(Generic[T]):
             request_id=self._request_id,
             first_token_seconds=mailbox.first_token_at - self._started_at,
             total_seconds=time.monotonic() - self._started_at,
+            dropped_messages=self._input.dropped_messages,
             **evidence,
         )
 

@@ -1,26 +1,23 @@
 """Puts together all that an engine is given for a call."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
 from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
-from asyncsdk.calls.images import has_images, with_images_loaded
+from asyncsdk.calls.images import with_images_loaded
 from asyncsdk.calls.options import needs_writing
+from asyncsdk.calls.overflow import Room, tokens_beside_examples, tokens_for_history, trimmed
 from asyncsdk.calls.prompt import Example, stand_ins
 from asyncsdk.calls.tools import Toolbox
 from asyncsdk.calls.wording import Wording
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.engines.prompt_rules import TOO_LONG
 from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import RequestError, SchemaError, privately
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import Constraint
-from asyncsdk.types import DEFAULT_MAX_TOKENS, ExamplePool, Options, Prompt, Request, ToolUse
-
-_TEMPLATE_TOKENS = 512  # More than a chat template adds to a short conversation.
-_ANSWER_SHARE = 4  # Examples leave the answer its `max_tokens`, up to a quarter of the context.
+from asyncsdk.types import ExamplePool, Options, Prompt, Request
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,11 @@ class ModelInput:
     """For classification, each label's log-weight before the model is asked."""
     blanks: tuple[Prompt, ...]
     """As in a `Request`."""
+    tools: Toolbox | None
+    """With the text that their arguments may quote."""
+    dropped_messages: int
+    to_render: Request
+    """All of this that the chat template reads."""
 
 
 async def build_input(
@@ -49,8 +51,11 @@ async def build_input(
     *,
     samples: bool,
 ) -> ModelInput:
-    """Compose the prompt. A pool's examples are dropped, the farthest first, until it fits."""
-    source = source_for(prompt, [constraint, *(tools.constraints.values() if tools else ())])
+    """Compose the prompt, and drop what may go until it fits.
+
+    First goes any history that is to be trimmed, and then a pool's examples, the farthest first.
+    """
+    source = source_for(prompt, constraint)
     lora = options.get("lora")
     task = await host.task_of(lora) if lora and prompt.messages else None
     if task:
@@ -74,13 +79,18 @@ async def build_input(
     shown = [
         Example(await with_images_loaded(each.prompt), each.answer) for each in chosen.examples
     ]
+    # Beside tools, a template is told whether the answer has a schema.
+    spec = constraint.spec if constraint and tools and not tools.use.required else None
+    to_render = replace(Request.new(prompt, spec, options), tools=tools.use if tools else None)
+    given_count, context = len(prompt.messages or ()), host.context_length
+    if context and options.get("on_overflow") == "trim":
+        room = Room(host, to_render, tokens_for_history(options, context, can_think=host.can_think))
+        prompt = await trimmed(prompt, lambda kept: room.holds(wording.compose(kept, shown)))
+    if context and isinstance(given, ExamplePool):
+        room = Room(host, to_render, tokens_beside_examples(options, context))
+        while shown and not await room.holds(wording.compose(prompt, shown)):
+            shown = shown[1:]
     composed = wording.compose(prompt, shown)
-    use = tools.use if tools else None
-    while (
-        isinstance(given, ExamplePool) and shown and not await _fits(host, composed, options, use)
-    ):
-        shown = shown[1:]
-        composed = wording.compose(prompt, shown)
     fixed = [] if isinstance(given, ExamplePool) else shown  # The nearest depend on the text.
     return ModelInput(
         prompt=composed,
@@ -90,6 +100,9 @@ async def build_input(
         source=source,
         labels=chosen.priors or dict.fromkeys(labels, 0.0) or None,
         blanks=wording.blanks(prompt),
+        tools=tools.quoting(prompt.messages or ()) if tools else None,
+        dropped_messages=given_count - len(prompt.messages or ()),
+        to_render=replace(to_render, prompt=composed),
     )
 
 
@@ -105,8 +118,8 @@ def _as_tuned(task: TunedTask, options: Options) -> Options:
     return cast(Options, tuned | given)
 
 
-def source_for(prompt: Prompt, constraints: Iterable[Constraint | None]) -> str | None:
-    if not any(constraint and constraint.has_quotes for constraint in constraints):
+def source_for(prompt: Prompt, constraint: Constraint | None) -> str | None:
+    if not (constraint and constraint.has_quotes):
         return None
     if not (source := prompt.user_text()) or source.isspace():
         raise RequestError("A Quote is copied from the last user message, and it has no text.")
@@ -136,26 +149,6 @@ def scorable_labels(constraint: Constraint) -> list[str]:
             )
         seen.add(label)
     return labels
-
-
-async def _fits(host: EngineHost, prompt: Prompt, options: Options, tools: ToolUse | None) -> bool:
-    if (context := host.context_length) is None:
-        return True
-    room = context - min(options.get("max_tokens") or DEFAULT_MAX_TOKENS, context // _ANSWER_SHARE)
-    # A token holds at least one byte, so a short text needs no counting.
-    if (
-        prompt.text
-        and not has_images(prompt)
-        and len(prompt.text.encode()) + _TEMPLATE_TOKENS <= room
-    ):
-        return True
-    try:
-        request = replace(Request.new(prompt, None, options), tools=tools)
-        return (await host.render(request)).tokens <= room
-    except RequestError as error:
-        if TOO_LONG not in str(error):
-            raise
-        return False
 
 
 async def check_task(constraint: Constraint | None, options: Options) -> None:

@@ -25,7 +25,7 @@ _WRITING_ONLY = (
 def check_options(options: Mapping[str, Any]) -> Options:
     """Check names, types and ranges, and return a copy."""
     if "tools" in options:
-        raise ConfigError("`tools` is no option of this call. Use `step` or `run`.")
+        raise ConfigError("`tools` is no option of this call. Use `run`, `stream` or `step`.")
     checked = checked_options(Options, options)
     if not isinstance(examples := options.get("examples"), ExamplePool | None):
         with privately():
@@ -79,6 +79,9 @@ def merge_options(
             if own.get(name) is not None:
                 raise ConfigError(f"`{name}` cannot go with raw=True: write it into the prompt.")
             merged.pop(name, None)
+        if own.get("on_overflow") == "trim":
+            raise ConfigError('on_overflow="trim" drops messages, and a raw prompt has none.')
+        merged.pop("on_overflow", None)
         merged.pop("special_tokens", None)
         if own.get("thinking_budget") is None:
             merged.pop("thinking_budget", None)

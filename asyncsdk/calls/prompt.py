@@ -14,6 +14,8 @@ from asyncsdk.types.images import is_pil_image
 from asyncsdk.types.messages import SYSTEM_ROLES, Part, text_field, texts_of, with_system_text
 
 MAX_PROMPT_CHARACTERS = 16_000_000
+MAX_HISTORY_MESSAGES = 20_000
+_USUAL_CHARACTERS_PER_TOKEN = 4
 _STAND_IN_TEXTS = ("A", "0")
 _URL = re.compile(r"(?i)(data|https?|file):")
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
@@ -24,11 +26,14 @@ class Example(NamedTuple):
     answer: str
 
 
-def check_prompt(prompt: PromptInput, options: Options, context_length: int | None) -> Prompt:
+def check_prompt(
+    prompt: PromptInput, options: Options, context_length: int | None, *, must_fit: bool = True
+) -> Prompt:
     """Return a copy of the caller's prompt, or raise if it is plain that no engine can take it."""
     raw, system = bool(options.get("raw")), options.get("system") or ""
     if isinstance(prompt, str):
-        _check_text([prompt], system, is_empty=not prompt if raw else _is_blank(prompt))
+        is_empty = not prompt if raw else _is_blank(prompt)
+        _check_text([prompt], system, context_length, is_empty=is_empty)
         return Prompt.from_text(prompt, raw=raw)
     if raw:
         raise ConfigError("raw=True needs a string prompt, not a list of messages.")
@@ -37,6 +42,14 @@ def check_prompt(prompt: PromptInput, options: Options, context_length: int | No
     others = (part for part in parts if not isinstance(part, str))
     if isinstance(next(others, None), Image) and all(isinstance(part, Image) for part in others):
         prompt = [{"role": "user", "content": list(parts)}]
+    # First, as reading very many would stall the caller's loop.
+    if context_length is not None and isinstance(prompt, list | tuple):
+        may_overflow = not must_fit or options.get("on_overflow") == "trim"
+        if not may_overflow:
+            check_message_count(prompt, context_length)
+        elif (count := len(prompt)) > (limit := max(MAX_HISTORY_MESSAGES, context_length)):
+            message = f"{TOO_LONG}{count:,} messages; the limit is {limit:,}."
+            raise RequestError(message, prompt_tokens=count, limit=context_length)
     return Prompt(tuple(_checked_messages(prompt, system, context_length)), None)
 
 
@@ -111,8 +124,6 @@ def _checked_messages(prompt: object, system: str, context_length: int | None) -
         raise RequestError(
             f"A prompt is a string or a list of messages, not {kind}.{_image_hint([prompt])}"
         )
-    if context_length is not None:  # First, as reading very many would stall the caller's loop.
-        check_message_count(prompt, context_length)
     if hint := _image_hint(prompt):
         raise RequestError(f"A prompt's list holds messages, or else strings and Images.{hint}")
     messages = [_checked_message(message, index) for index, message in enumerate(prompt)]
@@ -120,7 +131,8 @@ def _checked_messages(prompt: object, system: str, context_length: int | None) -
     texts = [text for content in contents for text in texts_of(content)]
     lists = (content for content in contents if isinstance(content, list))
     has_parts = any(not isinstance(part, str) for parts in lists for part in parts)
-    _check_text(texts, system, is_empty=not has_parts and all(map(_is_blank, texts)))
+    is_empty = not has_parts and all(map(_is_blank, texts))
+    _check_text(texts, system, context_length, is_empty=is_empty)
     return messages
 
 
@@ -182,11 +194,15 @@ def _is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def _check_text(texts: list[str], system: str, *, is_empty: bool) -> None:
+def _check_text(
+    texts: list[str], system: str, context_length: int | None, *, is_empty: bool
+) -> None:
     size = sum(map(len, texts)) + len(system)
     if size > MAX_PROMPT_CHARACTERS:
         raise RequestError(
-            f"{TOO_LONG}{size:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}."
+            f"{TOO_LONG}{size:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}.",
+            prompt_tokens=size // _USUAL_CHARACTERS_PER_TOKEN,
+            limit=context_length,
         )
     if is_empty:
         raise RequestError("The prompt is empty.")

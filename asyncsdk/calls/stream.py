@@ -1,22 +1,37 @@
 """`Stream`: a view of a call, for reading its output while it is written."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
-from asyncsdk.calls.call import Call
 from asyncsdk.calls.views import ItemReader, JsonReader, View
 from asyncsdk.engines.host import Mailbox
 from asyncsdk.errors import ConfigError, OutputError, TruncatedOutputError
+from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.support.threads import offload
-from asyncsdk.types import Delta, Partial, Result
+from asyncsdk.types import Delta, Partial, Result, Usage
 
 if TYPE_CHECKING:
     from asyncsdk.schemas.partial import JsonStructure
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 Item = TypeVar("Item")
+
+
+class Streamed(Protocol[T_co]):
+    """What a stream reads: a `Call`, or a run of several."""
+
+    async def resolve(self) -> Constraint | None: ...
+    async def send(self) -> Mailbox: ...
+    async def result(self) -> Result[T_co]: ...
+    async def quoted_text(self) -> str | None: ...
+    async def validate_in_time(self, validation: Awaitable[Item]) -> Item: ...
+    def usage_so_far(self) -> Usage: ...
+    def abort(self, reason: Exception | None = None) -> None: ...
+    async def stopped(self) -> None:
+        """If it has been aborted, wait for what it was running on the caller's loop to end."""
 
 
 class Stream(Generic[T]):
@@ -27,7 +42,7 @@ class Stream(Generic[T]):
     entered or first read.
 
     Leaving a bare `async for` aborts the request. Inside `async with`, it runs until the block
-    ends, so you can leave one view and go on with another.
+    ends, so you can leave one view and go on with another. An abort cancels any tools too.
 
     Example:
         async with client.stream("Why is the sea salty?") as stream:
@@ -36,7 +51,7 @@ class Stream(Generic[T]):
             result = await stream.result()
     """
 
-    def __init__(self, call: Call[T]) -> None:
+    def __init__(self, call: Streamed[T]) -> None:
         self._call = call
         self._in_block = False
         self._partial_reader: JsonReader | None = None
@@ -60,7 +75,7 @@ class Stream(Generic[T]):
         await self.aclose()
 
     def __aiter__(self) -> AsyncIterator[Delta]:
-        return View(self._next_delta, self._release)
+        return self._view(self._next_delta)
 
     def partials(self, *, skip_stale: bool = False) -> AsyncIterator[Partial]:
         """Yield a snapshot of the JSON each time it grows. Snapshots are not validated.
@@ -76,7 +91,7 @@ class Stream(Generic[T]):
             async for partial in client.stream(text, schema=Invoice).partials():
                 print(partial.data)
         """
-        return View(partial(self._next_partial, skip_stale), self._release)
+        return self._view(partial(self._next_partial, skip_stale))
 
     @overload
     def items(self: "Stream[list[Item]]", field: None = None) -> AsyncIterator[Item]: ...
@@ -99,7 +114,7 @@ class Stream(Generic[T]):
         """
         if not isinstance(field, str | None):
             raise ConfigError(f"items() takes the name of a field, not {field!r:.60}.")
-        return View(partial(self._next_item, field), self._release)
+        return self._view(partial(self._next_item, field))
 
     async def result(self) -> Result[T]:
         """Wait for the end of the output, and return it validated. It may be awaited again.
@@ -115,6 +130,7 @@ class Stream(Generic[T]):
             return await self._call.result()
         finally:
             self._release()
+            await self._call.stopped()
 
     async def aclose(self) -> None:
         """Abort the request. A result that has been read stays available. It raises nothing.
@@ -123,6 +139,10 @@ class Stream(Generic[T]):
             await stream.aclose()
         """
         self._call.abort()
+        await self._call.stopped()
+
+    def _view(self, advance: Callable[[], Awaitable[Item]]) -> View[Item]:
+        return View(advance, self._release, self._call.stopped)
 
     def _release(self) -> None:
         """A view has ended. Outside `async with`, nothing else keeps the request alive."""
@@ -153,7 +173,7 @@ class Stream(Generic[T]):
         await self._read_until_ready(reader, skip_stale=False)
         constraint = await self._call.resolve()
         assert constraint is not None
-        source = (await self._call.compose()).source
+        source = await self._call.quoted_text()
         try:
             return await self._call.validate_in_time(reader.take(constraint, source))
         except (OutputError, TimeoutError) as error:
@@ -191,7 +211,7 @@ class Stream(Generic[T]):
     async def _check_end(self, mailbox: Mailbox, *, shows_all_text: bool) -> bool:
         """Raise if the request failed. Return whether the result holds all that was written."""
         result = await self.result()
-        written = "".join(delta.text for delta in mailbox.deltas)
+        written = "".join(delta.text for delta in mailbox.deltas[mailbox.turn_start :])
         if written != result.text and shows_all_text:
             message = (
                 "The output was cut off inside a value that this view has begun to show. Raise "

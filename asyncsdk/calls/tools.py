@@ -1,14 +1,15 @@
 """A call's tools: what the engine is told of them, and the validation of the model's calls."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from asyncsdk.errors import InvalidOutputError, privately
+from asyncsdk.errors import InvalidOutputError, RequestError, privately
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import CallDelta, Delta, Message, Result, ToolCall, ToolUse
-from asyncsdk.types.tools import joined_calls, new_call_id
+from asyncsdk.types.messages import BETWEEN_TEXTS, texts_of
+from asyncsdk.types.tools import REFUSAL, joined_calls, new_call_id
 
 WrittenCalls = list[tuple[str, str]]
 """The name of each call, and its arguments as the model wrote them."""
@@ -28,23 +29,40 @@ class Toolbox:
     constraints: Mapping[str, Constraint]
     """Those of each tool's arguments, by its name."""
 
-    async def validate(self, written: WrittenCalls, text: str, source: str | None) -> CalledTools:
+    @property
+    def has_quotes(self) -> bool:
+        return any(self.constraints[name].has_quotes for name in self.use.callable_schemas())
+
+    def quoting(self, messages: Sequence[Message]) -> Self:
+        """Let the arguments quote what users and tools have said: not the program, or the model."""
+        if not self.has_quotes:
+            return self
+        said = (each.get("content") for each in messages if each["role"] in ("user", "tool"))
+        texts = ("\n".join(texts_of(content)) for content in said if content != REFUSAL)
+        if not (source := BETWEEN_TEXTS.join(filter(str.strip, texts))):
+            raise RequestError(
+                "A Quote argument is copied from a user's message or a tool's result, and none of "
+                "these has any text."
+            )
+        return replace(self, use=replace(self.use, source=source))
+
+    async def validate(self, written: WrittenCalls, text: str) -> CalledTools:
         """Check a turn's calls. `text` is what the model said before them."""
         calls, as_sent = [], []
         for name, arguments in written:
             with privately():
-                call = ToolCall(new_call_id(), name, await self._arguments(name, arguments, source))
+                call = ToolCall(new_call_id(), name, await self._arguments(name, arguments))
             function = {"name": name, "arguments": arguments}
             calls.append(call)
             as_sent.append({"id": call.id, "type": "function", "function": function})
         message = {"role": "assistant", "content": text.strip() or None, "tool_calls": as_sent}
         return CalledTools(tuple(calls), message)
 
-    async def _arguments(self, name: str, text: str, source: str | None) -> Any:
+    async def _arguments(self, name: str, text: str) -> Any:
         if name not in self.use.callable_schemas():  # The mask rules it out, but not a script.
             raise InvalidOutputError(f"The model called {name!r}, which it may not call here.")
         try:
-            return await self.constraints[name].validate(text, source)
+            return await self.constraints[name].validate(text, self.use.source)
         except InvalidOutputError as error:
             message = f"The call of {name!r} does not fit its signature. {error}"
             raise InvalidOutputError(message, errors=error.errors) from error

@@ -22,39 +22,55 @@ class View(AsyncIterator[Item]):
     An async generator would only be finalised some time after `break`.
     """
 
-    def __init__(self, advance: Callable[[], Awaitable[Item]], release: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        advance: Callable[[], Awaitable[Item]],
+        release: Callable[[], None],
+        stopped: Callable[[], Awaitable[None]],
+    ) -> None:
         self._advance = advance
         self._release = release
+        self._stopped = stopped
 
     async def __anext__(self) -> Item:
         try:
             return await self._advance()
-        except BaseException:
+        except GeneratorExit:  # The event loop is gone, so nothing can be awaited.
             self._release()
+            raise
+        except BaseException:
+            await self.aclose()
             raise
 
     async def aclose(self) -> None:
         self._release()
+        await self._stopped()
 
     def __del__(self) -> None:
         self._release()
 
 
 class JsonReader:
-    """Feeds a parser every delta up to the stream's cursor, whichever view has read them."""
+    """Feeds a parser the latest turn up to the stream's cursor, whichever view has read it."""
 
     def __init__(self, structure: "JsonStructure", watch: tuple[str, ...] | None = None) -> None:
-        self.parser = structure.new_parser(watch)
-        self._deltas_read = 0
+        self._structure, self._watch = structure, watch
+        self._start_at(0)
 
     @property
     def ready(self) -> bool:
         return self.parser.changed
 
     def catch_up(self, mailbox: Mailbox) -> None:
+        if self._start < mailbox.turn_start:
+            self._start_at(mailbox.turn_start)
         while self._deltas_read < mailbox.cursor:
             self._feed(mailbox.deltas[self._deltas_read].text)
             self._deltas_read += 1
+
+    def _start_at(self, index: int) -> None:
+        self.parser = self._structure.new_parser(self._watch)
+        self._start = self._deltas_read = index
 
     def _feed(self, text: str) -> None:
         self.parser.feed(text)
@@ -66,8 +82,6 @@ class ItemReader(JsonReader):
     def __init__(self, structure: "JsonStructure", elements: "Elements") -> None:
         super().__init__(structure, elements.path)
         self._elements = elements
-        self._text = io.StringIO(newline="")
-        self._taken = 0
 
     @property
     def ready(self) -> bool:
@@ -98,6 +112,11 @@ class ItemReader(JsonReader):
             self.parser.spans.appendleft((start, end))
             self._taken -= 1
             raise
+
+    def _start_at(self, index: int) -> None:
+        super()._start_at(index)
+        self._text = io.StringIO(newline="")
+        self._taken = 0
 
     def _feed(self, text: str) -> None:
         self._text.write(text)

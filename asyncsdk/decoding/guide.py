@@ -9,7 +9,7 @@ from asyncsdk.decoding.closing import Closer
 from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.errors import EngineError, RequestError
+from asyncsdk.errors import EngineError, RequestError, UnquotableError
 from asyncsdk.formats.framing import CONTROL
 from asyncsdk.protocol.hook import Report
 
@@ -159,6 +159,9 @@ class Guide:
         if isinstance(self.failure, EngineError) and self.compiled.program.source is not None:
             message = "No stretch of the text meets a Quote's pattern or length. Let it be None."
             return Report.of_failure(RequestError(message))
+        if isinstance(self.failure, EngineError) and self.compiled.program.calls_have_quotes:
+            message = "Nothing in the conversation meets the pattern or length of a Quote argument."
+            return Report.of_failure(UnquotableError(message))
         if self.failure:
             reason = f"{type(self.failure).__name__}: {self.failure!s:.500}"
             return Report.of_failure(EngineError(f"The {backend} backend failed. {reason}"))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from asyncsdk.decoding.backends.llguidance import LAYOUT
 from asyncsdk.formats.calls import BARE_KEY, Members
 from asyncsdk.schemas.json import JsonSchema
-from asyncsdk.schemas.json.as_grammar import GrammarWriter, literal
+from asyncsdk.schemas.json.as_grammar import QUOTABLE, GrammarWriter, literal
 from asyncsdk.schemas.json.shapes import QUOTED
 from asyncsdk.schemas.programs import Program
 from asyncsdk.schemas.source import Source
@@ -149,5 +149,5 @@ class _MembersWriter(GrammarWriter):
         rules += [f"/{part['pattern'][1:-1]}/" for part in parts if "pattern" in part]
         if QUOTED in schema and self._source is not None:
             stretches = json.dumps({"substring_chunks": list(Source(self._source).units())})
-            rules += [self.named(f"%regex {stretches}", "SOURCE"), "/[^ ](.*[^ ])?/"]
+            rules += [self.named(f"%regex {stretches}", "SOURCE"), QUOTABLE]
         return " & ".join(rules)

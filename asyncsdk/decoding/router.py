@@ -66,7 +66,7 @@ class Router:
         Cancelling the future gives up the compiles that nothing else awaits.
         """
         guidance = replace(guidance, close=False, framing=None, thinking_budget=None)
-        owner = None if guidance.source is None else salt
+        owner = salt if guidance.source or (guidance.calls and guidance.calls.source) else None
         if guidance.calls is not None:
             compile_calls = partial(self._with_calls, guidance, guidance.calls, owner)
             return self._calling.get((_digest(guidance.encode()), owner), "tools", compile_calls)
@@ -106,7 +106,7 @@ class Router:
         for name, schema in rules.schemas.items():
             spec = Spec("json", json.dumps(schema, separators=(",", ":")))
             try:
-                own = self._awaited(Guidance(spec, "llguidance", source=guidance.source), salt)
+                own = self._awaited(Guidance(spec, "llguidance", source=rules.source), salt)
             except SchemaError as error:
                 raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from None
             arguments[name] = own.program

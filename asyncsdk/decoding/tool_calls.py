@@ -53,6 +53,7 @@ def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program
         "\n".join([f"start: {' | '.join(turns)}", *lines]),
         hints=_hints(format, arguments),
         json_from=None if format.members else _first_mark(format).encode(),
+        calls_have_quotes=rules.source is not None,
     )
 
 

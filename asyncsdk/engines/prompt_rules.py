@@ -25,19 +25,22 @@ def lacks_chat_template(error: Exception) -> bool:
     return "must provide a chat template" in str(error).lower()
 
 
-def too_long(size: int, unit: str, context_length: int) -> RequestError:
+def too_long(tokens: int, context_length: int, size: str | None = None) -> RequestError:
+    """`size` says what was counted, if that was not simply the prompt's tokens."""
     # OpenAI's clients know this error by the words "maximum context length".
     return RequestError(
-        f"{TOO_LONG}it has {size:,} {unit}. This model's maximum context length is "
+        f"{TOO_LONG}it has {size or f'{tokens:,} tokens'}. This model's maximum context length is "
         f"{context_length} tokens (max_model_len), for the prompt, any shown schema and the "
-        "answer together."
+        "answer together.",
+        prompt_tokens=tokens,
+        limit=context_length,
     )
 
 
 def check_message_count(messages: Sequence[object], context_length: int) -> None:
     """Refuse more messages than the context has tokens, without reading any of them."""
-    if len(messages) > context_length:
-        raise too_long(len(messages), "messages", context_length)
+    if (count := len(messages)) > context_length:
+        raise too_long(count, context_length, f"{count:,} messages, so at least {count:,} tokens")
 
 
 def renderer_arguments(request: Request) -> dict[str, object]:

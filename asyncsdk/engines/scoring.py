@@ -69,7 +69,7 @@ class LabelScorer:
         tokens = {label: await self._tokens_of(label) for label in request.labels}
         size = len(prompt) + max(map(len, tokens.values()))
         if context_length is not None and size >= context_length:
-            raise too_long(size, "tokens, with the longest label", context_length)
+            raise too_long(size, context_length, f"{size:,} tokens, with the longest label")
         tree = _LabelTree(tokens, request.labels)
         readings = await tree.explore(prompt, read)
         # A model that is about to write one of the labels means it, even one such as "neutral".

@@ -129,6 +129,8 @@ class CallRules:
     """Whether the turn may be plain text, or start with some."""
     tokens: Mapping[str, int]
     """The ids of the control tokens in the format."""
+    source: str | None = None
+    """The text that quotes in the arguments are copied from."""
 
     def trigger_tokens(self) -> list[int]:
         triggers = {start.trigger for start in self.format.starts([""])}

@@ -10,10 +10,12 @@ from typing import Any
 from asyncsdk.errors import RequestError
 from asyncsdk.formats.model import ToolFormat
 from asyncsdk.types import Message
-from asyncsdk.types.messages import Content, join_contents
+from asyncsdk.types.messages import Content, Part, is_image, join_contents, parts_of, texts_of
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral's templates take no other.
 _NO_RESULT = "This call has no result."
+_PICTURE_FOLLOWS = "The result is the picture that follows."
+_PICTURES_HEADING = "This is what the tool returned:"
 
 
 def describe_tools(definitions: Sequence[Mapping[str, Any]], format: ToolFormat) -> str:
@@ -60,14 +62,29 @@ def shown_history(
     by_template = format.writes_calls and (format.source != "fallback" or not has_tools)
     shown: list[Message] = []
     for message, results in _exchanges(messages):
+        if results and not (by_template or format.shows_results):
+            results = [_results_turn(results, has_tools, has_schema)]
+        results, pictures = _with_pictures_apart(results)
         if by_template:
             shown += _as_the_template_wants(message, results, format)
-            continue
-        shown += [_with_calls_as_text(message, format)] if message else []
-        if results and not format.shows_results:
-            results = [_results_turn(results, has_tools, has_schema)]
-        shown += results
+        else:
+            shown += [_with_calls_as_text(message, format), *results] if message else results
+        if pictures:
+            shown.append({"role": "user", "content": [*parts_of(_PICTURES_HEADING), *pictures]})
     return shown
+
+
+def _with_pictures_apart(results: list[Message]) -> tuple[list[Message], list[Part]]:
+    """Take the pictures out of tools' messages. Most templates show only a user's."""
+    plain, pictures = [], []
+    for result in results:
+        own = list(filter(is_image, parts_of(result.get("content"))))
+        if own and result["role"] == "tool":
+            text = "\n".join(texts_of(result["content"])) or _PICTURE_FOLLOWS
+            result = {**result, "content": text}
+            pictures += own
+        plain.append(result)
+    return plain, pictures
 
 
 def _exchanges(messages: list[Message]) -> Iterator[tuple[Message, list[Message]]]:

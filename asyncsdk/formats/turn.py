@@ -98,4 +98,5 @@ def _call_rules(tools: ToolUse, format: ModelFormat, has_schema: bool) -> CallRu
         several=tools.several and calls.separator is not None,
         allows_text=not (has_schema or tools.required),
         tokens=format.control_tokens_in(*calls.texts()),
+        source=tools.source,
     )

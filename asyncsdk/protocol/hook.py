@@ -48,6 +48,7 @@ _ERRORS = {
     for kind in (
         errors.SchemaError,
         errors.RequestError,
+        errors.UnquotableError,
         errors.OverloadedError,
         errors.EngineError,
     )
@@ -121,9 +122,14 @@ class Report:
         is_report = isinstance(reason, str) and reason.startswith(_REPORT_PREFIX + "{")
         return cls.decode(str(reason)) if is_report else cls()
 
+    def failure(self) -> errors.AsyncSDKError | None:
+        if self.error is None:
+            return None
+        return _ERRORS[self.error["kind"]](self.error["message"], **self.error["details"])
+
     def raise_if_failed(self) -> None:
-        if self.error is not None:
-            raise _ERRORS[self.error["kind"]](self.error["message"], **self.error["details"])
+        if error := self.failure():
+            raise error
 
     def plan(self) -> Plan:
         """Return the answer to "prepare", or raise the error that it holds."""

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from asyncsdk.types import Backend, BackendName, Spec
 
-VERSION = 3
+VERSION = 4
 """Of all that a client and a server exchange. A client refuses a server with another."""
 
 # These are relative to `/v1`, because vLLM checks the API key only there.
@@ -61,6 +61,8 @@ class GuidanceOptions(BaseModel):
     """Whether to send the hook's report back, as the stop reason or as an error's `param`."""
     source: str | None = Field(default=None, max_length=4_000_000, pattern=r"\S")
     """The text that strings of the format `quote` are copied from."""
+    arguments_source: str | None = Field(default=None, max_length=4_000_000, pattern=r"\S")
+    """The same for the arguments of tools."""
     thinking_budget: int | None = Field(default=None, ge=0)
     greedy: bool = False
     """Whether to use a temperature of 0, unless the model thinks first."""

@@ -31,6 +31,7 @@ class Program:
     """The text that its quotes are held to. Each request has its own, so a shared one has none."""
     json_from: bytes | None = None
     """For a grammar of tool calls: the text from which on the output is mostly JSON."""
+    calls_have_quotes: bool = False
 
 
 def program_for(spec: Spec, backend: BackendName, probe: Probe | None = None) -> Program:

@@ -6,6 +6,8 @@ from itertools import accumulate
 
 import regex
 
+from asyncsdk.types.messages import NOT_TEXT
+
 Span = tuple[int, int]
 
 
@@ -78,7 +80,8 @@ class Source:
 
     def spans(self, quote: str) -> Iterator[Span]:
         """Yield each occurrence, as offsets into the original text."""
-        start = self._spaced.find(quote) if quote and quote == quote.strip() else -1
+        is_quotable = quote and quote == quote.strip() and NOT_TEXT not in quote
+        start = self._spaced.find(quote) if is_quotable else -1
         while start >= 0:
             if start in self._edges and (end := start + len(quote)) in self._edges:
                 yield self._edges[start], self._edges[end]

@@ -1,6 +1,7 @@
 """Adds our routes and request handling to vLLM's web application."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -120,12 +121,13 @@ class BodyRewriter:
             return None
         tools = None
         if body.get("tools") is not None and not path.endswith("/batch"):
-            is_from_the_sdk = read_guidance_options(body.get("vllm_xargs")).report
+            options = read_guidance_options(body.get("vllm_xargs"))
+            is_from_the_sdk = options.report
             is_harmony = self._state.engine_client.model_config.hf_config.model_type == "gpt_oss"
             if self._state.args.tool_call_parser and not (is_from_the_sdk or is_harmony):
                 return None
             if is_from_the_sdk or (body["tools"] and body.get("tool_choice") != "none"):
-                tools = take_tools(body)
+                tools = replace(take_tools(body), source=options.arguments_source)
         if not has_structural_tag(body):
             return Chat(tools, has_schema=bool(constraints_in(body)))
         if tools is not None:

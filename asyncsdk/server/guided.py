@@ -14,7 +14,7 @@ from vllm.sampling_params import StructuredOutputsParams
 from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA
 from asyncsdk.engines.rules import check_bad_words
 from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
-from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError
+from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError, UnquotableError
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import GuidanceOptions
@@ -57,7 +57,7 @@ class GuidedGenerate:
                         _read_reports(output, params, keep=options.report)
                     yield output
         # vLLM would report any error that is not its own as "Internal server error".
-        except SchemaError as error:
+        except (SchemaError, UnquotableError) as error:
             report = hook.Report.of_failure(error).encode()
             raise _BadRequest(str(error), parameter=report if options.report else None) from None
         except RequestError as error:

@@ -1,4 +1,4 @@
-"""Writes what a tool returned as the text that the model reads: all of it, or an error."""
+"""Writes what a tool returned for the model to read: all of it, or an error."""
 
 import sys
 from collections.abc import Sized
@@ -7,20 +7,35 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 
 from asyncsdk.errors import ConfigError
+from asyncsdk.types import Image
+from asyncsdk.types.images import is_pil_image
+from asyncsdk.types.messages import Content
 
 
-def result_text(tool: str, value: object) -> str:
-    """Return a string as it is, and any other value as JSON. This blocks."""
-    if isinstance(value, str):
-        return value
+def result_content(tool: str, value: object) -> Content:
+    """Return a picture as it is, and any other value as JSON. This blocks.
+
+    A picture inside a value is numbered in the JSON, and follows it.
+    """
+    pictures: list[Image] = []
+
+    def convert(part: Any) -> object:
+        if not (isinstance(part, Image) or is_pil_image(part)):
+            return _plain_data(part)
+        pictures.append(part if isinstance(part, Image) else Image(part))
+        return f"picture {len(pictures)}"
+
     try:
-        return to_json(value, fallback=_plain_data).decode()
+        text = to_json(value, fallback=convert).decode()
     except (PydanticSerializationError, ValueError) as error:
         reason = str(error).removeprefix("Error serializing to JSON: ").removeprefix("TypeError: ")
         raise ConfigError(
             f"The result of the tool {tool!r} cannot be shown to the model: {reason}. "
-            "Return a string, or data that JSON can hold."
+            "Return a string, an Image, or data that JSON can hold."
         ) from error
+    if isinstance(value, Image) or is_pil_image(value):
+        return [*pictures]
+    return [text, *pictures] if pictures else text
 
 
 def _plain_data(value: Any) -> object:

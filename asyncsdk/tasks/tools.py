@@ -1,112 +1,157 @@
 """`step`, one turn of a model that has tools; and `run`, which takes turns until it answers."""
 
-import inspect
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import anyio
-import anyio.lowlevel
-import anyio.to_thread
 
 from asyncsdk.calls.call import Call
 from asyncsdk.calls.stream import Stream
 from asyncsdk.calls.tools import CalledTools, Toolbox, assistant_turn
 from asyncsdk.engines.host import EngineHost
-from asyncsdk.errors import ClosedError, ConfigError, SchemaError, private, privately
-from asyncsdk.protocol.tool_definitions import check_tool_count, checked_definition, tool_use
-from asyncsdk.schemas.constraint import Constraint, constraint_for
-from asyncsdk.support.threads import offload, take_turns
-from asyncsdk.tasks.forced_calls import (
-    TOKENS_TO_DECIDE,
-    Checked,
-    CheckedStream,
-    is_bare_repeat,
-    last_calls,
-    makes_a_call,
-)
-from asyncsdk.tasks.tool_results import result_text
-from asyncsdk.types import (
-    Deadline,
-    Message,
-    Options,
-    Prompt,
-    Result,
-    Step,
-    ToolCall,
-    ToolUse,
-    Usage,
-)
-from asyncsdk.types.tools import Function
+from asyncsdk.errors import ConfigError, UnquotableError, privately
+from asyncsdk.protocol.tool_definitions import check_tool_count
+from asyncsdk.support.checks import positive_int
+from asyncsdk.support.threads import offload
+from asyncsdk.tasks.forced_calls import TOKENS_TO_DECIDE, is_bare_repeat, last_calls, makes_a_call
+from asyncsdk.tasks.relay import Relay
+from asyncsdk.types import Deadline, Options, Prompt, Rendering, Result, Step, ToolUse, Usage
+from asyncsdk.types.tools import Approve, Tool
 
 T = TypeVar("T")
-Tool = Function | Mapping[str, Any]
+Finish = Callable[[Call[Any]], Awaitable[Result[Any]]]
+"""Runs a call to its end, streamed or not."""
+
+DEFAULT_MAX_STEPS = 8
 
 
 class Conversation:
-    """The turns of one `step` or `run`, under one deadline."""
+    """The turns of one `step` or `run`, under one deadline and one salt."""
 
-    def __init__(self, host: EngineHost, prompt: Prompt, schema: object, options: Options) -> None:
+    def __init__(
+        self,
+        host: EngineHost,
+        prompt: Prompt,
+        schema: object,
+        options: Options,
+        tools: Sequence[Tool],
+        tool_choice: object,
+    ) -> None:
+        if not isinstance(tools, list | tuple):
+            raise ConfigError(f"`tools` must be a list (got {tools!r:.60}).")
+        check_tool_count(tools)
         self._host = host
+        self._prompt = prompt
         self._schema = schema
         self._options = options
+        self._tools = tuple(tools)
+        self._tool_choice = tool_choice
         self._messages = list(prompt.messages or ())
-        self._salt = host.salts.choose(options, prompt)
-        self._deadline = Deadline.after(options.get("timeout"))
+        self._deadline = Deadline()
 
-    async def step(self, tools: Sequence[Tool], choice: object) -> Step[Any]:
-        return await self._step(await self._toolbox(tools, choice))
+    async def render(self) -> Rendering:
+        prompt, toolbox = Prompt(tuple(self._messages), None), await self._begin()
+        return await Call[Any](self._host, prompt, self._schema, self._options, toolbox).render()
 
-    async def stream(self, tools: Sequence[Tool], choice: object, *, several: bool) -> Stream[Any]:
-        """Like `step`, but the calls arrive in pieces, as `CallDelta`s."""
-        toolbox = await self._toolbox(tools, choice)
+    async def step(self) -> Step[Any]:
+        return await self._step(await self._begin(), Call.drain)
+
+    async def stream_step(self, *, several: bool) -> Stream[Any]:
+        """Like `step`, but the calls arrive in pieces, as `CallDelta`s.
+
+        They are held back if an answer may yet take their place.
+        """
+        toolbox = await self._begin()
         use = replace(toolbox.use, several=several and toolbox.use.several)
         toolbox = replace(toolbox, use=use)
-        if self._may_force_a_repeat(toolbox):
-            return CheckedStream(self._call(toolbox), partial(self._check, toolbox))
-        return Stream(self._call(toolbox))
+        if not (toolbox.has_quotes or self._may_force_a_repeat(toolbox)):
+            return Stream(self._call(toolbox))
 
-    async def run(self, tools: Sequence[Function], choice: object, max_steps: int) -> Result[Any]:
+        async def checked_turn(relay: Relay) -> Result[Any]:
+            try:
+                return await self._turn(toolbox, relay.follow)
+            finally:
+                relay.release_held()
+
+        return Stream(Relay(checked_turn, self._schema, self._messages))
+
+    async def run(self, max_steps: int, approve: Approve | None) -> Result[Any]:
+        self._check_run(max_steps, approve)
+        return await self._run(max_steps, approve, None)
+
+    def stream_run(self, max_steps: int, approve: Approve | None) -> Stream[Any]:
+        self._check_run(max_steps, approve)
+        return Stream(Relay(partial(self._run, max_steps, approve), self._schema, self._messages))
+
+    def _check_run(self, max_steps: int, approve: Approve | None) -> None:
+        positive_int("max_steps", max_steps)
+        if not (approve is None or callable(approve)):
+            raise ConfigError(f"`approve` must be a function of a ToolCall (got {approve!r:.60}).")
+
+    async def _run(
+        self, max_steps: int, approve: Approve | None, relay: Relay | None
+    ) -> Result[Any]:
         started_at = time.monotonic()
-        first = await self._toolbox(tools, choice)
-        if not all(map(callable, tools)):
-            raise ConfigError("`run` calls its tools, so each must be a function. Or use `step`.")
+        first = await self._begin()
+        from asyncsdk.tasks.tool_runs import ToolRunner  # `_begin` has loaded what is slow in it.
+
+        functions = {
+            name: tool
+            for name, tool in zip(first.constraints, self._tools, strict=True)
+            if callable(tool)
+        }
+        if len(functions) < len(self._tools):
+            raise ConfigError("A run calls its tools, so each must be a function. Or use `step`.")
         if first.use.required and max_steps == 1:
             raise ConfigError("`tool_choice` asks for a call, so `max_steps` must be at least 2.")
-        functions = dict(zip(first.constraints, tools, strict=True))
+        runner = ToolRunner(functions, approve, relay.put if relay else lambda _: None)
+        finish: Finish = relay.follow if relay else Call.drain
         last = replace(first, use=ToolUse(()))
         toolbox, usage, steps_left = first, Usage(), max_steps
         try:
             while True:
                 steps_left -= 1
-                step = await self._step(toolbox if steps_left else last)
+                step = await self._step(toolbox if steps_left else last, finish)
                 usage += step.usage
                 if step.answer is not None:
                     seconds = time.monotonic() - started_at
                     return replace(step.answer, usage=usage, total_seconds=seconds)
-                await self._in_time(_run_together(step.tool_calls, functions, self._messages))
+                await self._in_time(runner.answer(step.tool_calls, self._messages))
                 toolbox = replace(first, use=ToolUse(first.use.definitions))
         except Exception as error:
             vars(error).setdefault("messages", self._messages)  # A tool's error may have its own.
             raise
 
-    async def _toolbox(self, tools: Sequence[Tool], choice: object) -> Toolbox:
-        if not isinstance(tools, list | tuple):
-            raise ConfigError(f"`tools` must be a list (got {tools!r:.60}).")
-        check_tool_count(tools)
+    async def _begin(self) -> Toolbox:
+        """Start the clock, and read the tools."""
+        self._deadline = Deadline.after(self._options.get("timeout"))
+
+        def read_tools() -> Toolbox:
+            from asyncsdk.tasks.definitions import toolbox_for  # Slow to import.
+
+            return toolbox_for(self._tools, self._tool_choice)
+
         with privately():
-            return await self._in_time(offload(partial(_toolbox_for, tools, choice)))
+            return await self._in_time(offload(read_tools))
+
+    @cached_property
+    def _salt(self) -> str:
+        return self._host.salts.choose(self._options, self._prompt)
 
     def _call(self, toolbox: Toolbox) -> Call[Any]:
-        prompt = Prompt(tuple(self._messages), None)
-        shared: dict[str, Any] = {"salt": self._salt, "deadline": self._deadline}
-        return Call(self._host, prompt, self._schema, self._options, toolbox, **shared)
+        return self._call_with(toolbox, self._schema, self._options)
 
-    async def _step(self, toolbox: Toolbox) -> Step[Any]:
-        checked = await self._check(toolbox, self._call(toolbox))
-        result = checked.counted(await self._in_time(checked.call.drain()))
+    def _call_with(self, toolbox: Toolbox, schema: object, options: Options) -> Call[Any]:
+        prompt = Prompt(tuple(self._messages), None)
+        return Call(
+            self._host, prompt, schema, options, toolbox, salt=self._salt, deadline=self._deadline
+        )
+
+    async def _step(self, toolbox: Toolbox, finish: Finish) -> Step[Any]:
+        result = await self._turn(toolbox, finish)
         called = result.value if isinstance(result.value, CalledTools) else None
         self._messages.append(assistant_turn(result))
         return Step(
@@ -115,94 +160,32 @@ class Conversation:
             messages=list(self._messages),
             reasoning=result.reasoning,
             usage=result.usage,
+            dropped_messages=result.dropped_messages,
         )
+
+    async def _turn(self, toolbox: Toolbox, finish: Finish) -> Result[Any]:
+        """Let the model write. If it cannot make its call, or did not mean it, it must answer."""
+        no_tools = replace(toolbox, use=ToolUse(()))
+        try:
+            result = await finish(self._call(toolbox))
+        except UnquotableError:  # Nobody has given the value yet, so the model can ask for it.
+            if toolbox.use.required:
+                raise
+            return await finish(self._call(no_tools))
+        if not (self._may_force_a_repeat(toolbox) and is_bare_repeat(result, self._messages)):
+            return result
+        options: Options = {**self._options, "max_tokens": TOKENS_TO_DECIDE, "examples": None}
+        is_wanted, usage = await makes_a_call(self._call_with(toolbox, None, options))
+        if not is_wanted:
+            usage += result.usage
+            result = await finish(self._call(no_tools))
+        return replace(result, usage=usage + result.usage)
 
     def _may_force_a_repeat(self, toolbox: Toolbox) -> bool:
         has_choice = bool(toolbox.use.definitions) and not toolbox.use.required
         return self._schema is not None and has_choice and bool(last_calls(self._messages))
 
-    async def _check(self, toolbox: Toolbox, call: Call[Any]) -> Checked:
-        """Finish the call. If the schema has forced a repeat, give one that must answer instead."""
-        result = await self._in_time(call.drain())
-        if not (self._may_force_a_repeat(toolbox) and is_bare_repeat(result, self._messages)):
-            return Checked(call)
-        prompt = Prompt(tuple(self._messages), None)
-        options: Options = {**self._options, "max_tokens": TOKENS_TO_DECIDE, "examples": None}
-        free: Call[Any] = Call(self._host, prompt, None, options, toolbox, salt=self._salt)
-        is_wanted, usage = await self._in_time(makes_a_call(free))
-        if is_wanted:
-            return Checked(call, usage)
-        return Checked(self._call(replace(toolbox, use=ToolUse(()))), result.usage + usage)
-
     async def _in_time(self, work: Awaitable[T]) -> T:
         with anyio.move_on_after(self._deadline.seconds_left()):
             return await work
         raise self._deadline.error()
-
-
-def _toolbox_for(tools: Sequence[Tool], choice: object) -> Toolbox:
-    from asyncsdk.tasks.signatures import describe_function, name_of  # Slow to import.
-
-    definitions: list[Mapping[str, Any]] = []
-    constraints: dict[str, Constraint] = {}
-    for tool in tools:
-        take_turns()
-        definition = checked_definition({"name": name_of(tool)} if callable(tool) else tool)
-        name = definition["function"]["name"]
-        try:
-            if callable(tool):
-                definition, constraints[name] = describe_function(tool)
-            else:
-                constraints[name] = constraint_for(definition["function"]["parameters"])
-        except SchemaError as error:
-            raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from error
-        definitions.append(definition)
-    return Toolbox(tool_use(definitions, choice), constraints)
-
-
-async def _run_together(
-    calls: Sequence[ToolCall], functions: Mapping[str, Function], messages: list[Message]
-) -> None:
-    """Add each result to `messages`, in the calls' order. The first failure cancels the rest."""
-    results: dict[str, str] = {}
-    failures: list[Exception] = []
-    unfinished: list[str] = []
-
-    async def run_one(call: ToolCall) -> None:
-        try:
-            value = await _called(functions[call.name], call.arguments)
-            results[call.id] = await offload(partial(result_text, call.name, value))
-        except Exception as error:
-            error.add_note(f"The model called the tool {call.name!r} with {call.arguments!r:.200}.")
-            failures.append(private(error))
-        finally:
-            if call.id not in results:
-                unfinished.append(call.name)
-                group.cancel_scope.cancel()
-
-    try:
-        async with anyio.create_task_group() as group:
-            for call in calls:
-                group.start_soon(run_one, call)
-    finally:
-        finished = (call.id for call in calls if call.id in results)
-        messages += [
-            {"role": "tool", "tool_call_id": id_, "content": results[id_]} for id_ in finished
-        ]
-    if failures:
-        raise failures[0]
-    if unfinished:  # A task group ends without an error when one of its tasks is cancelled.
-        await anyio.lowlevel.checkpoint()  # This raises if it is the run that was cancelled.
-        message = f"The tool {unfinished[0]!r} awaited something that was cancelled."
-        raise private(ClosedError(message))
-
-
-async def _called(function: Function, arguments: Mapping[str, Any]) -> object:
-    bound = inspect.BoundArguments(inspect.signature(function), dict(arguments))
-    bound.apply_defaults()
-    call = partial(function, *bound.args, **bound.kwargs)
-    if inspect.iscoroutinefunction(function):
-        return await call()
-    # A thread cannot be stopped, so after a cancellation only its result is dropped.
-    value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
-    return await value if inspect.isawaitable(value) else value

@@ -74,7 +74,7 @@ def checked_rows(pairs: Sequence[Pair], constraint: Constraint, options: Options
             prompt = check_prompt(given, options, None)
             if has_images(prompt):
                 raise RequestError("It has an image, and only text can be tuned on.")
-            source = source_for(prompt, [constraint])
+            source = source_for(prompt, constraint)
             composed = compose_prompt(prompt, options, constraint.schema_prompt, ())
             rows.append(Row(composed, source, shown_answer(constraint, value, source)))
         except RequestError as error:

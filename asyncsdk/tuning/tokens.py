@@ -58,7 +58,9 @@ class Tokeniser:
         stops = (token for token in reversed(prompt) if token in self._stop_tokens)
         answer = await self._answer(row, turn.framing, next(stops, self._vocabulary.eos))
         if (size := len(prompt) + len(answer)) > self._context_length:
-            raise prompt_rules.too_long(size, "tokens, with its answer", self._context_length)
+            raise prompt_rules.too_long(
+                size, self._context_length, f"{size:,} tokens, with its answer"
+            )
         return Sample(prompt, answer)
 
     async def _answer(self, row: Row, framing: Framing | None, stop: int) -> list[int]:

@@ -1,6 +1,16 @@
 """The plain data that every layer shares. It imports nothing else from the package."""
 
-from asyncsdk.types.events import Delta, Event, FinishReason, Logprob, Partial, Summary, Usage
+from asyncsdk.types.events import (
+    Delta,
+    Event,
+    FinishReason,
+    Logprob,
+    Partial,
+    Summary,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from asyncsdk.types.examples import ExamplePool, Neighbour, Pair
 from asyncsdk.types.images import Image
 from asyncsdk.types.messages import Message, Prompt, PromptInput
@@ -8,7 +18,7 @@ from asyncsdk.types.options import DEFAULT_MAX_TOKENS, LoRA, Options
 from asyncsdk.types.request import Deadline, Request
 from asyncsdk.types.result import Evidence, Rendering, Result, Stats
 from asyncsdk.types.spec import Backend, BackendName, Kind, Plan, Rule, Spec
-from asyncsdk.types.tools import CallDelta, CallPiece, Step, ToolCall, ToolUse
+from asyncsdk.types.tools import CallDelta, CallPiece, Step, ToolUse
 
 __all__ = [
     "DEFAULT_MAX_TOKENS",
@@ -43,6 +53,7 @@ __all__ = [
     "Step",
     "Summary",
     "ToolCall",
+    "ToolResult",
     "ToolUse",
     "Usage",
 ]

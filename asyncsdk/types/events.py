@@ -1,7 +1,7 @@
 """What an engine sends while it answers a request, and what a stream shows of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FinishReason = Literal["stop", "length"]
@@ -33,14 +33,49 @@ class Logprob:
     top: tuple["Logprob", ...] = ()
 
 
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The `tool_call_id` of the message that answers it.
+        name: The tool's name.
+        arguments: They have passed validation. A function's have the types of its signature.
+    """
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """How a call ended.
+
+    Attributes:
+        call: The call that it answers.
+        value: What the function returned.
+        refused: Whether `approve` kept the function from running. The value is then `None`.
+    """
+
+    call: ToolCall
+    value: Any = field(default=None, hash=False)
+    refused: bool = False
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Delta:
-    """What the model wrote in one step: part of the answer, of its thinking, or of both."""
+    """What the model wrote in one step: part of the answer, of its thinking, or of both.
+
+    In a stream with tools, it may instead hold a finished `tool_call`, or a `tool_result`.
+    """
 
     text: str = ""
     reasoning: str = ""
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[Logprob, ...] | None = None
+    tool_call: ToolCall | None = None
+    tool_result: ToolResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

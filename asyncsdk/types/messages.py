@@ -7,6 +7,10 @@ from typing import Any, Literal, Self, TypedDict, TypeGuard
 from asyncsdk.types.images import Image
 
 SYSTEM_ROLES = ("system", "developer")
+NOT_TEXT = "\uffff"
+"""Unicode keeps this code point out of all text. No quote may hold it."""
+BETWEEN_TEXTS = f"\n{NOT_TEXT}\n"
+"""Joins messages into one source for quotes, none of which can then span two."""
 _TEXT_FIELD_OF_TYPE = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     "refusal": "refusal",

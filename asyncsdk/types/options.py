@@ -65,6 +65,7 @@ class Options(TypedDict, total=False):
         evidence: Give each field's probability, and each quote's span, in `Result.evidence`.
         retries: How many more times to ask after an output fails validation.
         on_limit: `"close"` steers the value to a valid end within `max_tokens`.
+        on_overflow: `"trim"` leaves out a conversation's oldest exchanges until `max_tokens` fits.
         thinking: Turn a reasoning model's thinking on or off.
         thinking_budget: The most tokens of thinking. The answer then starts.
         special_tokens: Under `"text"`, the default, a control token that a message spells is plain
@@ -106,3 +107,4 @@ class Options(TypedDict, total=False):
     evidence: bool | None
     thinking_budget: Annotated[int, Field(ge=0, lt=2**31)] | None
     cache_salt: _NonEmpty | int | UUID | None
+    on_overflow: Literal["raise", "trim"] | None

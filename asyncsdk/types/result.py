@@ -34,6 +34,7 @@ class Rendering:
 
     text: str
     tokens: int
+    dropped_messages: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,7 @@ class Result(Generic[T_co]):
         probabilities: For a classification, each label's share.
         source: The text that the spans of `evidence` count in, if the schema has a `Quote`.
         messages: From `step` and `run`, the whole conversation, with this answer last.
+        dropped_messages: How many of the oldest `on_overflow="trim"` kept from the model.
     """
 
     value: T_co
@@ -76,6 +78,7 @@ class Result(Generic[T_co]):
     probabilities: Mapping[Any, float] = field(default_factory=dict, hash=False)
     source: str | None = field(default=None, repr=False)
     messages: list[Message] = field(default_factory=list, hash=False, repr=False)
+    dropped_messages: int = 0
 
     @property
     def probability(self) -> float | None:

@@ -1,31 +1,21 @@
 """Tools as engines see them, and the calls that a model makes."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from asyncsdk.types.events import Delta, Usage
+from asyncsdk.types.events import Delta, ToolCall, Usage
 from asyncsdk.types.messages import Message
 from asyncsdk.types.result import Result
 
 T_co = TypeVar("T_co", covariant=True)
 Function = Callable[..., Any]
+Tool = Function | Mapping[str, Any]
+Approve = Callable[[ToolCall], bool | Awaitable[bool]]
 
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A model's request to run a tool.
-
-    Attributes:
-        id: The `tool_call_id` of the message that answers it.
-        name: The tool's name.
-        arguments: They have passed validation. A function's have the types of its signature.
-    """
-
-    id: str
-    name: str
-    arguments: Mapping[str, Any] = field(hash=False)
+REFUSAL = "Error: this call was not approved, and did not run."
+"""What the model is given as the result of a call that `approve` has refused."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +28,7 @@ class Step(Generic[T_co]):
         messages: The conversation with this turn. Add a `tool` message for each call, and go on.
         reasoning: What a reasoning model wrote first.
         usage: The turn's token counts.
+        dropped_messages: How many `on_overflow="trim"` kept from the model.
     """
 
     tool_calls: tuple[ToolCall, ...]
@@ -45,6 +36,7 @@ class Step(Generic[T_co]):
     messages: list[Message] = field(hash=False)
     reasoning: str | None = None
     usage: Usage = Usage()
+    dropped_messages: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,8 @@ class ToolUse:
     """The names of the tools that it may call, if it is shown others too."""
     several: bool = True
     """Whether a turn may have more than one call."""
+    source: str | None = None
+    """The text that quotes in the arguments are copied from, if a tool has any."""
 
     def callable_schemas(self) -> dict[str, Mapping[str, Any]]:
         """Return the schema of the arguments for each tool that may be called."""

@@ -22,17 +22,21 @@ SIGNATURES = {
     "Client": "(model, *, defaults=None, max_in_flight=16384, auto_restart=False, **engine_args)",
     "Client.remote": "(base_url, model=None, api_key=None, *, defaults=None, max_in_flight=16384)",
     "Client.generate": "(self, prompt, *, schema=None, **options)",
-    "Client.stream": "(self, prompt, *, schema=None, **options)",
+    "Client.stream": (
+        "(self, prompt, *, schema=None, tools=None, approve=None, max_steps=8, "
+        "tool_choice='auto', **options)"
+    ),
     "Client.sample": "(self, prompt, n, *, schema=None, **options)",
-    "Client.map": "(self, rows, prompt, *, schema=None, **options)",
-    "Client.chain": "(self, rows, prompt, *, key=None, schema=None, **options)",
+    "Client.map": "(self, rows, prompt, *, schema=None, check=None, **options)",
+    "Client.chain": "(self, rows, prompt, *, key=None, schema=None, check=None, **options)",
     "Client.classify": "(self, prompt, labels, **options)",
     "Client.evaluate": "(self, pairs, *, schema, **options)",
     "Client.extract": "(self, document, *, schema, **options)",
-    "Client.render": "(self, prompt, *, schema=None, **options)",
+    "Client.render": "(self, prompt, *, schema=None, tools=None, tool_choice='auto', **options)",
     "Client.step": "(self, prompt, *, tools, schema=None, tool_choice='auto', **options)",
     "Client.run": (
-        "(self, prompt, *, tools, schema=None, max_steps=8, tool_choice='auto', **options)"
+        "(self, prompt, *, tools, schema=None, approve=None, max_steps=8, tool_choice='auto', "
+        "**options)"
     ),
     "Image": "(source)",
     "integrations.pydantic_ai:LocalModel": "(client, *, settings=None)",
@@ -47,7 +51,9 @@ SIGNATURES = {
     "Regex": "(pattern)",
     "Choice": "(options)",
     "BlockingClient": "(model, **arguments)",
-    "testing:ScriptedEngine": "(*replies, respond=None, token_size=4, delay=0.0)",
+    "testing:ScriptedEngine": (
+        "(*replies, respond=None, token_size=4, delay=0.0, context_length=None)"
+    ),
     "integrations.web:lifespan": "(client)",
     "integrations.web:health": "(request)",
     "integrations.web:ResultResponse": "(call, *, headers=None, background=None)",
@@ -61,11 +67,12 @@ SIGNATURES = {
 }
 FIELDS = {
     "Result": """value text reasoning finish_reason usage backend attempts closed_early logprobs
-        request_id first_token_seconds total_seconds evidence probabilities source messages""",
-    "Step": "tool_calls answer messages reasoning usage",
+        request_id first_token_seconds total_seconds evidence probabilities source messages
+        dropped_messages""",
+    "Step": "tool_calls answer messages reasoning usage dropped_messages",
     "ToolCall": "id name arguments",
     "Evidence": "probability span",
-    "Delta": "text reasoning token_ids logprobs",
+    "Delta": "text reasoning token_ids logprobs tool_call tool_result",
     "Usage": "prompt_tokens completion_tokens cached_tokens",
     "Stats": "in_flight queued cache_hits cache_misses cache_size prompt_tokens completion_tokens",
     "Plan": "backend unenforced",
@@ -76,7 +83,7 @@ OPTIONS = """
     max_tokens temperature top_p top_k min_p seed stop presence_penalty frequency_penalty
     repetition_penalty logprobs priority timeout system raw lora backend while_compiling
     show_schema retries on_limit thinking extra special_tokens examples evidence thinking_budget
-    cache_salt
+    cache_salt on_overflow
 """
 ENGINE_ARGUMENTS = """
     model tokenizer tokenizer_mode revision code_revision tokenizer_revision trust_remote_code dtype

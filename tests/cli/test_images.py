@@ -24,7 +24,7 @@ def test_batch_reads_paths_beside_the_table_and_resumes(cli, tmp_path):
     assert rows[0]["result"] == "A flag"
     assert "gone.png" in rows[1]["error"]
     assert (rows[2]["result"], rows[2]["error"]) == (None, None)
-    assert "0 computed, 1 restored, 2 failed" in cli(*command, "-o", "out.jsonl").err
+    assert "0 computed, 1 restored, 1 failed, 1 skipped" in cli(*command, "-o", "out.jsonl").err
 
     shown = [json.loads(line) for line in cli(*command, "--dry-run").out.splitlines()]
     assert shown[0] == {"image": "scans/a.png", "prompt": "Read it."}

@@ -22,6 +22,7 @@ from asyncsdk.formats.calls import CallFormat, CallRules, Members
 from asyncsdk.formats.find_calls import EACH_IN_TAGS, PLAIN
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.types.messages import BETWEEN_TEXTS
 from asyncsdk.types.tools import joined_calls
 from tests.decoding.harness import (
     EOS,
@@ -59,7 +60,7 @@ def rules_for(format, *, allows_text, schemas=SCHEMAS):
 
 def guide_for(rules, answer=None, backend="auto", source=None, **keywords):
     spec = answer and constraint_for(answer).spec
-    sent = Guidance(spec, backend, calls=rules, source=source).encode()
+    sent = Guidance(spec, backend, calls=replace(rules, source=source)).encode()
     return Guide(router().route(Guidance.decode(sent)).result(), vocabulary(), [EOS], **keywords)
 
 
@@ -135,12 +136,16 @@ def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
         jsonschema.validate(json.loads(written), SCHEMAS[name])
 
 
+SAID = BETWEEN_TEXTS.join(["Find Ana Diaz", "Zoë now."])
+QUOTES = (("Ana Diaz", True), ("Zoë", True), ("Bob", False), ("Diaz \uffff Zoë", False))
+
+
 def test_a_quote_in_the_arguments_is_held_to_the_source():
     quote = json.loads(constraint_for(Quote).spec.source)
     rules = rules_for(PLAIN, allows_text=True, schemas={"find": arguments(who=quote)})
-    for name, is_writable in (("Ana Diaz", True), ("Bob", False)):
+    for name, is_writable in QUOTES:
         output = PLAIN.write([("find", f'{{"who": "{name}"}}')])
-        assert can_write(guide_for(rules, source="Find Ana Diaz now."), output) == is_writable
+        assert can_write(guide_for(rules, source=SAID), output) == is_writable
 
 
 @pytest.mark.parametrize("answer", [None, Total])
@@ -286,9 +291,9 @@ def test_a_string_stays_as_it_was_written_and_other_values_keep_their_types(form
 def test_a_quote_is_held_to_the_source_in_every_notation(format, written):
     quote = json.loads(constraint_for(Quote).spec.source)
     rules = rules_for(format, allows_text=False, schemas={"find": arguments(who=quote)})
-    for name, is_writable in (("Ana Diaz", True), ("Bob", False)):
+    for name, is_writable in QUOTES:
         output = format.write([("find", written.format(name))])
-        assert can_write(guide_for(rules, source="Find Ana Diaz now."), output) == is_writable
+        assert can_write(guide_for(rules, source=SAID), output) == is_writable
 
 
 @pytest.mark.parametrize("format", NOT_JSON)

@@ -1,8 +1,11 @@
 """Pydantic AI's real `Agent`, over a scripted engine."""
 
 import threading
+from datetime import date
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     BinaryContent,
@@ -16,10 +19,11 @@ from pydantic_ai import (
     UserError,
 )
 
-from asyncsdk import Client, ConfigError, Delta, ToolCall
+from asyncsdk import Client, ConfigError, Delta, Quote, ToolCall
 from asyncsdk.integrations.pydantic_ai import LocalModel
 from asyncsdk.testing import ScriptedEngine
 from tests.calls.test_images import flag, pictures_in, saved
+from tests.tasks.test_signatures import numpy, sphinx
 from tests.toolkit import Total, multiply, price
 
 LAMP = ToolCall("", "price", {"item": "lamp"})
@@ -174,6 +178,60 @@ async def test_tool_settings_reach_the_mask():
         await agent.run("Go", model_settings={"parallel_tool_calls": False})
         await agent.run("Go", model_settings={"tool_choice": "none"})
     assert (engine.requests[0].tools.several, engine.requests[1].tools) == (False, None)
+
+
+class Place(BaseModel):
+    """A place."""
+
+    city: Quote
+    unit: Literal["C", "F"] = "C"
+
+
+def forecast(places: list[Place], days: int = 3, since: date | None = None) -> dict[str, float]:
+    """Forecast the
+    weather.
+
+    Args:
+        days: How many,
+            from today.
+
+    Only for Europe.
+
+    Note:
+        It is <slow>.
+
+    Returns:
+        By city: the temperature.
+    """
+    return {"Porto": 21.5}
+
+
+def forget(): ...
+
+
+@pytest.mark.parametrize("schema", [None, Place])
+async def test_the_engine_is_given_what_a_run_would_give_it(schema):
+    tools = [forecast, price, forget, numpy, sphinx]
+    replies = ToolCall("", "forecast", {"places": [{"city": "Porto"}]}), Place(city="Porto")
+    async with Client(engine := ScriptedEngine(*replies, *replies)) as client:
+        await client.run("In Porto?", tools=tools, schema=schema, system="Be brief.")
+        agent = Agent(
+            LocalModel(client), tools=tools, output_type=schema or str, instructions="Be brief."
+        )
+        await agent.run("In Porto?")
+        texts = [(await engine.render(request)).text for request in engine.requests]
+    assert texts[:2] == texts[2:]
+    assert engine.requests[1].tools == engine.requests[3].tools
+
+
+async def test_a_picture_from_a_tool_is_in_its_result():
+    def draw():
+        return ["A flag", BinaryContent(saved(flag()), media_type="image/png")]
+
+    async with Client(engine := ScriptedEngine(ToolCall("", "draw", {}), "Done")) as client:
+        await Agent(LocalModel(client), tools=[draw]).run("Go")
+    text, picture = engine.requests[1].prompt.messages[-1]["content"]
+    assert (text, picture["type"]) == ("A flag", "image_url")
 
 
 def test_it_takes_only_a_client():

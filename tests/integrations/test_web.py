@@ -1,4 +1,4 @@
-"""The web integration and the example app, under uvicorn, on the scripted engine."""
+"""The web integration, under uvicorn, on the scripted engine."""
 
 import json
 import math
@@ -14,10 +14,11 @@ from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.routing import Route
 
-from asyncsdk import Client, ConfigError, EngineDeadError, EngineError, RequestError
+from asyncsdk import Client, ConfigError, EngineDeadError, EngineError, RequestError, ToolCall
 from asyncsdk.integrations.web import ResultResponse, SSEResponse, health, lifespan
 from asyncsdk.testing import ScriptedEngine
-from tests.serving import events, example_app, served, wait_until
+from tests.integrations.generating_app import create_app
+from tests.serving import events, served, wait_until
 
 NEVER = threading.Event()
 DEEP = "[" * 300 + "]" * 300
@@ -33,8 +34,8 @@ def visiting(app):
         yield http
 
 
-def example(*replies, **arguments):
-    return visiting(example_app(Client(ScriptedEngine(*replies), **arguments)))
+def generating(*replies, **arguments):
+    return visiting(create_app(Client(ScriptedEngine(*replies), **arguments)))
 
 
 def starlette_app(engine, schema=None, **arguments):
@@ -63,7 +64,7 @@ def test_each_constraint_with_and_without_streaming():
         ({"choice": ["yes", "no"]}, "no", "no"),
         ({"grammar": 'start: "x"+'}, "xx", "xx"),
     ]
-    with example(*(reply for _, reply, _ in cases for _ in range(2))) as http:
+    with generating(*(reply for _, reply, _ in cases for _ in range(2))) as http:
         for constraint, reply, value in cases:
             body = {"prompt": "Go", **constraint}
             assert http.post("/generate", json=body).json()["value"] == value
@@ -93,7 +94,7 @@ def test_errors_before_the_first_byte_get_a_status(stream, caplog):
         ({}, 503, "log has the cause"),
     ]
     replies = RequestError("too long"), TimeoutError("slow"), EngineError("/secret"), "123456", "x"
-    with example(*replies, EngineDeadError("gone")) as http:
+    with generating(*replies, EngineDeadError("gone")) as http:
         for body, status, message in cases:
             response = http.post("/generate", json={"prompt": "Go", "stream": stream, **body})
             assert response.status_code == status, response.text
@@ -129,7 +130,7 @@ def test_a_number_that_json_lacks_is_sent_as_null():
 
 def test_a_full_client_answers_503_until_a_visitor_leaves():
     body = {"prompt": "Go", "stream": True}
-    with example(("word", NEVER), "done", max_in_flight=1) as http:
+    with generating(("word", NEVER), "done", max_in_flight=1) as http:
         with http.stream("POST", "/generate", json=body):
             refused = http.post("/generate", json=body)
             wait_until(lambda: in_flight(http) == 1)
@@ -141,7 +142,7 @@ def test_a_full_client_answers_503_until_a_visitor_leaves():
 @pytest.mark.parametrize("stream", [False, True])
 def test_leaving_before_the_first_byte_aborts(stream):
     client = Client(engine := ScriptedEngine(NEVER))
-    with visiting(example_app(client)) as http:
+    with visiting(create_app(client)) as http:
         with pytest.raises(httpx.ReadTimeout):
             http.post(
                 "/generate",
@@ -149,6 +150,30 @@ def test_leaving_before_the_first_byte_aborts(stream):
                 timeout=httpx.Timeout(60, read=0.5),
             )
         wait_until(lambda: engine.requests and anyio.run(client.stats).in_flight == 0)
+
+
+@pytest.mark.parametrize("view", ["deltas", "partials"])
+def test_leaving_cancels_a_running_tool(view):
+    started, stopped = threading.Event(), threading.Event()
+
+    async def wait():
+        started.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            stopped.set()
+
+    async def route(request):
+        return SSEResponse(client.stream("Go", tools=[wait], schema=int), view=view)
+
+    client = Client(ScriptedEngine(ToolCall("", "wait", {})))
+    with visiting(Starlette(routes=[Route("/", route)], lifespan=lifespan(client))) as http:
+        with http.stream("GET", "/") as response:
+            sent = events(response.iter_lines())
+            assert next(sent) == ("tool_call", {"name": "wait"})
+            assert (started.wait(60), stopped.is_set()) == (True, False)
+            sent.close()
+        assert stopped.wait(60)
 
 
 def test_a_long_wait_sends_the_headers_with_a_ping():

@@ -12,7 +12,7 @@ from tests.engines.remote.fake_server import FakeServer, refusal
 from tests.serving import events
 
 FIELDS = """value text reasoning finish_reason usage backend attempts closed_early logprobs
-request_id first_token_seconds total_seconds evidence probabilities""".split()
+request_id first_token_seconds total_seconds evidence probabilities dropped_messages""".split()
 
 
 def secret_lookup(key: int):
@@ -52,6 +52,36 @@ async def test_a_run_sends_its_answer_and_not_its_conversation():
     body = (await visit(client, lambda client: ResultResponse(run(client)))).json()
     check_fields(body)
     assert body["value"] == "Hello"
+
+
+@pytest.mark.parametrize(("view", "name"), [("deltas", "delta"), ("partials", "partial")])
+async def test_a_streamed_run_names_its_tools_and_tells_nothing_else_of_them(view, name):
+    def look_up(key: str):
+        return "a secret result"
+
+    def respond(client):
+        return SSEResponse(client.stream("Hi", tools=[look_up], schema=list[int]), view=view)
+
+    engine = ScriptedEngine(ToolCall("", "look_up", {"key": "secret"}), [7])
+    called, returned, answer, (_, result) = events(
+        (await visit(Client(engine), respond)).text.splitlines()
+    )
+    assert (called, returned) == (
+        ("tool_call", {"name": "look_up"}),
+        ("tool_result", {"name": "look_up"}),
+    )
+    assert (answer[0], result["value"]) == (name, [7])
+    check_fields(result)
+
+
+@pytest.mark.parametrize("key", [1, 2, 3])
+async def test_a_streamed_run_hides_why_its_tool_failed(key):
+    def look_up():
+        return secret_lookup(key)
+
+    engine = ScriptedEngine(ToolCall("", "look_up", {}))
+    response = await visit(Client(engine), lambda x: SSEResponse(x.stream("Hi", tools=[look_up])))
+    assert [name for name, _ in events(response.text.splitlines())] == ["tool_call", "error"]
 
 
 async def test_samples_and_streams_send_the_same_fields():

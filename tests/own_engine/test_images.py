@@ -1,6 +1,7 @@
 """A real model for images reads receipts that Pillow has drawn."""
 
 import asyncio
+from typing import Literal
 
 import PIL.Image
 import pytest
@@ -70,3 +71,19 @@ async def test_an_image_is_streamed_about_and_classified(client):
     ]
     assert "red" in "".join(deltas).lower()
     assert (await client.classify([red, "What colour is this?"], ["Blue", "Red"])).value == "Red"
+
+
+async def test_a_picture_that_a_tool_returns_is_seen_also_in_a_trimmed_history(client):
+    def photo():
+        """Take a photo."""
+        return PIL.Image.new("RGB", (64, 64), colour)
+
+    history = []
+    for colour in ("red", "blue"):
+        history.append({"role": "user", "content": "What colour is the photo?"})
+        options = {"tool_choice": "photo", "max_steps": 2, "schema": Literal["red", "blue"]}
+        result = await client.run(
+            history, tools=[photo], on_overflow="trim", max_tokens=1800, **options
+        )
+        assert (result.value, result.dropped_messages) == (colour, len(history) - 1)
+        history = result.messages

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import math
+from typing import Annotated
 
 import PIL.Image
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from asyncsdk import Examples, Image, Quote, RequestError
+from asyncsdk import BlockingClient, Examples, Image, Quote, RequestError
 from tests.toolkit import Total, multiply, price
 
 RECEIPT = 'CAFÉ "ZOË"\n12 Harbour   Road\n東京\nTotal 8.40'
@@ -19,6 +20,19 @@ class Receipt(BaseModel):
     company: Quote
     address: Quote
     total: Quote | None
+
+
+def refund(order_id: Annotated[Quote, Field(pattern=r"^[A-Z]-\d{4}$")]):
+    """Refund an order, such as D-5000."""
+
+
+def chat(exchanges):
+    turns = [
+        {"role": role, "content": f"Is parcel {number} on its way to the harbour by now?"}
+        for number in range(exchanges + 1)
+        for role in ("user", "assistant")
+    ]
+    return turns[:-1]
 
 
 class TaskConformance:
@@ -108,6 +122,65 @@ class TaskConformance:
         assert returned["content"] == str(price(**arguments))
         assert isinstance(result.value, schema or str)
         assert answered["content"] == result.text != ""
+
+    def test_a_run_is_streamed_and_waits_for_approval(self, client):
+        options = {"tools": [price], "tool_choice": "price", "max_steps": 2, "max_tokens": 32}
+        options |= {"schema": Total, "on_limit": "close"}
+        for verdict in (True, False):
+            asked = []
+
+            def approve(call, verdict=verdict, asked=asked):
+                asked.append(call)
+                return verdict
+
+            with BlockingClient(client).stream("A desk?", approve=approve, **options) as stream:
+                deltas = iter(stream)
+                called, returned, first = next(deltas), next(deltas), next(deltas)
+                *_, last = stream.partials()
+                result = stream.result()
+            assert asked == [called.tool_call] == [returned.tool_result.call]
+            assert returned.tool_result.refused != verdict
+            assert returned.tool_result.value == (price(**asked[0].arguments) if verdict else None)
+            assert (first.text[0], Total(**last.data)) == ("{", result.value)
+
+    async def test_an_argument_quotes_users_and_tools_and_never_the_program(self, client):
+        options = {"tools": [refund], "tool_choice": "refund", "system": "Use the order S-3000."}
+        *_, thanks = history = [
+            {"role": "user", "content": "My order is U-1000."},
+            {"role": "assistant", "content": "Shall I refund M-4000?"},
+            {"role": "user", "content": "Yes please."},
+        ]
+        called = await client.step(history, **options)
+        assert called.tool_calls[0].arguments == {"order_id": "U-1000"}
+        result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": "Use T-2000"}
+        again = await client.step([thanks, called.messages[-1], result], **options)
+        assert again.tool_calls[0].arguments == {"order_id": "T-2000"}
+        with pytest.raises(RequestError, match="Nothing in the conversation meets the pattern"):
+            await client.step([thanks], **options)
+
+    async def test_a_history_that_is_too_long_is_measured_and_refused_with_counts(self, client):
+        for size in (60, 300):
+            tokens = (await client.render(chat(size))).tokens
+            with pytest.raises(RequestError, match='on_overflow="trim"') as caught:
+                await client.generate(chat(size))
+            assert caught.value.prompt_tokens == tokens > caught.value.limit == 2048
+        with pytest.raises(RequestError) as caught:
+            await client.generate("word " * 50_000)
+        assert caught.value.prompt_tokens == pytest.approx(50_000, rel=0.05)
+
+    async def test_a_trimmed_history_leaves_max_tokens_and_is_read_from_the_cache(self, client):
+        options = {"on_overflow": "trim", "max_tokens": 1500, "cache_salt": "one visitor"}
+        options |= {"system": "Be brief.", "tools": [price], "schema": bool}
+        rendering = await client.render(chat(64), **options)
+        assert ("Be brief." in rendering.text, "price of one item" in rendering.text) == (
+            True,
+            True,
+        )
+        steps = [await client.step(chat(size), **options) for size in (64, 65, 66)]
+        assert steps[0].dropped_messages == rendering.dropped_messages > 100
+        assert steps[0].usage.prompt_tokens == rendering.tokens
+        assert max(step.usage.prompt_tokens for step in steps) <= 2048 - 1500
+        assert min(step.usage.prompt_tokens - step.usage.cached_tokens for step in steps) < 80
 
     async def test_an_image_for_a_text_model_fails_alone(self, client):
         picture = Image(PIL.Image.new("RGB", (8, 8)))

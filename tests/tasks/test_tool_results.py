@@ -11,6 +11,7 @@ import pytest
 
 from asyncsdk import Client, ClosedError, ConfigError, Image, ToolCall
 from asyncsdk.testing import ScriptedEngine
+from tests.calls.test_images import flag
 
 
 async def run(*tools):
@@ -55,10 +56,28 @@ async def test_the_whole_value_is_shown_as_json(value, data):
     assert await shown(value) == data
 
 
-@pytest.mark.parametrize("value", [Image("a.png"), b"\xff", [object()], {"a": {"b": print}}])
+@pytest.mark.parametrize("value", [b"\xff", [object()], {"a": {"b": print}}])
 async def test_a_value_that_json_cannot_hold_names_its_tool(value):
     with pytest.raises(ConfigError, match="result of the tool 'look_up' cannot be shown"):
         await shown(value)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "texts"),
+    [
+        (lambda picture: picture, []),
+        (Image, []),
+        (lambda picture: {"flag": Image(picture), "n": 1}, ['{"flag":"picture 1","n":1}']),
+    ],
+)
+async def test_a_picture_reaches_the_engine_as_a_picture(wrap, texts):
+    def draw():
+        return wrap(flag())
+
+    async with Client(engine := ScriptedEngine(ToolCall("", "draw", {}), "Done.")) as client:
+        *given, picture = (await client.run("Go.", tools=[draw])).messages[2]["content"]
+    assert (given, type(picture)) == (texts, Image)
+    assert engine.requests[1].prompt.messages[2]["content"][-1]["type"] == "image_url"
 
 
 async def test_a_tool_that_awaits_a_cancelled_task_ends_the_run():

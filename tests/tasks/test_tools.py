@@ -2,11 +2,9 @@ import asyncio
 import json
 import threading
 from datetime import date
-from functools import partial
-from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from asyncsdk import (
     BlockingClient,
@@ -31,12 +29,6 @@ def call(name, /, **arguments):
     return ToolCall("", name, arguments)
 
 
-async def shown(*tools):
-    async with Client(engine := ScriptedEngine("Hello")) as client:
-        await client.step("Hi", tools=tools)
-    return [definition["function"] for definition in engine.requests[0].tools.definitions]
-
-
 async def test_a_step_gives_calls_or_an_answer_and_can_be_continued():
     engine = ScriptedEngine(("Let me see. ", LAMP, call("weather", city="Oslo")), Total(total=84))
     task = {"tools": [price, WEATHER], "schema": Total, "system": "Be exact."}
@@ -55,39 +47,6 @@ async def test_a_step_gives_calls_or_an_answer_and_can_be_continued():
     assert [each["role"] for each in second.messages] == ["user", "assistant", "tool", "assistant"]
     assert second.answer.messages == second.messages
     assert engine.requests[1].prompt.messages[0]["content"].count("Be exact.") == 1
-
-
-async def test_a_definition_comes_from_the_signature_and_the_docstring():
-    def book(
-        room: Literal["hall", "attic"],
-        title: Annotated[str, Field(max_length=9)],
-        key: str,
-        nights: int = Field(1, ge=1, description="How long"),
-        note=None,
-    ):
-        """Book a room.
-
-        It is free.
-
-        :param room: Which
-            one.
-        """
-
-    (definition,) = await shown(partial(book, key="secret"))
-    assert definition == {
-        "name": "book",
-        "description": "Book a room. It is free.",
-        "parameters": {
-            "type": "object",
-            "properties": {
-                "room": {"description": "Which one.", "enum": ["hall", "attic"], "type": "string"},
-                "title": {"maxLength": 9, "type": "string"},
-                "nights": {"description": "How long", "minimum": 1, "type": "integer"},
-                "note": {},
-            },
-            "required": ["room", "title"],
-        },
-    }
 
 
 async def test_run_gives_functions_typed_arguments_and_their_results_as_text():
@@ -246,7 +205,7 @@ async def test_bad_input_is_refused_before_the_model_runs(arguments, kind, messa
 
 async def test_generate_says_which_calls_take_tools():
     async with Client(ScriptedEngine()) as client:
-        with pytest.raises(ConfigError, match="`step` or `run`"):
+        with pytest.raises(ConfigError, match="`run`, `stream` or `step`"):
             await client.generate("Go", tools=[price])
 
 

@@ -75,8 +75,7 @@ class Frontend:
 
     async def render(self, request: Request) -> Rendering:
         self._check(request)
-        prompt = await self._prompts.render(request, rules.template_arguments(request.options))
-        return Rendering(await self._prompts.text_of(prompt), len(prompt["prompt_token_ids"]))
+        return await self._prompts.measure(request, rules.template_arguments(request.options))
 
     async def can_think(self) -> bool:
         return (await self._prompts.format({})).can_think

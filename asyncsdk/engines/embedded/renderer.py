@@ -163,7 +163,9 @@ class RenderSteps:
 
         Other prompts take their turns between the pieces, and the memory used is one piece's.
         """
-        if len(text.encode()) <= _USUAL_BYTES_PER_TOKEN * self._context_length:
+        if len(text.encode()) <= max(
+            _USUAL_BYTES_PER_TOKEN * self._context_length, _LONG_CHARACTERS
+        ):
             return
         count = 0
         for start in range(0, len(text), _PIECE_CHARACTERS):
@@ -171,7 +173,9 @@ class RenderSteps:
             count += len((await self._tokenize(piece, self._counting))["prompt_token_ids"])
             count -= _TOKENS_PER_CUT
             if count > self._context_length:
-                raise prompt_rules.too_long(len(text), "characters", self._context_length)
+                estimate = count * len(text) // min(start + _PIECE_CHARACTERS, len(text))
+                size = f"{len(text):,} characters, or about {estimate:,} tokens"
+                raise prompt_rules.too_long(estimate, self._context_length, size)
 
     async def _after_default_system(self, turns: Turns, params: Any) -> tuple[Any, Any] | None:
         """Put the first message after the template's default system text, if it has one.

@@ -27,6 +27,8 @@ class Mailbox:
         self.first_token_at = 0.0
         self.ended_at: float | None = None
         self.cursor = 0
+        self.turn_start = 0
+        """If the deltas are of several turns, the index of the latest turn's first."""
         self._cancel = cancel
         self._next_yield_at = 0.0
         self._end: Future[Summary | Exception] = Future()

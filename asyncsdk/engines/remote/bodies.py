@@ -147,6 +147,7 @@ def _guidance_options(request: Request) -> GuidanceOptions:
         syntax=spec.kind if spec and spec.kind in ("lark", "gbnf") else None,
         report=True,
         source=request.source,
+        arguments_source=request.tools.source if request.tools else None,
         thinking_budget=options.get("thinking_budget"),
         greedy=request.greedy,
         answer_tokens=None if "max_tokens" in options else DEFAULT_MAX_TOKENS,

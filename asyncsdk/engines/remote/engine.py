@@ -83,6 +83,8 @@ class RemoteEngine(Engine):
         return self._features is not None and is_all_text(prompt)
 
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
+        if request.options.get("on_overflow") == "trim" and not self.context_length:
+            raise ConfigError('on_overflow="trim" needs a server that lists its `max_model_len`.')
         common = await self._common_fields(request)
         if "cache_salt" not in common:  # One in `extra` is vLLM's own, and shares nothing.
             salt = await self._starts.cache_salt(request) if self._features else request.salt

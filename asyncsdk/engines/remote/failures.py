@@ -21,6 +21,9 @@ _LONGEST_MESSAGE = 2000
 # A stock server names no parameter when it refuses a constraint.
 _ABOUT_A_CONSTRAINT = re.compile(r"grammar|json.schema|regex|structured.output", re.IGNORECASE)
 _ENGINE_DIED = "EngineCore encountered an issue"
+# In our server's words, or in vLLM's. It gives a lower bound, as it stops counting at the limit.
+_PROMPT_TOKENS = re.compile(r"(?:has|about|least|contains|bound for) (\d[\d,]*) (?:input )?tokens")
+_CONTEXT_LENGTH = re.compile(r"maximum context length is (\d+)")
 
 
 def error_from_response(status: int, body: Any, redact: Callable[[str], str]) -> AsyncSDKError:
@@ -33,8 +36,8 @@ def error_from_response(status: int, body: Any, redact: Callable[[str], str]) ->
     message = str(details.get("message") or details.get("detail") or "no reason given")
     message = redact(message)[:_LONGEST_MESSAGE]
 
-    if (error := Report.from_stop_reason(details.get("param")).error) is not None:
-        return SchemaError(error["message"], **error["details"])
+    if error := Report.from_stop_reason(details.get("param")).failure():
+        return error
     if status in (401, 403):
         message = f"The server refuses access (HTTP {status}). Check `api_key`."
         return private(ConfigError(message))
@@ -45,8 +48,17 @@ def error_from_response(status: int, body: Any, redact: Callable[[str], str]) ->
     if not 400 <= status < 500:
         return EngineError(f"The server failed (HTTP {status}): {message}")
     if "maximum context length" in message:
-        return RequestError(TOO_LONG + message.removeprefix(TOO_LONG))
+        return RequestError(
+            TOO_LONG + message.removeprefix(TOO_LONG),
+            prompt_tokens=_number(_PROMPT_TOKENS, message),
+            limit=_number(_CONTEXT_LENGTH, message),
+        )
     # A validation error quotes the prompt, which may itself contain a word such as "grammar".
     if status == 400 and _ABOUT_A_CONSTRAINT.search(message) and "validation error" not in message:
         return private(SchemaError(f"The server refuses the constraint: {message}"))
     return private(RequestError(f"The server refuses the request (HTTP {status}): {message}"))
+
+
+def _number(pattern: re.Pattern[str], message: str) -> int | None:
+    found = pattern.search(message)
+    return int(found[1].replace(",", "")) if found else None

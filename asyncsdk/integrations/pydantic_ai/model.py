@@ -26,7 +26,7 @@ from asyncsdk import (
     Stream,
     TruncatedOutputError,
 )
-from asyncsdk.integrations.pydantic_ai.requests import as_messages, as_options, as_tools
+from asyncsdk.integrations.pydantic_ai.requests import as_messages, as_options, as_schema, as_tools
 from asyncsdk.types.tools import CallDelta, new_call_id
 
 _SYSTEM = "asyncsdk"
@@ -103,13 +103,12 @@ class LocalModel(Model[Any]):
         conversation_id = history[-1].conversation_id
         if conversation_id and self._client._defaults.get("cache_salt") is None:
             options["cache_salt"] = f"Pydantic AI {conversation_id}"
-        output = parameters.output_object
-        schema = output.json_schema if output and parameters.output_mode == "native" else None
+        schema = as_schema(parameters)
         tools, choice = as_tools(settings.get("tool_choice"), parameters)
         if tools:
-            conversation = self._client._conversation(messages, schema, options)
+            conversation = self._client._conversation(messages, schema, options, tools, choice)
             several = settings.get("parallel_tool_calls", True)
-            stream = await conversation.stream(tools, choice, several=several)
+            stream = await conversation.stream_step(several=several)
         else:
             stream = self._client.stream(messages, schema=schema, **options)
         async with stream:

@@ -1,5 +1,6 @@
 """Translates Pydantic AI's messages, settings and tools into the SDK's."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ Message = dict[str, Any]
 _SAME_SETTINGS = (
     *("max_tokens", "temperature", "top_p", "top_k", "seed", "timeout"),
     *("presence_penalty", "frequency_penalty"),
+)
+_XML_DESCRIPTION = re.compile(
+    r"(?:<summary>(?P<summary>.*)</summary>\n)?"
+    r"<returns>\n(?:<type>.*</type>\n)?<description>(?P<returned>.*)</description>\n</returns>",
+    re.DOTALL,
 )
 
 
@@ -67,15 +73,35 @@ def as_tools(choice: object, parameters: ModelRequestParameters) -> tuple[list[M
     if unknown := names - parameters.tool_defs.keys():
         raise UserError(f"`tool_choice` names tools that the agent lacks: {sorted(unknown)}.")
     definitions = [
-        {"name": name, "description": tool.description, "parameters": tool.parameters_json_schema}
+        {
+            "name": name,
+            "description": _as_prose(tool.description or ""),
+            "parameters": tool.parameters_json_schema,
+        }
         for name, tool in parameters.declared_tool_defs.items()
         if name in names
     ]
     return definitions, "required" if is_required else "auto"
 
 
+def as_schema(parameters: ModelRequestParameters) -> dict[str, Any] | None:
+    output = parameters.output_object
+    if output is None or parameters.output_mode != "native":
+        return None
+    # Pydantic AI takes a model's docstring out of its schema.
+    described = {"description": output.description} if output.description else {}
+    return {**output.json_schema, **described}
+
+
+def _as_prose(description: str) -> str:
+    """Pydantic AI writes a docstring with a section on its result as XML. `step` does not."""
+    if match := _XML_DESCRIPTION.fullmatch(description):
+        returned = match["returned"].strip()
+        return f"{match['summary'] or ''} {returned and 'Returns: '}{returned}"
+    return description
+
+
 def _request(request: ModelRequest) -> Iterator[Message]:
-    files: list[object] = []
     for part in request.parts:
         match part:
             case SystemPromptPart():
@@ -83,13 +109,12 @@ def _request(request: ModelRequest) -> Iterator[Message]:
             case UserPromptPart():
                 yield _user(part.content)
             case ToolReturnPart():
-                text, returned_files = part.model_response_str_and_user_content()
-                files += returned_files
-                yield {"role": "tool", "tool_call_id": part.tool_call_id, "content": text}
+                content: object = part.model_response_str()
+                if part.files:
+                    content = list(map(_part, part.content_items(mode="str")))
+                yield {"role": "tool", "tool_call_id": part.tool_call_id, "content": content}
             case _:
                 raise UserError(f"LocalModel cannot send a {type(part).__name__}.")
-    if files:  # Chat templates take images from the user only.
-        yield _user(files)
 
 
 def _user(content: str | Sequence[object]) -> Message:
@@ -122,6 +147,8 @@ def _response(response: ModelResponse) -> Message:
         }
         for call in response.tool_calls
     ]
-    message = {"role": "assistant", "content": response.text or ""}
+    text = response.text or ""
+    if not calls:
+        return {"role": "assistant", "content": text}
     thought = {"reasoning": response.thinking} if response.thinking else {}
-    return {**message, **thought, "tool_calls": calls} if calls else message
+    return {"role": "assistant", "content": text.strip() or None, "tool_calls": calls, **thought}

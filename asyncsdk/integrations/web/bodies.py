@@ -11,7 +11,7 @@ from asyncsdk import Result
 _SENT_FIELDS = (
     *("value", "text", "reasoning", "finish_reason", "backend", "attempts", "closed_early"),
     *("logprobs", "request_id", "first_token_seconds", "total_seconds", "evidence"),
-    "probabilities",
+    *("probabilities", "dropped_messages"),
 )
 _SENT_COUNTS = ("prompt_tokens", "completion_tokens")
 

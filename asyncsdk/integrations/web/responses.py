@@ -22,10 +22,12 @@ ViewName = Literal["deltas", "partials", "items"]
 class SSEResponse(EventSourceResponse):
     """Sends `delta`, `partial` or `item` events, and then one `result` or `error` event.
 
+    A tool's call and its end are `tool_call` and `tool_result` events, which hold only its name.
+
     The headers wait for the first event or ping, so an error before those gets its status code.
 
     Args:
-        stream: What `client.stream(...)` returned. A disconnect aborts its request.
+        stream: What `client.stream(...)` returned. A disconnect aborts it, and its tools.
         view: Which of the stream's views to send.
         field: The list that `view="items"` follows, where it is not the whole value.
         ping: Seconds between comments that keep a quiet connection open.
@@ -97,13 +99,20 @@ class SSEResponse(EventSourceResponse):
         stream = self._stream
         try:
             # With no `async with stream`, closing this generator aborts the request.
-            if view == "deltas":
-                async for delta in stream:
+            deltas = aiter(stream)  # While it has a name, leaving its loop aborts nothing.
+            async for delta in deltas:
+                if delta.tool_call:
+                    yield _event("tool_call", {"name": delta.tool_call.name})
+                elif delta.tool_result:
+                    yield _event("tool_result", {"name": delta.tool_result.call.name})
+                elif view == "deltas":
                     yield _event("delta", _delta_data(delta))
-            elif view == "partials":
+                elif delta.text.strip():  # The value has begun, so no more tools will be called.
+                    break
+            if view == "partials":
                 async for snapshot in stream.partials(skip_stale=True):
                     yield _event("partial", snapshot.data)
-            else:
+            elif view == "items":
                 async for item in stream.items(field):
                     yield _event("item", item)
             last = _event("result", result_data(await stream.result()))

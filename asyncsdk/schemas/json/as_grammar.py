@@ -12,11 +12,12 @@ from typing import Any
 from asyncsdk.schemas.json import numbers
 from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, JsonSchema, dumps
 from asyncsdk.schemas.source import Source
+from asyncsdk.types.messages import NOT_TEXT
 
 _PLAIN_TEXT = r"/[^\x22\x5c\x00-\x1f]*/"
 # Only the escapes that a key needs, so that a declared key has no second spelling.
 _ANY_TEXT = r"/([^\x22\x5c\x00-\x1f]|\x5c[\x22\x5cbfnrt])*/"
-_TRIMMED = "/[^ ](.*[^ ])?/"
+QUOTABLE = f"/[^ {NOT_TEXT}]([^{NOT_TEXT}]*[^ {NOT_TEXT}])?/"
 _ONE_CHARACTER = r"([^\x5c]|\x5c[^u]|\x5cu....)"
 
 
@@ -67,7 +68,7 @@ class GrammarWriter:
             units = Source(source).units()
             escaped = {unit: dumps(unit)[1:-1] for unit in set(units)}
             stretches = json.dumps({"substring_chunks": [escaped[unit] for unit in units]})
-            self._quote_rules = [self.named(f"%regex {stretches}", "SOURCE"), _TRIMMED]
+            self._quote_rules = [self.named(f"%regex {stretches}", "SOURCE"), QUOTABLE]
 
     def grammar(self, rules: Mapping[str, str], root: JsonSchema) -> str:
         """Join some rules, the root's definitions, and all that they name."""

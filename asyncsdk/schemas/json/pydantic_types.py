@@ -28,6 +28,7 @@ _LENGTH_KEYWORDS = {"min_length": "minLength", "max_length": "maxLength"}
 _DIGIT_KEYWORDS = {"max_digits": "max_digits", "decimal_places": "decimal_places"}
 _RULE_NAMES = {"pattern": "pattern", **_BOUND_KEYWORDS, **_LENGTH_KEYWORDS, **_DIGIT_KEYWORDS}
 _MAX_LISTED_KEYS = 200
+_LONGEST_SHOWN_DEFAULT = 200  # In characters.
 
 
 def json_schema_of(adapter: TypeAdapter[Any], *, marked: bool = True) -> JsonSchema:
@@ -36,6 +37,11 @@ def json_schema_of(adapter: TypeAdapter[Any], *, marked: bool = True) -> JsonSch
     Checkpoints hash the schema that is not `marked`, so that one must never change.
     """
     return adapter.json_schema(schema_generator=_MarkingGenerator if marked else _SchemaGenerator)
+
+
+def json_schema_with_defaults(adapter: TypeAdapter[Any]) -> JsonSchema:
+    """Return the JSON Schema for a model to read, as in a tool's definition."""
+    return adapter.json_schema(schema_generator=_DefaultsGenerator)
 
 
 class _SchemaGenerator(GenerateJsonSchema):
@@ -125,6 +131,15 @@ class _SchemaGenerator(GenerateJsonSchema):
             if (names := _property_names(keys)) is not None:
                 generated["propertyNames"] = names
         return generated
+
+
+class _DefaultsGenerator(_SchemaGenerator):
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        with suppress(ValueError):  # JSON cannot hold it, as with infinity.
+            generated = GenerateJsonSchema.default_schema(self, schema)
+            if len(json.dumps(generated.get("default"), allow_nan=False)) <= _LONGEST_SHOWN_DEFAULT:
+                return generated
+        return super().default_schema(schema)
 
 
 class _MarkingGenerator(_SchemaGenerator):

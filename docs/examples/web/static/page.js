@@ -1,42 +1,38 @@
-// Everything from the model or the schema reaches the page through textContent, never as HTML.
+// Everything from the model or the visitor reaches the page through textContent, never as HTML.
 const byId = (id) => document.getElementById(id);
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const euros = new Intl.NumberFormat("en", { style: "currency", currency: "EUR" }).format;
 
-const fields = new Map();
+// crypto.randomUUID would be missing on a page that is neither local nor served over HTTPS.
+const bytes = [...crypto.getRandomValues(new Uint8Array(16))];
+const visit = `visits/${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+const TOOLS = { look_up_order: "Looking up the order", refund: "Refund" };
+
 let running = null;
 
-function field(key) {
-  if (!fields.has(key)) {
-    const label = document.createElement("label");
-    const output = document.createElement("output");
-    label.textContent = key.replaceAll("_", " ");
-    label.htmlFor = output.id = `field-${fields.size}`;
-    output.name = key;
-    byId("fields").append(label, output);
-    fields.set(key, output);
-  }
-  return fields.get(key);
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
 }
 
-function layOutForm() {
-  const schema = JSON.parse(byId("schema").value);
-  fields.clear();
-  byId("fields").replaceChildren();
-  Object.keys(schema?.properties ?? {}).forEach(field);
-  return schema;
+function addToLog(entry) {
+  byId("log").append(entry);
+  scrollLog();
+  return entry;
 }
 
-function fill(data) {
-  for (const [key, value] of Object.entries(isObject(data) ? data : { value: data })) {
-    field(key).textContent = typeof value === "string" ? value : JSON.stringify(value);
-  }
+function scrollLog() {
+  byId("log").scrollTop = byId("log").scrollHeight;
 }
 
-function report(state, text) {
-  document.body.dataset.state = state;
-  byId("status").textContent = text;
-  byId("start").disabled = state === "writing";
-  byId("stop").disabled = state !== "writing";
+async function post(path, body, signal) {
+  const headers = { "Content-Type": "application/json" };
+  const request = { method: "POST", headers, body: JSON.stringify(body), signal };
+  const response = await fetch(`${visit}/${path}`, request);
+  if (response.ok) return response;
+  const { error, detail } = await response.json().catch(() => ({}));
+  throw new Error(error?.message ?? detail?.[0]?.msg ?? detail ?? response.statusText);
 }
 
 // EventSource cannot POST, and it would reconnect and so generate again.
@@ -49,30 +45,137 @@ async function* events(response) {
     unfinished = lines.pop();
     for (const line of lines) {
       if (line.startsWith("event:")) name = line.slice("event:".length).trim();
-      if (line.startsWith("data:")) yield [name, JSON.parse(line.slice("data:".length))];
+      if (!line.startsWith("data:")) continue;
+      const data = JSON.parse(line.slice("data:".length));
+      if (name === "error") throw new Error(data.message);
+      yield [name, data];
+      if (name === "result") return;
     }
+  }
+  throw new Error("The connection was lost.");
+}
+
+async function refreshOrders() {
+  const state = await (await fetch(visit)).json();
+  const rows = Object.entries(state.orders).map(([id, order]) => {
+    const name = element("span", "", order.item, element("small", "", `${id} · ${euros(order.euros)}`));
+    return element("li", "", name, element("span", `badge ${order.status}`, order.status));
+  });
+  byId("orders").replaceChildren(...rows);
+  return state;
+}
+
+// An event holds only the tool's name, so the page asks the app what is to be refunded.
+async function askAboutRefunds(isWaiting) {
+  const asked = new Set();
+  while (isWaiting()) {
+    const { orders, question } = await refreshOrders();
+    if (isWaiting() && question && !asked.has(question.id)) {
+      asked.add(question.id);
+      addToLog(questionCard(question, orders));
+    }
+    await pause(250);
   }
 }
 
-async function extract(signal) {
-  const response = await fetch("generate", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({
-      prompt: `Fill in the form from this message.\n\n${byId("prompt").value}`,
-      schema: layOutForm(),
-      max_tokens: byId("limit").valueAsNumber,
-      stream: true,
-    }),
-    signal,
-  });
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  for await (const [name, data] of events(response)) {
-    if (name === "partial") fill(data);
-    if (name === "error") throw new Error(data.message);
-    if (name === "result") return data;
+function questionCard(question, orders) {
+  const id = question.arguments.order_id.toUpperCase();
+  const what = id in orders ? `${euros(orders[id].euros)} for ${orders[id].item} (${id})` : id;
+  const yes = element("button", "primary", "Confirm refund");
+  const no = element("button", "", "Decline");
+  const card = element("div", "question", element("p", "", `Refund ${what}?`), yes, no);
+  for (const [button, approved] of [[yes, true], [no, false]]) {
+    button.onclick = async () => {
+      card.replaceWith(element("p", "note", `You ${approved ? "confirmed" : "declined"}: ${what}`));
+      await post(`calls/${question.id}`, { approved }).catch(showError);
+    };
   }
-  throw new Error("The connection was lost.");
+  return card;
+}
+
+function showError(error) {
+  addToLog(element("p", "note failed", error.message));
+}
+
+async function readReply(response) {
+  let bubble = null;
+  const tools = [];
+  try {
+    for await (const [name, data] of events(response)) {
+      if (name === "delta") {
+        bubble ??= addToLog(element("p", "assistant"));
+        bubble.append(data.text);
+        scrollLog();
+      } else if (name === "tool_call") {
+        bubble = null;
+        const entry = addToLog(element("p", "tool running", TOOLS[data.name]));
+        if (tools.push({ name: data.name, entry }) === 1) {
+          askAboutRefunds(() => tools.length > 0).catch(() => {});
+        }
+      } else if (name === "tool_result") {
+        const [{ entry }] = tools.splice(tools.findIndex((tool) => tool.name === data.name), 1);
+        entry.classList.remove("running");
+        refreshOrders();
+      } else {
+        const dropped = data.dropped_messages;
+        byId("trimmed").textContent = dropped ? `The model no longer sees the ${dropped} oldest messages.` : "";
+      }
+    }
+  } finally {
+    for (const { entry } of tools.splice(0)) entry.classList.remove("running");
+    for (const card of document.querySelectorAll(".question")) card.remove();
+  }
+}
+
+function setBusy(isBusy) {
+  byId("chat").ariaBusy = isBusy;
+  byId("send").hidden = isBusy;
+  byId("stop").hidden = !isBusy;
+  byId("write").disabled = isBusy;
+}
+
+async function say(text) {
+  if (running || !text.trim()) return;
+  running = new AbortController();
+  byId("message").value = "";
+  byId("ideas").hidden = true;
+  addToLog(element("p", "user", text));
+  setBusy(true);
+  try {
+    await readReply(await post("chat", { text }, running.signal));
+  } catch (error) {
+    if (running.signal.aborted) addToLog(element("p", "note", "Stopped."));
+    else showError(error);
+  }
+  running = null;
+  setBusy(false);
+  scrollLog();
+  refreshOrders();
+}
+
+function fillTicket(data) {
+  for (const field of byId("fields").querySelectorAll("output")) {
+    field.textContent = data[field.id] === null ? "none" : (data[field.id] ?? "");
+  }
+}
+
+function reportTicket(state, text) {
+  byId("ticket").dataset.state = state;
+  byId("status").textContent = text;
+  byId("write").disabled = state === "writing";
+}
+
+async function writeTicket() {
+  fillTicket({});
+  reportTicket("writing", "Writing…");
+  try {
+    for await (const [name, data] of events(await post("ticket"))) {
+      fillTicket(name === "result" ? data.value : data);
+      if (name === "result") reportTicket("done", `Valid, in ${data.total_seconds.toFixed(1)} s.`);
+    }
+  } catch (error) {
+    reportTicket("failed", error.message);
+  }
 }
 
 async function watchHealth() {
@@ -82,23 +185,16 @@ async function watchHealth() {
   } catch {
     byId("health").textContent = "server down";
   }
-  setTimeout(watchHealth, 500);
+  setTimeout(watchHealth, 1000);
 }
 
-byId("ask").addEventListener("submit", async (event) => {
+byId("say").addEventListener("submit", (event) => {
   event.preventDefault();
-  running = new AbortController();
-  report("writing", "Writing…");
-  try {
-    const { value, usage, total_seconds } = await extract(running.signal);
-    fill(value);
-    report("done", `Valid. ${usage.completion_tokens} tokens in ${total_seconds.toFixed(1)} s.`);
-  } catch (error) {
-    if (running.signal.aborted) report("stopped", "Stopped. The fields are not validated.");
-    else report("failed", error instanceof SyntaxError ? `Not JSON: ${error.message}` : error.message);
-  }
+  say(byId("message").value);
 });
-byId("stop").addEventListener("click", () => running.abort());
+for (const idea of byId("ideas").children) idea.addEventListener("click", () => say(idea.textContent));
+byId("stop").addEventListener("click", () => running?.abort());
+byId("write").addEventListener("click", writeTicket);
 
 watchHealth();
-layOutForm();
+refreshOrders();
