@@ -68,6 +68,9 @@ class RequestError(AsyncSDKError):
 class UnquotableError(RequestError):
     """The model began a call, and the conversation holds nothing that a `Quote` in it allows."""
 
+    arguments: Sequence[str] = ()
+    """The names of the arguments that it may have been."""
+
 
 class ClosedError(AsyncSDKError):
     """The client is not started, or the stream was aborted."""

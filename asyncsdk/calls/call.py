@@ -23,6 +23,7 @@ from asyncsdk.errors import (
     InvalidOutputError,
     OutputError,
     RequestError,
+    UnquotableError,
 )
 from asyncsdk.schemas.constraint import Constraint, resolve
 from asyncsdk.support.threads import offload
@@ -301,7 +302,12 @@ class Call(Generic[T]):
     async def _validated_result(self, mailbox: Mailbox) -> Result[T]:
         assert self._started_at is not None
         assert self._input is not None
-        summary = await self._wait_for_end(mailbox)
+        try:
+            summary = await self._wait_for_end(mailbox)
+        except UnquotableError as error:
+            assert self._tools is not None
+            error.arguments = self._tools.quoted_arguments(calls_in(mailbox.deltas))
+            raise
         text = "".join(delta.text for delta in mailbox.deltas)
         logprobs = tuple(entry for delta in mailbox.deltas for entry in delta.logprobs or ())
         reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None

@@ -33,6 +33,16 @@ class Toolbox:
     def has_quotes(self) -> bool:
         return any(self.constraints[name].has_quotes for name in self.use.callable_schemas())
 
+    def quoted_arguments(self, begun: WrittenCalls) -> list[str]:
+        """Name those of the last call that was begun, or with none, those of every tool."""
+        from asyncsdk.schemas.json import reachable  # Slow to import.
+
+        tools = [begun[-1][0]] if begun else self.use.callable_schemas()
+        shapes = (self.constraints[tool].shape for tool in tools)
+        members = (member for shape in shapes if shape for member in shape.properties.items())
+        names = (name for name, shape in members if any(x.quoted for x in reachable(shape)))
+        return list(dict.fromkeys(names))
+
     def quoting(self, messages: Sequence[Message]) -> Self:
         """Let the arguments quote what users and tools have said: not the program, or the model."""
         if not self.has_quotes:

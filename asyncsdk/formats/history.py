@@ -108,8 +108,9 @@ def _exchanges(messages: list[Message]) -> Iterator[tuple[Message, list[Message]
     ids = [str(call.get("id")) for message in messages for call in message.get("tool_calls") or ()]
     are_usable = len(set(ids)) == len(ids) and all(map(_PORTABLE_ID.fullmatch, ids))
     new_ids = iter(ids) if are_usable else (f"call{number:05}" for number in count())
-    for message, results in turns:
-        yield _matched(message, results, new_ids)
+    for number, (message, results) in enumerate(turns, 1):
+        # A run that was stopped leaves calls with no results, and the conversation may go on.
+        yield _matched(message, results, new_ids, is_over=bool(results) or number < len(turns))
 
 
 def _index_of_call(result: Message, unanswered: Sequence[Sequence[object]]) -> int:
@@ -123,7 +124,7 @@ def _index_of_call(result: Message, unanswered: Sequence[Sequence[object]]) -> i
 
 
 def _matched(
-    message: Message, results: Mapping[int, Message], ids: Iterator[str]
+    message: Message, results: Mapping[int, Message], ids: Iterator[str], *, is_over: bool
 ) -> tuple[Message, list[Message]]:
     if not message.get("tool_calls"):
         return message, list(results.values())
@@ -134,7 +135,7 @@ def _matched(
             "tool_call_id": call["id"],
             "name": call["function"]["name"],
         }
-        for at, call in enumerate(calls if results else ())
+        for at, call in enumerate(calls if is_over else ())
     ]
 
 

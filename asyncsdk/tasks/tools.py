@@ -18,7 +18,17 @@ from asyncsdk.support.checks import positive_int
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.forced_calls import TOKENS_TO_DECIDE, is_bare_repeat, last_calls, makes_a_call
 from asyncsdk.tasks.relay import Relay
-from asyncsdk.types import Deadline, Options, Prompt, Rendering, Result, Step, ToolUse, Usage
+from asyncsdk.types import (
+    Deadline,
+    Message,
+    Options,
+    Prompt,
+    Rendering,
+    Result,
+    Step,
+    ToolUse,
+    Usage,
+)
 from asyncsdk.types.tools import Approve, Tool
 
 T = TypeVar("T")
@@ -26,6 +36,11 @@ Finish = Callable[[Call[Any]], Awaitable[Result[Any]]]
 """Runs a call to its end, streamed or not."""
 
 DEFAULT_MAX_STEPS = 8
+# Without this, a model that has no tools says that it cannot help.
+_ASK_FOR = (
+    "You can do what the user wants, once they give the {0}. "
+    "Reply with a short question that asks for the {0}."
+)
 
 
 class Conversation:
@@ -144,8 +159,10 @@ class Conversation:
     def _call(self, toolbox: Toolbox) -> Call[Any]:
         return self._call_with(toolbox, self._schema, self._options)
 
-    def _call_with(self, toolbox: Toolbox, schema: object, options: Options) -> Call[Any]:
-        prompt = Prompt(tuple(self._messages), None)
+    def _call_with(
+        self, toolbox: Toolbox, schema: object, options: Options, *added: Message
+    ) -> Call[Any]:
+        prompt = Prompt((*self._messages, *added), None)
         return Call(
             self._host, prompt, schema, options, toolbox, salt=self._salt, deadline=self._deadline
         )
@@ -168,10 +185,12 @@ class Conversation:
         no_tools = replace(toolbox, use=ToolUse(()))
         try:
             result = await finish(self._call(toolbox))
-        except UnquotableError:  # Nobody has given the value yet, so the model can ask for it.
-            if toolbox.use.required:
+        except UnquotableError as error:  # Nobody has given the value yet.
+            if toolbox.use.required or self._schema is not None:  # The model could not ask.
                 raise
-            return await finish(self._call(no_tools))
+            wanted = " and the ".join(error.arguments).replace("_", " ") or "details"
+            hint = {"role": "system", "content": _ASK_FOR.format(wanted)}
+            return await finish(self._call_with(no_tools, None, self._options, hint))
         if not (self._may_force_a_repeat(toolbox) and is_bare_repeat(result, self._messages)):
             return result
         options: Options = {**self._options, "max_tokens": TOKENS_TO_DECIDE, "examples": None}

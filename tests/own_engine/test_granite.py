@@ -66,6 +66,7 @@ async def test_it_asks_for_an_id_that_nobody_has_given_and_then_uses_it(client):
     task = {"tools": [refund], "approve": refuse, "system": "Refund 50 euros at most."}
     first = await client.stream("I want a refund.", **task).result()
     assert (asked, len(first.messages)) == ([], 2)
+    assert "order" in first.text.lower()
     history = [
         {"role": "user", "content": "My order A-1002 came broken."},
         {"role": "assistant", "content": "Shall I refund it?"},

@@ -46,7 +46,10 @@ def test_a_visitor_gets_an_answer_a_refund_and_a_ticket_and_outgrows_the_context
             button("Send").click()
 
         def reply():
-            expect(button("Send")).to_be_visible()
+            expect(button("Send").or_(button("Decline"))).to_be_visible()
+            if button("Decline").is_visible():  # A small model may try a call again.
+                button("Decline").click()
+                return reply()
             expect(page.locator(".failed")).to_have_count(0)
             return page.locator(".assistant").last.text_content()
 

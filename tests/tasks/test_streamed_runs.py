@@ -258,6 +258,14 @@ async def test_a_model_that_has_nothing_to_quote_answers_with_no_tools():
         agent = Agent(LocalModel(client), tools=[refund])
         assert (await agent.run("A refund!")).output == "Which order?"
     assert [len(request.tools.definitions) for request in engine.requests] == [1, 0, 1, 0]
+    assert "asks for the order." in engine.requests[1].prompt.messages[-1]["content"]
+
+
+@pytest.mark.parametrize("task", [{"schema": int}, {"tool_choice": "required"}])
+async def test_a_model_that_could_not_ask_for_it_fails_the_run(task):
+    async with Client(ScriptedEngine(UnquotableError)) as client:
+        with pytest.raises(RequestError):
+            await client.run("A refund!", tools=[refund], **task)
 
 
 async def test_an_answer_still_quotes_the_last_user_message():

@@ -8,6 +8,7 @@ const bytes = [...crypto.getRandomValues(new Uint8Array(16))];
 const visit = `visits/${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 const TOOLS = { look_up_order: "Looking up the order", refund: "Refund" };
 
+const asked = new Set();
 let running = null;
 
 function element(tag, className, ...children) {
@@ -67,7 +68,6 @@ async function refreshOrders() {
 
 // An event holds only the tool's name, so the page asks the app what is to be refunded.
 async function askAboutRefunds(isWaiting) {
-  const asked = new Set();
   while (isWaiting()) {
     const { orders, question } = await refreshOrders();
     if (isWaiting() && question && !asked.has(question.id)) {
