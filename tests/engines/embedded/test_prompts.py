@@ -401,6 +401,14 @@ async def test_a_result_for_no_call_is_refused_and_a_missing_one_shifts_no_other
         await small.text([*messages, messages[-1]], tools=TOOLS)
 
 
+@pytest.mark.parametrize("template", [None, toolkit.TAGGED])
+async def test_a_conversation_may_go_on_past_calls_that_were_stopped(small, template):
+    user, called, *_ = history()
+    text = await small.text([user, called, said("user", "Hello?")], template=template)
+    assert text.count("no result") == 2
+    assert text.rindex("no result") < text.index("Hello?")
+
+
 async def test_an_assistant_turn_can_be_continued(small):
     extra = {"chat_template_kwargs": {"continue_final_message": True}}
     messages = [said("user", "Count."), said("assistant", "One, two,")]
