@@ -17,7 +17,7 @@ from asyncsdk.client import Client
 from asyncsdk.errors import ConfigError
 from asyncsdk.schemas.forms import Form
 from asyncsdk.support.threads import Wakeup
-from asyncsdk.types import Delta, Options, PromptInput, Result
+from asyncsdk.types import Delta, Message, Options, PromptInput, Result
 from asyncsdk.types.tools import Approve, Function
 
 if TYPE_CHECKING:
@@ -171,6 +171,10 @@ class BlockingStream(_Facade, Generic[T], source=Stream):
 
     def __iter__(self) -> Iterator[Delta]:
         return _iterate(self._target)
+
+    @property
+    def messages(self) -> list[Message]:
+        return list(self._target.messages)
 
     if TYPE_CHECKING:
 

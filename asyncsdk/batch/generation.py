@@ -122,7 +122,7 @@ async def _run_check(check: RowCheck, row: Any, result: Result[Any]) -> None:
         verdict = check(row, result)
         if inspect.isawaitable(verdict):
             verdict = await verdict
-        if verdict is False:  # A check that is written as a condition.
+        if verdict is not None and not verdict:  # A check that is written as a condition.
             raise ValueError("It does not pass the check.")
     except ValueError as error:
         problem = {"type": "check", "loc": (), "msg": str(error)}

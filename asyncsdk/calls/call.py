@@ -30,6 +30,7 @@ from asyncsdk.support.threads import offload
 from asyncsdk.types import (
     Deadline,
     Evidence,
+    Message,
     Options,
     Prompt,
     Rendering,
@@ -226,6 +227,10 @@ class Call(Generic[T]):
         finally:
             self._last_validated_at = time.monotonic()
 
+    def messages_so_far(self) -> list[Message]:
+        answer = [assistant_turn(self._outcome)] if isinstance(self._outcome, Result) else []
+        return [*(self._prompt.messages or ()), *answer]
+
     def usage_so_far(self) -> Usage:
         return self._mailbox.usage_so_far() if self._mailbox else Usage()
 
@@ -265,7 +270,13 @@ class Call(Generic[T]):
 
     async def _build_input(self, constraint: Constraint | None) -> ModelInput:
         building = build_input(
-            self._host, self._prompt, constraint, self._options, self._tools, samples=self._samples
+            self._host,
+            self._prompt,
+            constraint,
+            self._options,
+            self._tools,
+            samples=self._samples,
+            failure=self._last_failure,
         )
         model_input = await self._before_deadline(building)
         self._tools = model_input.tools
@@ -367,6 +378,8 @@ class Call(Generic[T]):
         if isinstance(error, InvalidOutputError) and self._attempt <= retries:
             self._attempt += 1
             self._last_failure, self._mailbox = error, None
+            if self._options.get("on_overflow") == "trim":
+                self._input = None  # The feedback needs room too.
             self._span = start_span(self._host.model, self._prompt, self._options)
         else:
             self._finish(error)

@@ -9,12 +9,12 @@ from asyncsdk.calls.examples import Chosen, check_examples, choose_examples
 from asyncsdk.calls.images import with_images_loaded
 from asyncsdk.calls.options import needs_writing
 from asyncsdk.calls.overflow import Room, tokens_beside_examples, tokens_for_history, trimmed
-from asyncsdk.calls.prompt import Example, stand_ins
+from asyncsdk.calls.prompt import Example, stand_ins, with_feedback
 from asyncsdk.calls.tools import Toolbox
 from asyncsdk.calls.wording import Wording
 from asyncsdk.engines.host import EngineHost
 from asyncsdk.engines.tuned_task import TunedTask
-from asyncsdk.errors import RequestError, SchemaError, privately
+from asyncsdk.errors import InvalidOutputError, RequestError, SchemaError, privately
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import ExamplePool, Options, Prompt, Request
@@ -50,10 +50,12 @@ async def build_input(
     tools: Toolbox | None,
     *,
     samples: bool,
+    failure: InvalidOutputError | None = None,
 ) -> ModelInput:
     """Compose the prompt, and drop what may go until it fits.
 
     First goes any history that is to be trimmed, and then a pool's examples, the farthest first.
+    A history also makes room for the feedback on an earlier `failure`.
     """
     source = source_for(prompt, constraint)
     lora = options.get("lora")
@@ -84,8 +86,13 @@ async def build_input(
     to_render = replace(Request.new(prompt, spec, options), tools=tools.use if tools else None)
     given_count, context = len(prompt.messages or ()), host.context_length
     if context and options.get("on_overflow") == "trim":
-        room = Room(host, to_render, tokens_for_history(options, context, can_think=host.can_think))
-        prompt = await trimmed(prompt, lambda kept: room.holds(wording.compose(kept, shown)))
+
+        def as_sent(kept: Prompt) -> Prompt:
+            composed = wording.compose(kept, shown)
+            return with_feedback(composed, failure) if failure else composed
+
+        sizes = tokens_for_history(options, context, can_think=host.can_think)
+        prompt = await trimmed(prompt, as_sent, [Room(host, to_render, size) for size in sizes])
     if context and isinstance(given, ExamplePool):
         room = Room(host, to_render, tokens_beside_examples(options, context))
         while shown and not await room.holds(wording.compose(prompt, shown)):

@@ -1,6 +1,6 @@
 """Fits a prompt into the model's context: measures it, and trims a conversation."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from asyncsdk.calls.images import has_images, with_images_salted
@@ -45,15 +45,19 @@ def tokens_beside_examples(options: Options, context: int) -> int:
     return context - min(options.get("max_tokens") or DEFAULT_MAX_TOKENS, context // 4)
 
 
-def tokens_for_history(options: Options, context: int, *, can_think: bool) -> int:
-    """A history leaves the answer all of its `max_tokens`, or by default up to half the context."""
+def tokens_for_history(options: Options, context: int, *, can_think: bool) -> list[int]:
+    """Return the sizes to try in turn. The last leaves the answer at most half the context."""
     thinks = can_think and options.get("thinking") is not False
     default = max_tokens_with_thinking(options) if thinks else DEFAULT_MAX_TOKENS
-    return context - (options.get("max_tokens") or min(default, context // 2))
+    if (asked := options.get("max_tokens")) and asked > context // 2:
+        return [context - asked, context - context // 2]
+    return [context - min(asked or default, context // 2)]
 
 
-async def trimmed(prompt: Prompt, fits: Callable[[Prompt], Awaitable[bool]]) -> Prompt:
-    """Leave out the oldest exchanges until the rest fits, or until no more can go."""
+async def trimmed(
+    prompt: Prompt, compose: Callable[[Prompt], Prompt], rooms: Sequence[Room]
+) -> Prompt:
+    """Leave out the oldest exchanges until the rest fits the first room that it can be made to."""
     messages = prompt.messages or ()
     users = [at for at, message in enumerate(messages) if message["role"] == "user"]
     last_user = users[-1] if users else -1
@@ -67,12 +71,17 @@ async def trimmed(prompt: Prompt, fits: Callable[[Prompt], Awaitable[bool]]) -> 
         )
         return replace(prompt, messages=tuple(kept))
 
-    if len(cuts) == 1 or await fits(prompt):
-        return prompt
     too_few, enough = 0, len(cuts) - 1
+    if enough == 0:
+        return prompt
+    for room in rooms:
+        if await room.holds(compose(prompt)):
+            return prompt
+        if await room.holds(compose(cut_at(enough))):
+            break
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
-        if await fits(cut_at(middle)):
+        if await room.holds(compose(cut_at(middle))):
             enough = middle
         else:
             too_few = middle

@@ -10,7 +10,7 @@ from asyncsdk.engines.host import Mailbox
 from asyncsdk.errors import ConfigError, OutputError, TruncatedOutputError
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.support.threads import offload
-from asyncsdk.types import Delta, Partial, Result, Usage
+from asyncsdk.types import Delta, Message, Partial, Result, Usage
 
 if TYPE_CHECKING:
     from asyncsdk.schemas.partial import JsonStructure
@@ -28,6 +28,7 @@ class Streamed(Protocol[T_co]):
     async def result(self) -> Result[T_co]: ...
     async def quoted_text(self) -> str | None: ...
     async def validate_in_time(self, validation: Awaitable[Item]) -> Item: ...
+    def messages_so_far(self) -> list[Message]: ...
     def usage_so_far(self) -> Usage: ...
     def abort(self, reason: Exception | None = None) -> None: ...
     async def stopped(self) -> None:
@@ -76,6 +77,11 @@ class Stream(Generic[T]):
 
     def __aiter__(self) -> AsyncIterator[Delta]:
         return self._view(self._next_delta)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The prompt, and each whole turn so far. It stays after an error or an abort."""
+        return self._call.messages_so_far()
 
     def partials(self, *, skip_stale: bool = False) -> AsyncIterator[Partial]:
         """Yield a snapshot of the JSON each time it grows. Snapshots are not validated.
@@ -158,18 +164,25 @@ class Stream(Generic[T]):
         return delta
 
     async def _next_partial(self, skip_stale: bool) -> Partial:
+        reader = await self._reader_of_partials()
+        await self._read_until_ready(reader, skip_stale)
+        return reader.parser.snapshot()
+
+    async def _reader_of_partials(self) -> JsonReader:
         if self._partial_reader is None:
             structure = await self._json_structure("partials")
             self._partial_reader = self._partial_reader or JsonReader(structure)
-        await self._read_until_ready(self._partial_reader, skip_stale)
-        return self._partial_reader.parser.snapshot()
+        return self._partial_reader
 
-    async def _next_item(self, field: str | None) -> Any:
+    async def _reader_of_items(self, field: str | None) -> ItemReader:
         if field not in self._item_readers:
             structure = await self._json_structure("items")
             elements = await offload(partial(structure.elements, field))
             self._item_readers.setdefault(field, ItemReader(structure, elements))
-        reader = self._item_readers[field]
+        return self._item_readers[field]
+
+    async def _next_item(self, field: str | None) -> Any:
+        reader = await self._reader_of_items(field)
         await self._read_until_ready(reader, skip_stale=False)
         constraint = await self._call.resolve()
         assert constraint is not None

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from asyncsdk.errors import InvalidOutputError, RequestError, privately
+from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import CallDelta, Delta, Message, Result, ToolCall, ToolUse
-from asyncsdk.types.messages import BETWEEN_TEXTS, texts_of
+from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT, texts_of
 from asyncsdk.types.tools import REFUSAL, joined_calls, new_call_id
 
 WrittenCalls = list[tuple[str, str]]
@@ -49,11 +49,7 @@ class Toolbox:
             return self
         said = (each.get("content") for each in messages if each["role"] in ("user", "tool"))
         texts = ("\n".join(texts_of(content)) for content in said if content != REFUSAL)
-        if not (source := BETWEEN_TEXTS.join(filter(str.strip, texts))):
-            raise RequestError(
-                "A Quote argument is copied from a user's message or a tool's result, and none of "
-                "these has any text."
-            )
+        source = BETWEEN_TEXTS.join(filter(str.strip, texts)) or NOT_TEXT
         return replace(self, use=replace(self.use, source=source))
 
     async def validate(self, written: WrittenCalls, text: str) -> CalledTools:

@@ -31,7 +31,7 @@ class Wakeup:
 
     def __init__(self) -> None:
         self._event = anyio.Event()
-        self._call_on_loop = _loop_scheduler()
+        self._call_on_loop = loop_scheduler()
 
     def set(self) -> None:
         self._call_on_loop(self._event.set)
@@ -71,7 +71,7 @@ async def offload(function: Callable[[], T]) -> T:
             limiter.release_on_behalf_of(job)
 
     # A job holds a slot for its first turn only, so new work never queues behind long jobs.
-    call_on_loop = _loop_scheduler()
+    call_on_loop = loop_scheduler()
     job = Job(on_long=lambda: call_on_loop(release_slot))
     await limiter.acquire_on_behalf_of(job)
     try:
@@ -176,7 +176,7 @@ def _on_this_loop(limiters: anyio.lowlevel.RunVar[anyio.CapacityLimiter]) -> any
     return limiter
 
 
-def _loop_scheduler() -> Callable[[Callable[[], object]], None]:
+def loop_scheduler() -> Callable[[Callable[[], object]], None]:
     """Return a function with which any thread can schedule a callback on the current loop."""
     # `anyio.from_thread` would block the calling thread until the loop has run the callback.
     loop: Any = anyio.lowlevel.current_token().native_token

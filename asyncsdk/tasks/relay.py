@@ -28,7 +28,7 @@ class Relay:
     Args:
         work: Takes the turns. It has `follow` run each call, and shows all else with `put`.
         schema: That of the answer.
-        messages: The conversation so far, which the error of an aborted stream holds.
+        messages: The conversation so far, to which `work` adds.
     """
 
     def __init__(
@@ -97,15 +97,16 @@ class Relay:
     async def validate_in_time(self, validation: Awaitable[Value]) -> Value:
         return await self._call.validate_in_time(validation)
 
+    def messages_so_far(self) -> list[Message]:
+        return list(self._messages)
+
     def usage_so_far(self) -> Usage:
         return self._mailbox.usage_so_far()
 
     def abort(self, reason: Exception | None = None) -> None:
         """Safe in any thread, and in a finaliser."""
         if self._mailbox.ended_at is None:
-            error = reason or ClosedError("The stream was aborted before its end.")
-            vars(error).setdefault("messages", self._messages)
-            self._mailbox.finish(error)
+            self._mailbox.finish(reason or ClosedError("The stream was aborted before its end."))
             if self._stop is not None:
                 self._stop.set()
 
@@ -127,6 +128,10 @@ class Relay:
         try:
             self._result = result = await self._work(self)
             self._mailbox.finish(Summary(finish_reason=result.finish_reason, usage=result.usage))
+        except StopAsyncIteration as error:  # The reader's loop would take it for the end.
+            failure = RuntimeError("A tool raised StopAsyncIteration.")
+            failure.__cause__ = error
+            self._mailbox.finish(failure)
         except Exception as error:
             self._mailbox.finish(error)
         finally:

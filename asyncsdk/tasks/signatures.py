@@ -2,10 +2,10 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, NotRequired, cast, get_args, get_origin, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, NotRequired, Union, cast, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
@@ -67,19 +67,20 @@ def _signature(function: Function) -> inspect.Signature:
 
 
 def _describe(function: Function) -> tuple[dict[str, Any], Constraint]:
-    name, docstring = name_of(function), _docstring(function)
+    name = name_of(function)
     try:
         parameters = open_signature(function).parameters.values()
         types = _types(function, {each.name: each.annotation for each in parameters})
     except Exception as error:  # An annotation may be any expression.
         raise ConfigError(f"The signature of the tool {name!r} cannot be read: {error}") from error
+    docstring = _docstring(function, types)
     validated, shown = {}, {}
     for parameter in parameters:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise ConfigError(f"The tool {name!r} takes {parameter}. Give each argument a name.")
         kind, default = types[parameter.name], parameter.default
-        notes = [docstring.notes.get(parameter.name), *_notes_in(kind)]
-        if note := " ".join(dict.fromkeys(filter(None, notes))):
+        notes = [docstring.notes.get(parameter.name, ""), *_notes_in(kind)]
+        if note := " ".join(dict.fromkeys(map(str.strip, notes))).strip():
             kind = Annotated[kind, Field(description=note)]
         if isinstance(default, FieldInfo):
             validated[parameter.name] = shown[parameter.name] = Annotated[kind, default]
@@ -87,10 +88,12 @@ def _describe(function: Function) -> tuple[dict[str, Any], Constraint]:
             validated[parameter.name] = shown[parameter.name] = kind
         else:  # The function applies its default itself, so validation need not copy it.
             validated[parameter.name] = NotRequired[kind]
-            shown[parameter.name] = Annotated[kind, Field(default=default)]
+            only_default = cast(Any, Field)(default, default_factory=None)
+            shown[parameter.name] = Annotated[kind, only_default]
     constraint = constraint_for(_arguments_type(name, validated))
     schema = json_schema_with_defaults(TypeAdapter(_arguments_type(name, shown)))
-    return {"name": name, "description": docstring.description, "parameters": schema}, constraint
+    description = " ".join(docstring.paragraphs)
+    return {"name": name, "description": description, "parameters": schema}, constraint
 
 
 def _arguments_type(name: str, fields: dict[str, Any]) -> Any:
@@ -99,37 +102,52 @@ def _arguments_type(name: str, fields: dict[str, Any]) -> Any:
 
 def _types(function: Function, annotations: dict[str, Any]) -> dict[str, Any]:
     """Evaluate these annotations and no others, which may name what only a type checker imports."""
-    *_, definition = _layers(function)
-    if inspect.isclass(definition):
-        definition = inspect.unwrap(definition.__init__)
+    layers = list(_layers(function))
+    definition = layers[-1]
+    names = getattr(definition, "__globals__", None)
+    if names is None:
+        names = getattr(sys.modules.get(getattr(definition, "__module__", "")), "__dict__", {})
+    # A method's annotation may name a class inside its own.
+    owners = (getattr(layer, "__self__", layer) for layer in layers)
+    classes = (owner if inspect.isclass(owner) else type(owner) for owner in owners)
+    inner = {
+        name: member
+        for kind in classes
+        for name, member in inspect.getmembers_static(kind, inspect.isclass)
+    }
     given = {name: Any if x is inspect.Parameter.empty else x for name, x in annotations.items()}
-    holder = SimpleNamespace(__annotations__=given)
-    return get_type_hints(holder, getattr(definition, "__globals__", {}), {}, include_extras=True)
+    return get_type_hints(SimpleNamespace(__annotations__=given), names, inner, include_extras=True)
 
 
 def _notes_in(kind: Any) -> Iterator[str]:
-    """Yield the strings of `Annotated[str, "a note"]`, also where it is a part of the type."""
+    """Yield the notes of `Annotated[str, "a note"]`, also where it may be `None`."""
     if get_origin(kind) is Annotated:
         kind, *metadata = get_args(kind)
-        yield from (each for each in metadata if isinstance(each, str))
-    for part in get_args(kind):
-        yield from _notes_in(part)
+        notes = (each.description if isinstance(each, FieldInfo) else each for each in metadata)
+        yield from (note for note in notes if isinstance(note, str))
+    if get_origin(kind) in (Union, UnionType):
+        for part in get_args(kind):
+            yield from _notes_in(part)
 
 
-def _docstring(function: Function) -> Docstring:
+def _docstring(function: Function, parameters: Collection[str]) -> Docstring:
     """Take the outermost. A callable object has both its class's and that of its `__call__`."""
     texts: list[str] = []
     for layer in _layers(function):
-        text = inspect.getdoc(layer) or ""
-        # A dataclass writes its own, with its fields' defaults.
-        is_stock = layer.__doc__ is partial.__doc__ or text.startswith(f"{type(layer).__name__}(")
-        if text and not is_stock and text not in texts and text != type.__call__.__doc__:
+        if (text := _written_docstring(layer)) and text not in texts:
             texts.append(text)
             if not _is_callable_object(layer):
                 break
-    parts = list(map(read_docstring, texts))
-    notes = {name: note for part in parts for name, note in part.notes.items()}
-    return Docstring(" ".join(part.description for part in parts), notes)
+    return read_docstring("\n\n".join(texts), parameters)
+
+
+def _written_docstring(layer: Function) -> str:
+    """Leave out what Python supplies. A dataclass's would show its fields' defaults."""
+    kind = layer if inspect.isclass(layer) else type(layer)
+    text = inspect.getdoc(layer) if inspect.isroutine(layer) else layer.__doc__
+    if not text or text in (partial.__doc__, type.__call__.__doc__):
+        return ""
+    return "" if text.startswith(f"{kind.__name__}(") else inspect.cleandoc(text)
 
 
 def _layers(function: Function) -> Iterator[Function]:

@@ -63,8 +63,7 @@ class ToolRunner:
         async def run_one(call: ToolCall) -> None:
             try:
                 function = self.functions[call.name]
-                bound = inspect.BoundArguments(open_signature(function), dict(call.arguments))
-                bound.apply_defaults()
+                bound = _bound(open_signature(function), call.arguments)
                 value = await _called(function, *bound.args, **bound.kwargs)
                 writing = partial(result_content, call.name, value)
                 contents[call.id] = value if isinstance(value, str) else await offload(writing)
@@ -87,6 +86,13 @@ class ToolRunner:
             await anyio.lowlevel.checkpoint()  # This raises if it is the run that was cancelled.
             message = f"The tool {unfinished[0]!r} awaited something that was cancelled."
             raise private(ClosedError(message))
+
+
+def _bound(signature: inspect.Signature, arguments: Mapping[str, Any]) -> inspect.BoundArguments:
+    """A positional-only parameter cannot be left out before another."""
+    parameters = signature.parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind == each.POSITIONAL_ONLY}
+    return inspect.BoundArguments(signature, {**defaults, **arguments})
 
 
 async def _called(function: Function, /, *args: Any, **kwargs: Any) -> object:

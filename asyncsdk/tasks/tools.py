@@ -134,10 +134,13 @@ class Conversation:
                 if step.answer is not None:
                     seconds = time.monotonic() - started_at
                     return replace(step.answer, usage=usage, total_seconds=seconds)
-                await self._in_time(runner.answer(step.tool_calls, self._messages))
+                answering = partial(runner.answer, step.tool_calls, self._messages)
+                await self._in_time(self._host.while_open(answering))
                 toolbox = replace(first, use=ToolUse(first.use.definitions))
         except Exception as error:
-            vars(error).setdefault("messages", self._messages)  # A tool's error may have its own.
+            # A tool's error may have its own `messages`, or those of a run that the tool made.
+            if "messages" not in vars(error) or "_is_from_a_run" in vars(error):
+                vars(error).update(messages=self._messages, _is_from_a_run=True)
             raise
 
     async def _begin(self) -> Toolbox:

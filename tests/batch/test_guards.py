@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 from asyncsdk import BlockingClient, Client, ConfigError, InvalidOutputError
@@ -51,7 +52,7 @@ async def test_a_check_may_be_async_or_a_condition_and_sees_the_typed_value():
         return row and str(row)
 
     async def is_double(row, result):
-        return result.value == 2 * row
+        return np.int64(result.value) == 2 * row
 
     async with Client(ScriptedEngine(respond=lambda _: 4)) as client:
         outcomes = await collected(client.map([2, 3, None], prompt, schema=int, check=is_double))

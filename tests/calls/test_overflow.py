@@ -137,6 +137,19 @@ async def test_history_goes_before_examples_and_the_last_message_never_does():
             await client.generate([*chat(3), said("user", "a", 500)], **TRIM)
 
 
+async def test_a_max_tokens_that_could_never_fit_does_not_cost_the_whole_history():
+    async with Client(scripted(), defaults={**TRIM, "max_tokens": 4000}) as client:
+        assert (await client.generate(chat(4))).dropped_messages == 0
+        assert 100 < (await client.generate(chat(20))).usage.prompt_tokens <= 225
+
+
+async def test_a_retrys_feedback_gets_room_too():
+    async with Client(engine := scripted("wrong " * 8, "7")) as client:
+        result = await client.generate(chat(9), schema=int, show_schema=False, retries=1, **TRIM)
+    assert (result.value, len(engine.requests[0].prompt.messages)) == (7, 20)
+    assert result.dropped_messages > 0
+
+
 async def test_bad_input():
     async with Client(scripted()) as client:
         with pytest.raises(ConfigError, match="raw prompt has none"):

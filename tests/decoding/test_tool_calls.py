@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jsonschema
 import llguidance
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from pydantic import BaseModel, Field
@@ -17,12 +18,13 @@ from asyncsdk.decoding.drafts.drafter import Drafter
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary
+from asyncsdk.errors import UnquotableError
 from asyncsdk.formats.call_reader import CallReader
 from asyncsdk.formats.calls import CallFormat, CallRules, Members
 from asyncsdk.formats.find_calls import EACH_IN_TAGS, PLAIN
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.types.messages import BETWEEN_TEXTS
+from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT
 from asyncsdk.types.tools import joined_calls
 from tests.decoding.harness import (
     EOS,
@@ -138,6 +140,17 @@ def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
 
 SAID = BETWEEN_TEXTS.join(["Find Ana Diaz", "Zoë now."])
 QUOTES = (("Ana Diaz", True), ("Zoë", True), ("Bob", False), ("Diaz \uffff Zoë", False))
+
+
+def test_a_call_with_nothing_to_quote_is_reported_as_such_and_text_is_still_allowed():
+    quote = json.loads(constraint_for(Quote).spec.source)
+    rules = rules_for(PLAIN, allows_text=True, schemas={"find": arguments(who=quote)})
+    assert can_write(guide_for(rules, source=NOT_TEXT), "Who?")
+    guide = guide_for(rules, source=NOT_TEXT)
+    begun, _ = PLAIN.write([("find", '{"who": "Ana"}')]).split('"Ana"')
+    guide.consume(vocabulary().tokenizer.tokenize_str(begun))
+    guide.fill(np.zeros(vocabulary().mask_length, np.int32))
+    assert isinstance(guide.report().failure(), UnquotableError)
 
 
 def test_a_quote_in_the_arguments_is_held_to_the_source():

@@ -176,6 +176,12 @@ def test_leaving_cancels_a_running_tool(view):
         assert stopped.wait(60)
 
 
+@pytest.mark.parametrize("view", ["partials", "items"])
+def test_a_view_that_the_schema_cannot_give_fails_before_the_model_runs(view):
+    with starlette_app(engine := ScriptedEngine(), view=view) as http:
+        assert (http.get("/").status_code, engine.requests) == (400, [])
+
+
 def test_a_long_wait_sends_the_headers_with_a_ping():
     gate = threading.Event()
     app = starlette_app(ScriptedEngine((gate, RequestError("late"))), ping=0.01)

@@ -141,6 +141,67 @@ async def test_the_model_sees_all_of_a_docstring_but_its_examples_and_errors(too
     assert definition["parameters"]["properties"]["days"]["description"] == "How many."
 
 
+@pytest.mark.parametrize(
+    ("text", "description", "note"),
+    [
+        ("Warnings:\n    It charges.", "Warnings: It charges.", None),
+        ("Note: only if paid\n    and once.", "Note: only if paid and once.", None),
+        ("See https://a.example: it helps.", "See https://a.example: it helps.", None),
+        ("Steps:\n1. Ask.\n2. Do.", "Steps: 1. Ask. 2. Do.", None),
+        ("Args:\n    city - Its name.", "", "Its name."),
+        ("Arguments:\ncity -- Its name.\n\nSlow.", "Slow.", "Its name."),
+        ("Args:\n    city (str): Its\n    full name.", "", "Its full name."),
+        ("Args:\n\n    - `city`: Its name.\n    - `key`: Bound.", "", "Its name."),
+        ("Args:\n    All are optional.", "All are optional.", None),
+        ("Attributes:\n    city: Its name.\nSlow.", "Slow.", "Its name."),
+        ("@param city: Its name.\n@raise KeyError: Never.", "", "Its name."),
+        (":param str city: Its name.\n:type city: str\n\nSlow.", "Slow.", "Its name."),
+        ("\nParameters\n---\ncity\n    Its name.\n\nIt is slow.", "It is slow.", "Its name."),
+        ("\nReturns\n---\nThe weather.", "Returns: The weather.", None),
+        ("Example:\n>>> do('Oslo')\n'Rain'\n\nSlow.", "Slow.", None),
+        ("Example usage::\n\n    do('Oslo')\n\nSlow.", "Slow.", None),
+        ("Example: do('Oslo')\nSlow.", "Slow.", None),
+        (">>> do('Oslo')\n'Rain'", "", None),
+    ],
+)
+async def test_no_layout_loses_text_or_shows_an_example(text, description, note):
+    def do(city: str): ...
+
+    do.__doc__ = f"Do it.\n{text}"
+    (definition,) = await shown(do)
+    assert definition["description"] == f"Do it. {description}".strip()
+    assert definition["parameters"]["properties"]["city"].get("description") == note
+
+
+async def test_a_fields_description_and_its_factory_go_with_a_note_and_a_default():
+    def tag(names: Annotated[list[str], Field(default_factory=list, description="A."), "B."] = ()):
+        return len(names)
+
+    (definition,) = await shown(tag)
+    assert definition["parameters"]["properties"]["names"]["description"] == "A. B."
+
+
+class Route(BaseModel):
+    stops: list["Pt"] = Field(default_factory=list)
+
+
+@dataclass
+class Map:
+    class Zoom(BaseModel):
+        level: int
+
+    centre: "Pt | None" = None
+
+    def draw(self, zoom: "Zoom"):
+        return zoom.level
+
+
+async def test_classes_and_their_methods():
+    assert [each["description"] for each in await shown(Route, Map)] == ["", ""]
+    assert await returned(Route, "Route") == '{"stops":[]}'
+    assert await returned(Map().draw, "draw", zoom={"level": 3}) == "3"
+
+
 @pytest.mark.parametrize("default", [math.inf, object(), "long " * 100], ids=type)
 async def test_a_default_that_cannot_be_shown_still_applies(default):
     def is_default(value=default):

@@ -14,6 +14,7 @@ from asyncsdk import (
     ClosedError,
     ConfigError,
     Delta,
+    Image,
     InvalidOutputError,
     Logprob,
     Quote,
@@ -23,6 +24,7 @@ from asyncsdk.errors import UnquotableError
 from asyncsdk.integrations.pydantic_ai import LocalModel
 from asyncsdk.testing import ScriptedEngine
 from asyncsdk.types.tools import REFUSAL
+from tests.calls.test_images import flag
 from tests.tasks.test_tools import LAMP, Waiting, call
 from tests.toolkit import Total, multiply, price
 
@@ -105,10 +107,10 @@ async def test_every_way_out_cancels_the_tools_and_keeps_what_has_happened(way):
             await stream.aclose() if way == "aclose" else reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
             assert waiting.stopped
-        with pytest.raises(TimeoutError if way == "timeout" else ClosedError) as caught:
+        with pytest.raises(TimeoutError if way == "timeout" else ClosedError):
             await stream.result()
     assert (waiting.stopped, len(engine.requests)) == (True, 2)
-    assert caught.value.messages[2]["content"] == "12.0"
+    assert stream.messages[2]["content"] == "12.0"
 
 
 async def test_inside_a_block_a_cancelled_read_leaves_the_tools_running():
@@ -148,6 +150,45 @@ async def test_a_stream_that_is_closed_first_runs_nothing_and_approve_may_close_
             with pytest.raises(ClosedError):
                 await each.result()
     assert (len(engine.requests), waiting.started.is_set()) == (1, False)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_closing_the_client_ends_a_run_that_waits_for_approval(is_streamed):
+    waiting, task = Waiting(), {"tools": [price], "approve": lambda _: waiting.wait()}
+    async with Client(ScriptedEngine(LAMP)) as client:
+        run = client.stream("Go", **task).result() if is_streamed else client.run("Go", **task)
+        running = asyncio.create_task(run)
+        await waiting.started.wait()
+    with pytest.raises(ClosedError, match="closed during the call"):
+        await running
+    assert waiting.stopped
+
+
+async def test_an_error_from_a_tools_own_run_has_the_outer_conversation():
+    async def delegate():
+        await client.run("Internal", tools=[price])
+
+    async with Client(ScriptedEngine(call("delegate"), RequestError)) as client:
+        with pytest.raises(RequestError) as caught:
+            await client.run("Go", tools=[delegate])
+    assert caught.value.messages[0]["content"] == "Go"
+
+
+async def test_a_tool_cannot_end_the_readers_loop_as_if_all_were_well():
+    async def price(item: str):
+        raise StopAsyncIteration
+
+    async with Client(ScriptedEngine(LAMP)) as client:
+        with pytest.raises(RuntimeError, match="StopAsyncIteration"):
+            assert [delta async for delta in client.stream("Go", tools=[price])]
+
+
+def test_a_stream_with_no_tools_has_its_messages_too():
+    with BlockingClient(ScriptedEngine("Hello")) as client:
+        stream = client.stream("Hi")
+        assert stream.messages == [{"role": "user", "content": "Hi"}]
+        list(stream)
+    assert stream.messages[1:] == [{"role": "assistant", "content": "Hello"}]
 
 
 @dataclass(frozen=True)
@@ -274,5 +315,10 @@ async def test_an_answer_still_quotes_the_last_user_message():
         assert (await client.run(HISTORY, **task)).evidence[""].span == (0, 3)
         with pytest.raises(InvalidOutputError, match="not a stretch"):
             await client.run(HISTORY, **task)
-        with pytest.raises(RequestError, match="none of these has any text"):
-            await client.run(HISTORY[:1], tools=[refund])
+
+
+async def test_a_prompt_with_no_text_to_quote_can_still_be_answered():
+    async with Client(ScriptedEngine("A flag.", call("refund", order="flag"))) as client:
+        assert (await client.run([Image(flag())], tools=[refund])).value == "A flag."
+        with pytest.raises(InvalidOutputError, match="not a stretch"):
+            await client.run([Image(flag())], tools=[refund])

@@ -19,7 +19,7 @@ from asyncsdk.engines.host.salts import Salts
 from asyncsdk.engines.host.thread import EngineThread
 from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import AsyncSDKError, ClosedError, EngineError, OverloadedError
-from asyncsdk.support.threads import wait_for
+from asyncsdk.support.threads import loop_scheduler, wait_for
 from asyncsdk.types import (
     Backend,
     Delta,
@@ -56,6 +56,7 @@ class EngineHost:
         self._thread: EngineThread | None = None
         self._starters = 0
         self._totals = _Totals()
+        self._close_listeners: set[Callable[[], None]] = set()
 
     @property
     def model(self) -> str:
@@ -88,6 +89,8 @@ class EngineHost:
     async def aclose(self) -> None:
         if (thread := self._thread) and not thread.inherited:
             thread.stop()
+            for listener in self._close_listeners.copy():
+                listener()
             with anyio.CancelScope(shield=True):
                 await wait_for(thread.stopped)
 
@@ -117,6 +120,17 @@ class EngineHost:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
+
+    async def while_open(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Await the caller's own work, such as its tools. Closing the client cancels it."""
+        with anyio.CancelScope() as scope:
+            self._close_listeners.add(cancel := partial(loop_scheduler(), scope.cancel))
+            try:
+                self._running_thread()
+                return await work()
+            finally:
+                self._close_listeners.remove(cancel)
+        raise ClosedError("The client was closed during the call.")
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
         return await self.call(lambda: self._engine.prepare(spec, backend))

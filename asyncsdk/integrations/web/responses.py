@@ -98,6 +98,10 @@ class SSEResponse(EventSourceResponse):
     async def _events(self, view: ViewName, field: str | None) -> AsyncIterator[bytes]:
         stream = self._stream
         try:
+            if view == "partials":  # A schema that does not suit must fail before any tool runs.
+                await stream._reader_of_partials()
+            elif view == "items":
+                await stream._reader_of_items(field)
             # With no `async with stream`, closing this generator aborts the request.
             deltas = aiter(stream)  # While it has a name, leaving its loop aborts nothing.
             async for delta in deltas:

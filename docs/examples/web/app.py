@@ -11,7 +11,6 @@ import uvicorn
 from fastapi import Body, FastAPI, HTTPException
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
-from starlette.background import BackgroundTask
 
 from asyncsdk import AsyncSDKError, Client, Quote, Stream, ToolCall
 from asyncsdk.integrations.web import SSEResponse, error_response, health, lifespan
@@ -36,7 +35,7 @@ class Visit:
             "A-1001": {"item": "Glass teapot", "euros": 39.9, "status": "delivered"},
             "A-1002": {"item": "Desk lamp", "euros": 24.5, "status": "in transit"},
         }
-        self.history: list[Any] = []
+        self.last_reply: Stream[str] | None = None
         self.question: tuple[ToolCall, asyncio.Future[bool]] | None = None
 
     def look_up_order(self, order_id: OrderId) -> object:
@@ -60,11 +59,8 @@ class Visit:
         finally:  # A visitor who leaves cancels the wait.
             self.question = None
 
-    async def remember(self, stream: Stream[str]) -> None:
-        try:
-            self.history = (await stream.result()).messages
-        except (AsyncSDKError, TimeoutError) as error:  # A refund may have run before it.
-            self.history = getattr(error, "messages", self.history)
+    def history(self) -> list[Any]:
+        return self.last_reply.messages if self.last_reply else []
 
 
 def create_app(client: Client) -> FastAPI:
@@ -74,8 +70,10 @@ def create_app(client: Client) -> FastAPI:
     @app.post("/visits/{id}/chat")
     async def chat(id: UUID, text: Text) -> SSEResponse:
         visit = visits(id)
-        stream = client.stream(
-            [*visit.history, {"role": "user", "content": text}],
+        if visit.last_reply:
+            await visit.last_reply.aclose()  # A new message interrupts it.
+        visit.last_reply = client.stream(
+            [*visit.history(), {"role": "user", "content": text}],
             system=SYSTEM,
             tools=[visit.look_up_order, visit.refund],
             approve=visit.approve,
@@ -84,7 +82,7 @@ def create_app(client: Client) -> FastAPI:
             cache_salt=id,
             timeout=300,
         )
-        return SSEResponse(stream, background=BackgroundTask(visit.remember, stream))
+        return SSEResponse(visit.last_reply)
 
     @app.get("/visits/{id}")
     async def state(id: UUID) -> dict[str, Any]:
@@ -100,7 +98,7 @@ def create_app(client: Client) -> FastAPI:
 
     @app.post("/visits/{id}/ticket")
     async def ticket(id: UUID) -> SSEResponse:
-        said = [each["content"] for each in visits(id).history if each["role"] == "user"]
+        said = [each["content"] for each in visits(id).history() if each["role"] == "user"]
         task = {"system": "Write a ticket for this customer.", "on_limit": "close"}
         stream = client.stream("\n".join(said)[-1200:], schema=Ticket, cache_salt=id, **task)
         return SSEResponse(stream, view="partials")
