@@ -37,7 +37,7 @@ class Toolbox:
         """Name those of the last call that was begun, or with none, those of every tool."""
         from asyncsdk.schemas.json import reachable  # Slow to import.
 
-        tools = [begun[-1][0]] if begun else self.use.callable_schemas()
+        tools = [name for name, _ in begun[-1:] if name] or self.use.callable_schemas()
         shapes = (self.constraints[tool].shape for tool in tools)
         members = (member for shape in shapes if shape for member in shape.properties.items())
         names = (name for name, shape in members if any(x.quoted for x in reachable(shape)))

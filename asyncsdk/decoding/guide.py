@@ -62,7 +62,8 @@ class Guide:
         """How much of `answer` stands for the text that the preamble's last token left over."""
         self._bans = bans
         self._dead_end: list[int] | None = None
-        """An answer after which the bans leave no token. It may be only a draft's."""
+        """An answer after which the bans, or a quote, leave no token. It may be only a draft's."""
+        self._is_unquotable = False
         hints = compiled.program.hints
         self._closer = None if budget is None else Closer(self._matcher, vocabulary, hints, budget)
         self._steered: set[int] = set()
@@ -159,7 +160,7 @@ class Guide:
         if isinstance(self.failure, EngineError) and self.compiled.program.source is not None:
             message = "No stretch of the text meets a Quote's pattern or length. Let it be None."
             return Report.of_failure(RequestError(message))
-        if isinstance(self.failure, EngineError) and self.compiled.program.calls_have_quotes:
+        if self.answer == self._dead_end and self._is_unquotable:
             message = "Nothing in the conversation meets the pattern or length of a Quote argument."
             return Report.of_failure(UnquotableError(message))
         if self.failure:
@@ -288,12 +289,17 @@ class Guide:
             steered = self._closer.restrict(mask, self.text_state, self.answer, remaining)
         if complete:
             mask |= self._stop_mask
-        if self._bans is not None and mask.any():
+        if self.compiled.program.calls_have_quotes and self.answer and not mask.any():
+            self._mark_dead_end(mask, is_unquotable=True)
+        elif self._bans is not None and mask.any():
             self._bans.restrict(mask, self.answer, self._matcher)
             if not mask.any():
-                self._dead_end = self.answer.copy()
-                mask[:] = ~self.vocabulary.text_mask  # The sampler needs a token, to be refused.
+                self._mark_dead_end(mask, is_unquotable=False)
         return steered
+
+    def _mark_dead_end(self, mask: Mask, *, is_unquotable: bool) -> None:
+        self._dead_end, self._is_unquotable = self.answer.copy(), is_unquotable
+        mask[:] = ~self.vocabulary.text_mask  # The sampler needs a token, to be refused.
 
     def _runaway_tokens(self) -> Mask | None:
         """Return the tokens that would extend a run past its limit."""

@@ -148,9 +148,11 @@ def test_a_call_with_nothing_to_quote_is_reported_as_such_and_text_is_still_allo
     assert can_write(guide_for(rules, source=NOT_TEXT), "Who?")
     guide = guide_for(rules, source=NOT_TEXT)
     begun, _ = PLAIN.write([("find", '{"who": "Ana"}')]).split('"Ana"')
-    guide.consume(vocabulary().tokenizer.tokenize_str(begun))
+    count = guide.consume(vocabulary().tokenizer.tokenize_str(begun))
     guide.fill(np.zeros(vocabulary().mask_length, np.int32))
     assert isinstance(guide.report().failure(), UnquotableError)
+    guide.rollback(count)  # It was only a draft.
+    assert (guide.report().failure(), can_write(guide, "Who?")) == (None, True)
 
 
 def test_a_quote_in_the_arguments_is_held_to_the_source():

@@ -155,8 +155,9 @@ class TaskConformance:
         result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": "Use T-2000"}
         again = await client.step([thanks, called.messages[-1], result], **options)
         assert again.tool_calls[0].arguments == {"order_id": "T-2000"}
-        with pytest.raises(RequestError, match="Nothing in the conversation meets the pattern"):
-            await client.step([thanks], **options)
+        for on_limit in ("raise", "close"):
+            with pytest.raises(RequestError, match="Nothing in the conversation meets the pattern"):
+                await client.step([thanks], on_limit=on_limit, **options)
 
     async def test_a_history_that_is_too_long_is_measured_and_refused_with_counts(self, client):
         for size in (60, 300):

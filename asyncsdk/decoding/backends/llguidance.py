@@ -28,13 +28,15 @@ _LIMITS = LLParserLimits(
 _NO_FORCING = '%llguidance {"no_forcing": true}\n'
 """Otherwise llguidance allows only the tokenizer's output for forced text, which may differ from
 that text. `LlguidanceMatcher` does the forcing instead."""
+_NO_TOKEN = "NoExtensionBias"
 _FORCED_BYTES_READ = 48
 """Enough forced text to decide its first token."""
 
 
 class LlguidanceMatcher(Matcher):
-    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
-        self._matcher = matcher
+    def __init__(self, template: LLMatcher, vocabulary: Vocabulary) -> None:
+        self._template = template
+        self._matcher = template.deep_copy()
         self._vocabulary = vocabulary
         self._mask_length = (vocabulary.tokenizer.vocab_size + 31) // 32
         self._tokens: list[int] = []
@@ -85,6 +87,11 @@ class LlguidanceMatcher(Matcher):
             self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         else:  # The tokenizer has more tokens than the model.
             mask[:] = np.frombuffer(self._matcher.compute_bitmask(), np.int32)[: len(mask)]
+        if self._matcher.is_error() and self._matcher.get_error().startswith(_NO_TOKEN):
+            # llguidance cannot go back from here, and the text may be only a draft's.
+            mask[:] = 0
+            self._matcher = self._template.deep_copy()
+            self._matcher.consume_tokens(self._tokens)
         self._raise_if_failed()
 
     def _keep_usual_token(self, mask: Mask, forced: bytes) -> None:
@@ -118,7 +125,7 @@ class LlguidanceMatcher(Matcher):
     def _raise_if_failed(self) -> None:
         """Raise llguidance's stored error, which would otherwise look like a normal stop."""
         if self._matcher.is_error():
-            if (error := self._matcher.get_error()).startswith("NoExtensionBias"):
+            if (error := self._matcher.get_error()).startswith(_NO_TOKEN):
                 raise EngineError("the constraint allows no token after this text")
             raise RuntimeError(error)
 
@@ -163,7 +170,7 @@ class LlguidanceCompiler(Compiler):
         if template.is_error():
             raise ValueError(template.get_error())
         size = 50_000 + 100 * len(program.text)
-        return lambda: LlguidanceMatcher(template.deep_copy(), self.vocabulary), size
+        return lambda: LlguidanceMatcher(template, self.vocabulary), size
 
     def _compiles(self, schema: JsonSchema) -> bool:
         try:
