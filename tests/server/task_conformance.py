@@ -3,14 +3,18 @@
 import asyncio
 import json
 import math
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import PIL.Image
 import pytest
 from pydantic import BaseModel, Field
 
-from asyncsdk import BlockingClient, Examples, Image, Quote, RequestError
+from asyncsdk import BlockingClient, Examples, Image, InvalidOutputError, Quote, RequestError
 from tests.toolkit import Total, multiply, price
+
+if TYPE_CHECKING:
+    from pydantic import Secret
 
 RECEIPT = 'CAFÉ "ZOË"\n12 Harbour   Road\n東京\nTotal 8.40'
 LABELS = ["billing", "bug", "bug report", "feature request"]
@@ -24,6 +28,20 @@ class Receipt(BaseModel):
 
 def refund(order_id: Annotated[Quote, Field(pattern=r"^[A-Z]-\d{4}$")]):
     """Refund an order, such as D-5000."""
+
+
+def forecast(
+    city: Annotated[Literal["Porto"], "In English"], days: Literal[1, 3] = 3, *, key: "Secret"
+):
+    """Forecast the weather.
+
+    Note:
+        Only for Europe.
+
+    Returns:
+        The sky.
+    """
+    return f"Clear, says {key}"
 
 
 def chat(exchanges):
@@ -173,15 +191,37 @@ class TaskConformance:
         options = {"on_overflow": "trim", "max_tokens": 1500, "cache_salt": "one visitor"}
         options |= {"system": "Be brief.", "tools": [price], "schema": bool}
         rendering = await client.render(chat(64), **options)
-        assert ("Be brief." in rendering.text, "price of one item" in rendering.text) == (
-            True,
-            True,
-        )
+        assert "Be brief." in rendering.text
+        assert "price of one item" in rendering.text
         steps = [await client.step(chat(size), **options) for size in (64, 65, 66)]
         assert steps[0].dropped_messages == rendering.dropped_messages > 100
         assert steps[0].usage.prompt_tokens == rendering.tokens
         assert max(step.usage.prompt_tokens for step in steps) <= 2048 - 1500
         assert min(step.usage.prompt_tokens - step.usage.cached_tokens for step in steps) < 80
+
+    def test_an_ordinary_function_is_shown_whole_and_called(self, client):
+        tools = [partial(forecast, key="s3cret")]
+        options = {"tools": tools, "tool_choice": "forecast", "on_limit": "close"}
+        shown = BlockingClient(client).render("Rain in Porto?", **options).text
+        for part in ("In English", '"default": 3', "Only for Europe.", "Returns: The sky."):
+            assert part in shown
+        assert "s3cret" not in shown
+        result = BlockingClient(client).run("Rain in Porto?", max_steps=2, max_tokens=64, **options)
+        assert result.messages[2]["content"] == "Clear, says s3cret"
+
+    def test_a_chain_passes_on_neither_a_failed_row_nor_a_skipped_one(self, client):
+        passed_on = []
+
+        def prompt(row, previous):
+            passed_on.append(previous)
+            return f"Say {row}." if row else None
+
+        good, bad, skipped, last = BlockingClient(client).chain(
+            ["one", "two", "", "four"], prompt, check=lambda row, _: row != "two", max_tokens=4
+        )
+        assert passed_on == [None, good.result, good.result, good.result]
+        assert isinstance(bad.error, InvalidOutputError)
+        assert (skipped.result, skipped.error, last.error) == (None, None, None)
 
     async def test_an_image_for_a_text_model_fails_alone(self, client):
         picture = Image(PIL.Image.new("RGB", (8, 8)))
