@@ -24,10 +24,7 @@ def map_rows(
     """Generate from `prompt(row)`. The rows are independent."""
     check_rows(rows)
     _check_function("prompt", prompt, ["row"])
-    if generation.check is not None:
-        _check_function("check", generation.check, ["row", "result"])
-    step = partial(open_step, lambda row, _previous: prompt(row), generation, settings.checkpoint)
-    return Outcomes(Job(rows, step, settings))
+    return _outcomes(rows, lambda row, _previous: prompt(row), None, generation, settings)
 
 
 def chain_rows(
@@ -44,10 +41,7 @@ def chain_rows(
     if inspect.iscoroutinefunction(key):  # Each coroutine object would be a different key.
         raise ConfigError("`key` cannot be async. Work the key out in an async `rows`.")
     _check_function("prompt", prompt, ["row", "previous"])
-    if generation.check is not None:
-        _check_function("check", generation.check, ["row", "result"])
-    step = partial(open_step, prompt, generation, settings.checkpoint)
-    return Outcomes(Job(rows, step, settings, key))
+    return _outcomes(rows, prompt, key, generation, settings)
 
 
 async def check_checkpoint(path: str | os.PathLike[str]) -> None:
@@ -56,6 +50,19 @@ async def check_checkpoint(path: str | os.PathLike[str]) -> None:
 
     async with Checkpoint(path).opened():
         pass
+
+
+def _outcomes(
+    rows: Rows[Row],
+    prompt: Callable[[Row, Result[Any] | None], PromptOrAwaitable],
+    key: Callable[[Row], Hashable] | None,
+    generation: Generation,
+    settings: Settings,
+) -> Outcomes[Row, Any]:
+    if generation.check is not None:
+        _check_function("check", generation.check, ["row", "result"])
+    step = partial(open_step, prompt, generation, settings.checkpoint)
+    return Outcomes(Job(rows, step, settings, key))
 
 
 def _same_key(_row: object) -> None:

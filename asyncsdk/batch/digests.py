@@ -16,15 +16,16 @@ from asyncsdk.types import ExamplePool, Image, Options, PromptInput
 
 # These decide whether and how soon a row finishes, not what it says.
 _UNHASHED_OPTIONS = ("timeout", "priority", "retries", "cache_salt")
+# A default that is spelled out changes no answer.
+_UNHASHED_DEFAULTS = {"special_tokens": "text", "on_overflow": "raise"}
 
 
 def run_digest(model: Mapping[str, Any], constraint: Constraint | None, options: Options) -> bytes:
     """Hash all that a run's rows share. This reads files, so it blocks."""
     hashed = {name: value for name, value in options.items() if name not in _UNHASHED_OPTIONS}
-    if hashed.get("special_tokens") == "text":  # The default, spelled out.
-        del hashed["special_tokens"]
-    if hashed.get("on_overflow") == "raise":
-        del hashed["on_overflow"]
+    for name, default in _UNHASHED_DEFAULTS.items():
+        if hashed.get(name) == default:
+            del hashed[name]
     hashed.pop("examples", None)  # Each row hashes those that it was shown.
     if not hashed.get("evidence"):
         hashed.pop("evidence", None)

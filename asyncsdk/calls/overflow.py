@@ -25,8 +25,8 @@ class Room:
 
     async def holds(self, prompt: Prompt) -> bool:
         # A token holds at least one byte, so a short text needs no counting.
-        is_plain = prompt.text and not (self.request.tools or has_images(prompt))
-        if is_plain and len((prompt.text or "").encode()) + _TEMPLATE_TOKENS <= self.tokens:
+        plain = None if self.request.tools or has_images(prompt) else prompt.text
+        if plain and len(plain.encode()) + _TEMPLATE_TOKENS <= self.tokens:
             return True
         texts = (text for each in prompt.messages or () for text in texts_of(each.get("content")))
         if sum(map(len, texts)) > _MOST_CHARACTERS_PER_TOKEN * self.tokens:

@@ -101,7 +101,7 @@ class TableRun:
             try:
                 shown: dict[str, object] = {"skipped": True}
                 if (prompt := self.prompt(row)) is not None:
-                    shown = {**_described(prompt, preview)} if show else {}
+                    shown = _described(prompt, preview) if show else {}
                     any_rendered = True
             except RequestError as error:
                 first_failure = first_failure or error.__cause__
@@ -157,8 +157,8 @@ def _ending(outcome: Outcome[RowContext, Any], error: Exception | None) -> str:
     return "restored" if outcome.restored else "computed"
 
 
-def _described(prompt: RowPrompt, preview: Callable[[RowPrompt], str]) -> dict[str, str]:
-    shown: dict[str, str] = {}
+def _described(prompt: RowPrompt, preview: Callable[[RowPrompt], str]) -> dict[str, object]:
+    shown: dict[str, object] = {}
     for part in [prompt] if isinstance(prompt, str) else prompt:
         shown |= {"prompt": part} if isinstance(part, str) else {"image": str(part.source)}
     try:
