@@ -78,7 +78,7 @@ class PlainVllm:
     ENVIRONMENT: ClassVar = {
         "VLLM_LOGGING_LEVEL": "CRITICAL",
         "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_PLUGINS": "",
+        "VLLM_PLUGINS": "register",  # Only the bare platform, if it is installed.
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
     }

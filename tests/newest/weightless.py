@@ -23,6 +23,8 @@ LIKELY = range(17, 60)
 
 
 class WeightlessExecutor(Executor):
+    CACHE_BYTES = 2**24
+
     def _init_executor(self):
         self._randoms = {}
         self._prompts_seen = Counter()
@@ -40,7 +42,7 @@ class WeightlessExecutor(Executor):
         if method == "add_lora":  # Only its configuration can be read, with no model to hold it.
             json.loads(Path(args[0].lora_path, "adapter_config.json").read_text())
         answers = {
-            "determine_available_memory": [2**24],
+            "determine_available_memory": [self.CACHE_BYTES],
             "get_supported_tasks": [("generate",)],
             "get_supported_kv_cache_layouts": [["LBNHC"]],
             "add_lora": [True],
@@ -85,7 +87,7 @@ class WeightlessExecutor(Executor):
         self._drafts = {
             request: self._randoms[request].choices(LIKELY, k=self._spare_rows) for request in ids
         }
-        output = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, logprobs=_table(sampled))
+        output = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, logprobs=logprob_table(sampled))
         return _resolved(output, non_block)
 
     def take_draft_token_ids(self):
@@ -96,7 +98,7 @@ def logprob_of(token):
     return -(token + 1) / 1024
 
 
-def _table(sampled):
+def logprob_table(sampled):
     """One row for each sampled token, with no alternatives."""
     tokens = np.array([[token] for each in sampled for token in each])
     starts = np.cumsum([0, *map(len, sampled)]).tolist()
