@@ -80,6 +80,7 @@ class Call(Generic[T]):
         self._salt = salt
         self._shared_deadline = deadline
         self._samples = samples
+        self._streamed = True
 
         self._started_at: float | None = None
         self._deadline = Deadline()
@@ -98,6 +99,7 @@ class Call(Generic[T]):
 
     async def drain(self, check: Check | None = None) -> Result[T]:
         """Run the call to its end, with retries. Any exit, even a cancellation, aborts the rest."""
+        self._streamed = False
         try:
             return await self.result(self._options.get("retries") or 0, check)
         finally:
@@ -302,6 +304,7 @@ class Call(Generic[T]):
             blanks=model_input.blanks,
             tools=self._tools.use if self._tools else None,
             greedy=is_typed and not (self._samples or chooses_sampling(options)),
+            streamed=self._streamed,
             salt=self._salt,
             stand_ins=model_input.stand_ins,
         )

@@ -8,6 +8,7 @@ import typer
 
 from asyncsdk import AsyncSDKError, __version__
 from asyncsdk.cli.batch import batch
+from asyncsdk.cli.bench import bench
 from asyncsdk.cli.evaluate import evaluate
 from asyncsdk.cli.explain import explain
 from asyncsdk.cli.flags import Command
@@ -47,6 +48,7 @@ app.command(cls=Command)(batch)
 app.command("eval", cls=Command)(evaluate)
 app.command(cls=Command)(tune)
 app.command(cls=Command)(explain)
+app.command(cls=Command)(bench)
 
 
 @app.command(

@@ -69,6 +69,8 @@ class Request:
     """If set, the model may write tool calls in place of an answer."""
     greedy: bool = False
     """Whether to use a temperature of 0, unless the model thinks first and would then loop."""
+    streamed: bool = field(default=True, compare=False, repr=False)
+    """Whether someone reads the deltas as they come. If not, an engine may join them."""
     salt: str = field(default_factory=new_salt, compare=False, repr=False)
     """Requests with equal salts may share their whole prompts in the engine's caches."""
     stand_ins: tuple[Prompt, ...] = field(default=(), compare=False, repr=False)

@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 from asyncsdk import Client
-from tests.benchmarks.common import Contender, PlainVllm, hardware, print_table, spread
+from asyncsdk.bench.plain import PlainVllm
+from tests.benchmarks.common import Contender, hardware, print_table, spread
 from tests.models import SMALL
 
 CHAINS, LENGTH, TOKENS = 32, 4, 16

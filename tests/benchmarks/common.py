@@ -7,9 +7,7 @@ import platform
 import statistics
 import sys
 import time
-import uuid
 from contextlib import suppress
-from typing import ClassVar
 
 import psutil
 
@@ -70,47 +68,6 @@ def _serve(subject, pipe):
         while True:
             method, arguments = pipe.recv()
             pipe.send(runner.run(getattr(subject, method)(*arguments)))
-
-
-class PlainVllm:
-    """vLLM with its own defaults, except for the SDK's CPU cache size and eager mode."""
-
-    ENVIRONMENT: ClassVar = {
-        "VLLM_LOGGING_LEVEL": "CRITICAL",
-        "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_PLUGINS": "register",  # Only the bare platform, if it is installed.
-        "VLLM_HOST_IP": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-
-    def __init__(self, model, **arguments):
-        self.model, self.arguments = model, arguments
-
-    async def start(self):
-        os.environ.update(self.ENVIRONMENT)
-        from vllm import AsyncEngineArgs, AsyncLLMEngine
-        from vllm.platforms import current_platform
-
-        arguments = {"disable_log_stats": True, **self.arguments}
-        if current_platform.is_cpu():
-            arguments = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30} | arguments
-        self.engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(self.model, **arguments))
-
-    async def outputs(self, prompt, structured=None, earlier_turns=(), tools=None, **sampling):
-        from vllm.renderers import ChatParams
-        from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
-
-        _, (rendered,) = await self.engine.renderer.render_chat_async(
-            [[*earlier_turns, {"role": "user", "content": prompt}]],
-            ChatParams(chat_template_kwargs={"add_generation_prompt": True, "tools": tools}),
-        )
-        params = SamplingParams(
-            structured_outputs=structured and StructuredOutputsParams(**structured),
-            output_kind=RequestOutputKind.DELTA,
-            **sampling,
-        )
-        async for output in self.engine.generate(rendered, params, uuid.uuid4().hex):
-            yield output.outputs[0]
 
 
 async def longest_stall(awaitable):

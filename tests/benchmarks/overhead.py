@@ -12,9 +12,9 @@ import uuid
 from pathlib import Path
 
 from asyncsdk import Client, Regex
+from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.common import (
     Contender,
-    PlainVllm,
     hardware,
     longest_stall,
     print_table,

@@ -17,7 +17,8 @@ import jsonschema
 import psutil
 
 from asyncsdk import AsyncSDKError, Client, SchemaError
-from tests.benchmarks.common import Contender, PlainVllm, hardware, print_table
+from asyncsdk.bench.plain import PlainVllm
+from tests.benchmarks.common import Contender, hardware, print_table
 from tests.models import SMALL
 
 PROMPT = "Write an example JSON document."

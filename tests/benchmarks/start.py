@@ -3,9 +3,9 @@
 import time
 
 from asyncsdk import Client
+from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.common import (
     Contender,
-    PlainVllm,
     hardware,
     longest_stall,
     print_table,

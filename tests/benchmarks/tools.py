@@ -21,8 +21,9 @@ import jsonschema
 from huggingface_hub import hf_hub_download
 
 from asyncsdk import Client, OutputError
+from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.accuracy.datasets import read
-from tests.benchmarks.common import Contender, PlainVllm, hardware, print_table
+from tests.benchmarks.common import Contender, hardware, print_table
 from tests.models import TOOL_USER
 
 KINDS = ("simple_python", "multiple", "parallel", "irrelevance")

@@ -87,7 +87,9 @@ class WeightlessExecutor(Executor):
         self._drafts = {
             request: self._randoms[request].choices(LIKELY, k=self._spare_rows) for request in ids
         }
-        output = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, logprobs=logprob_table(sampled))
+        output = ModelRunnerOutput(
+            req_ids=ids, sampled_token_ids=sampled, logprobs=logprob_table(sampled)
+        )
         return _resolved(output, non_block)
 
     def take_draft_token_ids(self):

@@ -23,9 +23,9 @@ def __getattr__(name):
     """vLLM asks for the worker's extension in the worker, before it loads the model."""
     if name != "Comparer":
         raise AttributeError(name)
-    from asyncsdk.plugin.cpu.llama import LlamaForward
+    from asyncsdk.plugin.cpu.layer_loop import LayerLoop
 
-    ours = LlamaForward.__call__
+    ours = LayerLoop.__call__
 
     def both(forward, *arguments, **keywords):
         # Ours goes first, so that it cannot read keys and values that vLLM's has cached.
@@ -34,5 +34,5 @@ def __getattr__(name):
             print(states.equal(forward.stock(*arguments, **keywords)), file=log)
         return states
 
-    LlamaForward.__call__ = both
+    LayerLoop.__call__ = both
     return type("Comparer", (), {})

@@ -43,6 +43,7 @@ from asyncsdk.types import (
 )
 
 _EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
+_TOKENS_IN_AN_UNREAD_DELTA = 16
 _USUAL_OPENING = "<think>"
 _THINKING_NEEDS = "a model whose chat template shows its thinking, or a `reasoning_parser`"
 _NO_THOUGHT_WITHOUT_HOOK = (
@@ -134,6 +135,9 @@ class Frontend:
         sampling["logprobs"] = options.get("logprobs")
         sampling.pop("chat_template_kwargs", None)
         reader = TurnReader.for_turn(turn, sampling)
+        # Evidence finds its tokens' places from each delta, and a reader must stop in time.
+        if not (request.streamed or "logprobs" in options or (reader and sampling.get("stop"))):
+            sampling.setdefault("stream_interval", _TOKENS_IN_AN_UNREAD_DELTA)
         if turn.thinks:
             sampling["max_tokens"] = rules.max_tokens_with_thinking(options)
         elif request.greedy:

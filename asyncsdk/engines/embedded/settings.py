@@ -47,8 +47,7 @@ def vllm_arguments(
 
     `known` names the arguments of the installed vLLM, for defaults that only some releases take.
     """
-    sdk_only = {"backend", "drafts", "hook", "extra"}
-    given = args.model_dump(exclude=sdk_only, exclude_none=True) | args.extra
+    given = given_arguments(args)
     # vLLM's default seed is 0, with which every run of a program would draw the same samples.
     defaults: dict[str, Any] = {"seed": int.from_bytes(os.urandom(3))}
     defaults["max_model_len"] = -1  # As much of the model's context as the cache holds.
@@ -83,6 +82,12 @@ def vllm_arguments(
     return defaults | given
 
 
+def given_arguments(args: EngineArgs) -> dict[str, Any]:
+    """Return those of the arguments that are vLLM's own, and are not left to a default."""
+    sdk_only = {"backend", "drafts", "hook", "extra"}
+    return args.model_dump(exclude=sdk_only, exclude_none=True) | args.extra
+
+
 def stock_backend(args: EngineArgs) -> BackendName:
     """Return the backend that serves every request when the hook is off."""
     return "llguidance" if args.backend == "auto" else args.backend
@@ -106,7 +111,7 @@ def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
 
 def _check_int8(args: EngineArgs, *, on_cpu: bool, tuned: bool) -> None:
     needs = {
-        "an x86 CPU with AVX-512 BF16": on_cpu and "avx512_bf16" in installation.cpu_flags(),
+        "an x86 CPU with AVX2": on_cpu and "avx2" in installation.cpu_flags(),
         f"vLLM {vllm_versions.TUNED}, the hook, and no `worker_cls` of your own": tuned,
         "eager mode": args.enforce_eager is not False,
         "a `dtype` of bfloat16": args.dtype in ("auto", "bfloat16"),

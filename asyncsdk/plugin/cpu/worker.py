@@ -12,7 +12,7 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.plugin.cpu import int8, linear, llama, masks, packed, sampling
+from asyncsdk.plugin.cpu import int8, layer_loop, masks, products, sampling
 from asyncsdk.support import heap
 
 masks.install()
@@ -34,7 +34,6 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         self._choose_products()
         super().load_model(*arguments, **keywords)
         model = self.get_model()
-        linear.install(model)
         for layer in model.modules():
             if type(layer) is RMSNorm and layer.has_weight and not layer.variance_size_override:
                 layer.forward = partial(_rms_norm, layer)
@@ -51,11 +50,10 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         heap.trim()  # Weights that were replaced by packed ones would add to the peak.
         super().initialize_from_config(kv_cache_config)  # This allocates the KV cache.
-        llama.install(self.get_model(), self.vllm_config, kv_cache_config)
+        layer_loop.install(self.get_model(), self.vllm_config, kv_cache_config)
 
     def _choose_products(self) -> None:
-        if packed.is_faster():
-            packed.install(packed.PackedLinear)
+        products.install(products.fastest())
 
 
 class Int8Worker(TunedWorker):
@@ -64,7 +62,7 @@ class Int8Worker(TunedWorker):
             raise ValueError(f'quantization="int8" is for plain weights, and these are {method}.')
         if self.model_config.dtype != torch.bfloat16:
             raise ValueError('quantization="int8" needs dtype="bfloat16" with this model.')
-        packed.install(int8.Int8Linear)
+        products.install(int8.fastest(), products.fastest())
 
 
 def _suits_kernel(x: Any) -> bool:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import get_args
 
 from asyncsdk import Choice, Client, Examples, LoRA, OutputError, Quote
+from asyncsdk.bench.plain import PlainVllm
 from asyncsdk.calls.examples import choose_examples
 from asyncsdk.schemas.source import Source
 from asyncsdk.tuning import tune
 from tests.benchmarks.accuracy.datasets import load
 from tests.benchmarks.accuracy.documents import measure_extract
 from tests.benchmarks.accuracy.scoring import Field
-from tests.benchmarks.common import PlainVllm
 
 MAX_TOKENS = 200
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import psutil
 
 from asyncsdk import Client
+from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.accuracy.datasets import load
 from tests.benchmarks.accuracy.setups import quotable, turns_for
-from tests.benchmarks.common import PlainVllm
 
 VARIANTS = ("default", "quotes", "evidence", "closing", "tools")
 ENGINE = {

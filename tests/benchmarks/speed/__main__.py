@@ -1,11 +1,12 @@
 """Compares the speed and the answers of several set-ups with those of the first.
 
 Contenders take turns on each batch of rows, and no row is sent twice. The folder is that of the
-accuracy benchmark. Without one, only the generated workloads run.
+accuracy benchmark.
 """
 
 import argparse
 import statistics
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from tests.benchmarks.accuracy import scoring
 from tests.benchmarks.common import Contender, hardware, print_table, spread
 from tests.benchmarks.speed.chart import draw_bars
 from tests.benchmarks.speed.subjects import SUBJECTS
-from tests.benchmarks.speed.workloads import GENERATED, LABELLED
+from tests.benchmarks.speed.workloads import WORKLOADS
+from tests.cpus import CAPS, capped
 from tests.models import LARGER
 
 LEAST_ROWS = 4
@@ -54,29 +56,29 @@ def figures(rounds, baseline):
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?")
+    parser.add_argument("folder")
     parser.add_argument("--model", default=LARGER)
-    parser.add_argument("--dtype", default="auto", help="float32 is faster on a CPU with no BF16.")
+    parser.add_argument("--cap", choices=CAPS, help="Use no newer instructions than these.")
     parser.add_argument("--contenders", nargs="+", choices=SUBJECTS, default=["plain", "asyncsdk"])
     parser.add_argument("--llama", nargs=2, metavar=("SERVER", "GGUF"), help="For llama.cpp.")
-    parser.add_argument("--workloads", nargs="+", choices=[*LABELLED, *GENERATED])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--loads", nargs="+", type=int, default=[1, 16], help="Requests at once.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tuning", action="store_true", help="Take the rows from the pools.")
     parser.add_argument("--chart", type=Path, help="Draw the second contender's speed as SVG.")
     options = parser.parse_args()
-    options.workloads = options.workloads or [*(LABELLED if options.folder else ()), *GENERATED]
-    if not options.folder and LABELLED.keys() & options.workloads:
-        parser.error("The labelled workloads need a folder.")
     if ("llama.cpp" in options.contenders) != bool(options.llama):
         parser.error("--llama and the contender llama.cpp go together.")
     return options
 
 
 def main(options):
-    print(f"{options.model} on {hardware()}\n")
+    print(f"{options.model} on {hardware()}, capped to {options.cap}\n")
     bars = {}
     with ExitStack() as stack:
+        if options.cap:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            stack.enter_context(capped(folder, options.cap))
         contenders = {}
         for name in options.contenders:
             kind, arguments = SUBJECTS[name]

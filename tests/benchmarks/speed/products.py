@@ -6,6 +6,10 @@ import time
 import numpy as np
 
 VARIABLE = "BENCHMARK_PRODUCT_SECONDS"
+KERNELS = {
+    "_C": ("onednn_mm", "onednn_scaled_mm", "weight_packed_linear", "int8_scaled_mm_with_quant"),
+    "quantized": ("linear_dynamic_fp16", "linear_with_input_q_dq_qweight_dq_output_fp32"),
+}
 
 
 def seconds():
@@ -30,6 +34,9 @@ def __getattr__(name):
 
         return run
 
-    for kernel in ("onednn_mm", "weight_packed_linear", "int8_scaled_mm_with_quant"):
-        setattr(torch.ops._C, kernel, timed(getattr(torch.ops._C, kernel)))
+    for library, kernels in KERNELS.items():
+        ops = getattr(torch.ops, library)
+        for kernel in kernels:
+            if hasattr(ops, kernel):
+                setattr(ops, kernel, timed(getattr(ops, kernel)))
     return type("Timer", (), {})

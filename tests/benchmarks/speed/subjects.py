@@ -14,8 +14,8 @@ from typing import NamedTuple
 import httpx
 
 from asyncsdk import Choice, Client, OutputError
+from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.accuracy.setups import fields_of, structured_output, turns_for
-from tests.benchmarks.common import PlainVllm
 from tests.benchmarks.speed import products
 from tests.benchmarks.speed.workloads import rows_of
 
@@ -34,7 +34,7 @@ class Round(NamedTuple):
 class Subject:
     def __init__(self, options, **arguments):
         self.options = options
-        self.arguments = {"dtype": options.dtype, **arguments}
+        self.arguments = arguments
         if HAS_GPU:
             self.arguments["gpu_memory_utilization"] = 0.8 / len(options.contenders)
         self.product_seconds = [0.0]

@@ -1,8 +1,8 @@
-"""Runs the layers of a Llama model as one loop over vLLM's kernels.
+"""Runs the layers of a Llama, Mistral, Qwen or Granite model as one loop over vLLM's kernels.
 
 vLLM's modules make dozens of calls into PyTorch for each layer, mostly to allocate and reshape.
 For a small model that is a quarter of a decoding step. Here all layers share one set of buffers,
-and each makes eleven calls. The results are the same, bit for bit.
+and each makes about a dozen calls. The results are the same, bit for bit.
 """
 
 from collections.abc import Callable
@@ -15,9 +15,26 @@ from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.layers.rotary_embedding import Llama3RotaryEmbedding, RotaryEmbedding
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
 
-from asyncsdk.plugin.cpu.packed import PackedLinear
+from asyncsdk.plugin.cpu.products import Linear
 
-_VLLM_MODULE = "vllm.model_executor.models.llama"
+_VLLM_MODELS = "vllm.model_executor.models."
+_LAYER_CLASSES = {
+    "llama.LlamaModel": "llama.LlamaDecoderLayer",
+    "mistral.MistralModel": "mistral.MistralDecoderLayer",
+    "qwen2.Qwen2Model": "qwen2.Qwen2DecoderLayer",
+    "qwen3.Qwen3Model": "qwen3.Qwen3DecoderLayer",
+    "granite.GraniteModel": "granite.GraniteDecoderLayer",
+    "granitemoehybrid.GraniteMoeHybridModel": (
+        "granitemoehybrid.GraniteMoeHybridAttentionDecoderLayer"
+    ),
+}
+_EXTRA_STEPS = (
+    "ada_rms_norm_t_cond",
+    "block_sparse_moe",
+    "do_llama_4_scaling",
+    "dual_chunk_attention_config",
+)
+"""Options of those classes that the loop does not have."""
 
 _Linear = Callable[[Any, Any], None]
 """Writes to its first argument the product of its second and a layer's weight."""
@@ -26,6 +43,8 @@ _Linear = Callable[[Any, Any], None]
 class _Layer(NamedTuple):
     attention_norm: Any
     qkv: _Linear
+    head_norms: tuple[Any, ...]
+    """Qwen3's, for queries and keys."""
     key_cache: Any
     value_cache: Any
     attention_output: _Linear
@@ -35,12 +54,12 @@ class _Layer(NamedTuple):
 
 
 def install(model: Any, config: Any, cache_config: Any) -> None:
-    """Replace the forward pass of each plain Llama inside `model`. Others keep vLLM's own."""
+    """Replace the forward pass of each plain model of those classes inside `model`. Others keep vLLM's own."""
     if not _is_plain_engine(config, cache_config):
         return
     for part in model.modules():
-        if _is_plain_llama(part):
-            part.forward = LlamaForward(part)
+        if _is_plain_model(part):
+            part.forward = LayerLoop(part)
 
 
 def _is_plain_engine(config: Any, cache_config: Any) -> bool:
@@ -52,43 +71,50 @@ def _is_plain_engine(config: Any, cache_config: Any) -> bool:
     )
 
 
-def _is_vllms(part: Any, name: str) -> bool:
-    """Check a class by its name, since importing it would slow the start of other models."""
-    return (type(part).__module__, type(part).__name__) == (_VLLM_MODULE, name)
+def _name(part: Any) -> str:
+    """Classes are told by name, since importing them would slow the start of other models."""
+    return f"{type(part).__module__}.{type(part).__name__}".removeprefix(_VLLM_MODELS)
 
 
-def _is_plain_llama(model: Any) -> bool:
+def _is_plain_model(model: Any) -> bool:
     return (
-        _is_vllms(model, "LlamaModel")
-        and not model.aux_hidden_state_layers  # EAGLE reads those.
+        _name(model) in _LAYER_CLASSES
+        and not getattr(model, "aux_hidden_state_layers", None)  # EAGLE reads those.
         and model.config.hidden_size % 32 == 0  # The norm's kernel needs that.
+        and all(_name(layer) == _LAYER_CLASSES[_name(model)] for layer in model.layers)
         and all(map(_is_plain_layer, model.layers))
+        and len({id(layer.self_attn.rotary_emb) for layer in model.layers}) == 1
     )
 
 
 def _is_plain_layer(layer: Any) -> bool:
-    if not _is_vllms(layer, "LlamaDecoderLayer"):
-        return False
-    attention, mlp = layer.self_attn, layer.mlp
-    linears = map(_base_of, (attention.qkv_proj, attention.o_proj, mlp.gate_up_proj, mlp.down_proj))
+    attention = layer.self_attn
     kernel = attention.attn.impl
     return (
-        _is_vllms(attention, "LlamaAttention")
-        and all(type(linear.quant_method) is UnquantizedLinearMethod for linear in linears)
-        and type(attention.rotary_emb) in (RotaryEmbedding, Llama3RotaryEmbedding)
+        not any(getattr(part, name, None) for part in (layer, attention) for name in _EXTRA_STEPS)
+        and type(getattr(attention, "rotary_emb", None)) in (RotaryEmbedding, Llama3RotaryEmbedding)
         and type(kernel) is CPUAttentionBackendImpl
-        and (kernel.attn_type, kernel.sliding_window, kernel.kv_cache_dtype)
-        == ("decoder", -1, "auto")
+        and (kernel.attn_type, kernel.sliding_window, kernel.kv_cache_dtype, kernel.sinks)
+        == ("decoder", -1, "auto", None)
+        and all(type(_base_of(x).quant_method) is UnquantizedLinearMethod for x in _linears(layer))
     )
 
 
-class LlamaForward:
-    """Stands in for `LlamaModel.forward`."""
+def _linears(layer: Any) -> tuple[Any, Any, Any, Any]:
+    attention = layer.self_attn
+    if mlp := getattr(layer, "shared_mlp", None):
+        return attention.qkv_proj, attention.o_proj, mlp.input_linear, mlp.output_linear
+    return attention.qkv_proj, attention.o_proj, layer.mlp.gate_up_proj, layer.mlp.down_proj
+
+
+class LayerLoop:
+    """Stands in for a model's `forward`."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
         self.stock = model.forward
         self._layers = [_read_layer(layer) for layer in model.layers]
+        self._is_granite = hasattr(model.layers[0], "residual_multiplier")
 
     def __call__(
         self, input_ids: Any, positions: Any, intermediate_tensors: Any, inputs_embeds: Any = None
@@ -96,39 +122,50 @@ class LlamaForward:
         model, context = self._model, get_forward_context()
         if context.attn_metadata is None:  # A warm-up, with no requests.
             return self.stock(input_ids, positions, intermediate_tensors, inputs_embeds)
-        attention = model.layers[0].self_attn  # All layers have the same sizes and metadata.
-        batch = context.attn_metadata[attention.attn.layer_name]
-        slots, isa = context.slot_mapping[attention.attn.layer_name], attention.attn.isa
-        head_size, rotary = attention.head_dim, attention.rotary_emb
-        epsilon = model.norm.variance_epsilon
+        attention = model.layers[0].self_attn.attn  # All layers have the same sizes and metadata.
+        batch = context.attn_metadata[attention.layer_name]
+        slots, isa = context.slot_mapping[attention.layer_name], attention.isa
+        head_size, rotary = attention.head_size, model.layers[0].self_attn.rotary_emb
+        sizes = [attention.num_heads * head_size, *[attention.num_kv_heads * head_size] * 2]
 
         x = model.embed_input_ids(input_ids) if inputs_embeds is None else inputs_embeds.clone()
         residual = torch.zeros_like(x)
-        qkv = x.new_empty(len(x), attention.q_size + 2 * attention.kv_size)
-        query, key, value = qkv.split([attention.q_size, attention.kv_size, attention.kv_size], 1)
+        if self._is_granite:
+            x, residual = residual, x.mul_(model.config.embedding_multiplier)
+        qkv = x.new_empty(len(x), sum(sizes))
+        query, key, value = qkv.split(sizes, 1)
         attended = x.new_empty(query.shape)
         query_heads, key_heads, value_heads, attended_heads = (
             tensor.unflatten(1, (-1, head_size)) for tensor in (query, key, value, attended)
         )
-        gate_up = x.new_empty(len(x), 2 * model.config.intermediate_size)
+        gate_up = x.new_empty(len(x), _base_of(_linears(model.layers[0])[2]).output_size)
         gate, up = gate_up.chunk(2, 1)
         activated = x.new_empty(gate.shape)
         angles = rotary.cos_sin_cache.to(x.dtype)
 
-        ops = torch.ops._C
+        ops, epsilon = torch.ops._C, model.norm.variance_epsilon
+        add_and_norm = self._scale_add_and_norm if self._is_granite else ops.fused_add_rms_norm
         for layer in self._layers:
-            ops.fused_add_rms_norm(x, residual, layer.attention_norm, epsilon)
+            add_and_norm(x, residual, layer.attention_norm, epsilon)
             layer.qkv(qkv, x)
+            for norm, heads in zip(layer.head_norms, (query_heads, key_heads), strict=False):
+                heads.copy_(norm(heads))
             ops.rotary_embedding(positions, query, key, head_size, angles, rotary.is_neox_style)
             caches = (layer.key_cache, layer.value_cache)
             ops.cpu_attn_reshape_and_cache(key_heads, value_heads, *caches, slots, isa)
-            _attend(query_heads, *caches, attended_heads, batch, attention.scaling)
+            _attend(query_heads, *caches, attended_heads, batch, attention.impl.scale)
             layer.attention_output(x, attended)
-            ops.fused_add_rms_norm(x, residual, layer.mlp_norm, epsilon)
+            add_and_norm(x, residual, layer.mlp_norm, epsilon)
             layer.gate_up(gate_up, x)
             torch.ops.aten.silu.out(gate, out=activated).mul_(up)
             layer.down(x, activated)
-        return model.norm(x, residual)[0]
+        add_and_norm(x, residual, model.norm.weight.data, epsilon)
+        return x
+
+    def _scale_add_and_norm(self, x: Any, residual: Any, weight: Any, epsilon: float) -> None:
+        """Granite scales each block's output, and rounds the sum before it is normalised."""
+        residual.add_(x.mul_(self._model.config.residual_multiplier))
+        torch.ops._C.rms_norm(x, residual, weight, epsilon)
 
 
 def _attend(query: Any, keys: Any, values: Any, output: Any, batch: Any, scale: float) -> None:
@@ -152,19 +189,21 @@ def _attend(query: Any, keys: Any, values: Any, output: Any, batch: Any, scale: 
 
 
 def _read_layer(layer: Any) -> _Layer:
-    attention, mlp = layer.self_attn, layer.mlp
+    attention = layer.self_attn
     # Each block of the cache holds a head's keys, and then its values.
     cache = attention.attn.kv_cache
     key_cache, value_cache = cache.view(*cache.shape[:2], -1, attention.head_dim).chunk(2, 2)
+    qkv, attention_output, gate_up, down = map(_read_linear, _linears(layer))
     return _Layer(
         layer.input_layernorm.weight.data,
-        _read_linear(attention.qkv_proj),
+        qkv,
+        (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else (),
         key_cache,
         value_cache,
-        _read_linear(attention.o_proj),
+        attention_output,
         layer.post_attention_layernorm.weight.data,
-        _read_linear(mlp.gate_up_proj),
-        _read_linear(mlp.down_proj),
+        gate_up,
+        down,
     )
 
 
@@ -188,6 +227,6 @@ def _read_linear(linear: Any) -> _Linear:
 
 def _read_plain_linear(linear: Any) -> _Linear:
     multiply, weight, bias = linear.cpu_linear, linear.weight, linear.bias
-    if isinstance(multiply, PackedLinear):
+    if isinstance(multiply, Linear):
         return partial(multiply.into, bias=bias)
     return lambda product, x: product.copy_(multiply(x, weight, bias))

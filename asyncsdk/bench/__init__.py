@@ -1,0 +1,1 @@
+"""What `asyncsdk bench` runs: `timing` sends the `workloads` to the SDK and to `plain` vLLM."""

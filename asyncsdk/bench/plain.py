@@ -1,0 +1,64 @@
+"""vLLM as a program would use it without the SDK: the baseline of every benchmark."""
+
+import os
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from asyncsdk.engines.args import EngineArgs
+from asyncsdk.engines.embedded import settings
+from asyncsdk.engines.processes import environment, torch_addons
+
+
+class PlainVllm:
+    """It has vLLM's defaults, but for those that would fail or be unfairly slow.
+
+    Starting it changes the process's environment, so it needs a process of its own.
+    """
+
+    def __init__(self, model: str, **arguments: Any) -> None:
+        self.model, self.arguments = model, arguments
+
+    async def start(self) -> None:
+        os.environ.update(environment.variables(EngineArgs(self.model)))
+        torch_addons.hide_broken()
+        import torch
+        from vllm import AsyncEngineArgs, AsyncLLMEngine
+
+        from asyncsdk.engines.embedded import vllm_api
+
+        vllm_api.hide_from_model_inspection()
+        defaults: dict[str, Any] = {"disable_log_stats": True}
+        if vllm_api.on_cpu():
+            defaults["enforce_eager"] = True
+            defaults["kv_cache_memory_bytes"] = settings.CPU_KV_CACHE_BYTES
+            if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_bf16_supported():
+                defaults["dtype"] = "float32"
+        arguments = {"model": self.model, "max_model_len": -1, **defaults, **self.arguments}
+        arguments |= vllm_api.unsuited_defaults(arguments, drafts_optional=False)
+        self.engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(**arguments))
+
+    async def outputs(
+        self,
+        prompt: str,
+        structured: Mapping[str, Any] | None = None,
+        earlier_turns: Sequence[Mapping[str, str]] = (),
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        **sampling: Any,
+    ) -> AsyncIterator[Any]:
+        """Yield each new part of the answer. `structured` is for `StructuredOutputsParams`."""
+        from vllm.renderers import ChatParams
+        from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+
+        template = {"add_generation_prompt": True, "enable_thinking": False, "tools": tools}
+        _, (rendered,) = await self.engine.renderer.render_chat_async(
+            [[*earlier_turns, {"role": "user", "content": prompt}]],
+            ChatParams(chat_template_kwargs=template),
+        )
+        params = SamplingParams(
+            structured_outputs=structured and StructuredOutputsParams(**structured),
+            output_kind=RequestOutputKind.DELTA,
+            **sampling,
+        )
+        async for output in self.engine.generate(rendered, params, uuid.uuid4().hex):
+            yield output.outputs[0]

@@ -1,0 +1,99 @@
+"""`asyncsdk bench`: times the SDK beside plain vLLM on this machine."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from statistics import mean, median
+from typing import Annotated
+
+import anyio
+from typer import Argument
+
+from asyncsdk import ConfigError, EngineArgs, __version__
+from asyncsdk.bench.timing import PLAIN, Round, rounds_of
+from asyncsdk.cli.arguments import parse_engine_arguments
+from asyncsdk.cli.flags import EngineFlag, flag
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.engines.embedded import installation
+from asyncsdk.support import vllm_versions
+
+_SDK = "asyncsdk"
+_CPU_LOADS, _GPU_LOADS = (1, 16), (1, 32, 256)
+_HEADER = ("Workload", "Load", "Set-up", "Rows/s", "Times as fast", "Right fields", "Same text")
+
+_Cell = dict[str, list[Round]]
+"""Each set-up's rounds of one workload at one load."""
+
+
+def bench(
+    model: Annotated[str, Argument(help="A hub id or a folder.", envvar="ASYNCSDK_MODEL")],
+    engine: EngineFlag = None,
+    load: Annotated[
+        list[int] | None,
+        flag(
+            "Requests at once. Repeatable. Default: 1, 32 and 256, or 1 and 16 on a CPU.",
+            "N",
+            min=1,
+            max=1024,
+        ),
+    ] = None,
+    rounds: Annotated[int, flag("How often each workload is timed.", "N", min=1)] = 3,
+) -> None:
+    """Time a model with the SDK and with plain vLLM, and print a table in Markdown.
+
+    \b
+    Examples:
+      asyncsdk bench Qwen/Qwen3-1.7B
+      asyncsdk bench HuggingFaceTB/SmolLM2-360M-Instruct -e quantization=int8 --load 1
+    """
+    arguments = parse_engine_arguments(engine)
+    args = EngineArgs(model, **arguments)
+    installation.require_vllm()
+    on_cpu = installation.is_cpu_build()
+    setups = {_SDK: args, PLAIN: args}  # The SDK is first, as it explains a failed start better.
+    if not on_cpu and args.drafts == "auto" and args.speculative_config is None:
+        setups[f"{_SDK}, drafts=True"] = args.model_copy(update={"drafts": True})
+    loads = sorted(set(load or (_CPU_LOADS if on_cpu else _GPU_LOADS)))
+    cells = anyio.run(_measure, setups, loads, rounds)
+
+    given = "".join(f", {name}={value}" for name, value in arguments.items())
+    print(f"{model}{given} on {cells[0][PLAIN][0].device}")
+    print(f"asyncsdk {__version__}, vLLM {vllm_versions.installed()}, {rounds} round(s)\n")
+    for row in (_HEADER, ["---"] * len(_HEADER), *(row for x in cells for row in _rows(x))):
+        print(f"| {' | '.join(row)} |")
+
+
+async def _measure(setups: dict[str, EngineArgs], loads: list[int], count: int) -> list[_Cell]:
+    cells: defaultdict[tuple[str, int], _Cell] = defaultdict(lambda: defaultdict(list))
+    for name, args in setups.items():
+        print_notice(f"{name}: starting")
+        try:
+            async with aclosing(rounds_of(name, args, loads, count)) as rounds:
+                async for each in rounds:
+                    cells[each.workload, each.load][name].append(each)
+                    print_notice(f"{name}: {each.workload}, {each.load} at once")
+        except ConfigError as error:
+            if name in (_SDK, PLAIN):
+                raise
+            print_notice(f"{name} is left out: {error}")
+    return list(cells.values())
+
+
+def _rows(cell: _Cell) -> Iterator[Sequence[str]]:
+    """Compare each set-up's speed with plain vLLM's, and its texts with the SDK's."""
+    for name in sorted(cell, key=lambda name: name != PLAIN):
+        rounds = cell[name]
+        ratios = [
+            plain.seconds / own.seconds for plain, own in zip(cell[PLAIN], rounds, strict=False)
+        ]
+        shares = [each.share_right for each in rounds if each.share_right is not None]
+        texts, usual = ([text for x in side for text in x.texts] for side in (rounds, cell[_SDK]))
+        yield (
+            rounds[0].workload,
+            str(rounds[0].load),
+            name,
+            f"{median(len(each.texts) / each.seconds for each in rounds):.2f}",
+            "" if name == PLAIN else f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+            f"{mean(shares):.0%}" if shares else "",
+            "" if name == _SDK else f"{sum(map(str.__eq__, texts, usual))} of {len(texts)}",
+        )
