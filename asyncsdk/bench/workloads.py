@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
-from statistics import mean
+from statistics import fmean
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -48,7 +48,7 @@ class Row(NamedTuple):
         if self.expected is not None:
             with suppress(ValueError):  # It may have been cut off.
                 found = json.loads(text)
-                return mean(found.get(name) == value for name, value in self.expected)
+                return fmean(found.get(name) == value for name, value in self.expected)
         return 0.0
 
 

@@ -8,7 +8,7 @@ from asyncsdk.decoding.bans import Bans
 from asyncsdk.decoding.closing import Closer
 from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.text_state import TextState
-from asyncsdk.decoding.vocabulary import Mask, Vocabulary
+from asyncsdk.decoding.vocabulary import Mask, Vocabulary, is_empty
 from asyncsdk.errors import EngineError, RequestError, UnquotableError
 from asyncsdk.formats.framing import CONTROL
 from asyncsdk.protocol.hook import Report
@@ -48,7 +48,7 @@ class Guide:
         self.answer: list[int] = []
         """The tokens consumed so far, without the thinking and the stop token."""
         self.mask_seconds = 0.0
-        """The CPU time that this request's masks have taken."""
+        """The time that this request's masks have taken."""
         self._matcher = compiled.new_matcher()
         self.vocabulary = vocabulary = compiled.vocabulary or vocabulary
         self._stop_tokens = frozenset(stop_tokens)
@@ -107,21 +107,22 @@ class Guide:
 
     def fill(self, mask: Mask) -> None:
         """Overwrite `mask` with the tokens that may come next."""
-        began = time.thread_time()
+        began = time.perf_counter()
         try:
             if not self.failure:
                 steered = (
                     self._fill_answer(mask) if self.is_answering else self._fill_preamble(mask)
                 )
                 # After a rejected draft, a position is masked again, and the last mask counts.
-                (self._steered.add if steered else self._steered.discard)(self._position)
-                if not mask.any():
+                if steered or self._steered:
+                    (self._steered.add if steered else self._steered.discard)(self._position)
+                if is_empty(mask):
                     raise EngineError("the constraint allows no token after this text")
         except BaseException as error:
             self.failure = error
         if self.failure:
             mask[:] = self._stop_mask
-        self.mask_seconds += time.thread_time() - began
+        self.mask_seconds += time.perf_counter() - began
 
     def allowed_prefix(self, tokens: list[int]) -> list[int]:
         """Return the tokens that `consume` would accept, without advancing."""
@@ -151,6 +152,8 @@ class Guide:
 
         if self.is_answering and self._bans is None:  # Bans act only through the masks.
             self.look_ahead(search)
+        if not tokens:
+            return []
         fits = self._closer is None or self._position + len(tokens) <= self._closer.budget
         return tokens if fits and self.allowed_prefix(tokens) == tokens else []
 
@@ -289,7 +292,7 @@ class Guide:
             steered = self._closer.restrict(mask, self.text_state, self.answer, remaining)
         if complete:
             mask |= self._stop_mask
-        if self.compiled.program.calls_have_quotes and self.answer and not mask.any():
+        if self.compiled.program.calls_have_quotes and self.answer and is_empty(mask):
             self._mark_dead_end(mask, is_unquotable=True)
         elif self._bans is not None and mask.any():
             self._bans.restrict(mask, self.answer, self._matcher)

@@ -1,10 +1,12 @@
 """Tracks the facts about the end of a text that masks and drafts depend on."""
 
+import re
 from typing import NamedTuple
 
 _QUOTE, _BACKSLASH, _POINT = b'"\\.'
 _BLANKS = b" \t\r\n"
 _MAX_STRING_BYTES_KEPT = 256
+_INSIDE_A_STRING = re.compile(rb'[^"\\]*[^"\\ \t\r\n]').fullmatch
 
 
 class TextState(NamedTuple):
@@ -22,6 +24,8 @@ class TextState(NamedTuple):
     def after(self, piece: bytes) -> "TextState":
         """Return the state once `piece` has been appended to the text."""
         is_json, string, escaped, blanks, decimals = self
+        if string is not None and not escaped and _INSIDE_A_STRING(piece):  # Most tokens are.
+            return TextState(is_json, (string + piece)[:_MAX_STRING_BYTES_KEPT])
         for byte in piece:
             if decimals is not None and 0x30 <= byte <= 0x39:
                 decimals += 1

@@ -1,6 +1,7 @@
 """A tokenizer's tokens as bytes, and the masks over them."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -33,6 +34,11 @@ def pack(allowed: NDArray[np.bool_]) -> Mask:
     return np.packbits(allowed, bitorder="little").view(np.int32)
 
 
+def is_empty(mask: Mask) -> bool:
+    """This is several times as fast as `mask.any()`, and keeps the GIL."""
+    return not mask.item(len(mask) // 2) and mask.tobytes() == bytes(mask.nbytes)
+
+
 class Vocabulary:
     """The tokens that a model has logits for.
 
@@ -55,9 +61,12 @@ class Vocabulary:
         self.one_line_mask = self._mask_where(lambda piece: bool(piece) and min(piece) >= 0x20)
         self.digit_mask = self._mask_where(lambda piece: piece[:1].isdigit())
         self.blank_mask = self._mask_where(bytes.isspace)
+        self.plain_mask = self._mask_where(_is_plain)
+        """The tokens that a JSON string takes as they are: whole characters with no escape."""
+        self.plain_tokens = frozenset(np.flatnonzero(unpack(self.plain_mask)).tolist())
         self._lengths = np.zeros(self.mask_length * 32, np.int32)
         self._lengths[: self.size] = [len(piece) for piece in self.pieces]
-        self._longer_than: dict[int, Mask] = {}
+        self._alphabetical = sorted(range(self.size), key=self.pieces.__getitem__)
         self._matching: dict[re.Pattern[bytes], NDArray[np.bool_]] = {}
         self._after: dict[bytes, tuple[list[int], list[int]]] = {}
         self._variants: dict[frozenset[int], Vocabulary] = {}
@@ -79,15 +88,17 @@ class Vocabulary:
         return self._variants[key]
 
     def mask_of(self, tokens: Iterable[int]) -> Mask:
-        allowed = np.zeros(self.mask_length * 32, np.bool_)
-        allowed[np.fromiter(tokens, np.int64)] = True
-        return pack(allowed)
+        mask = np.zeros(self.mask_length, np.uint32)
+        words, bits = np.divmod(np.fromiter(tokens, np.uint32), 32)
+        np.bitwise_or.at(mask, words, 1 << bits)
+        return mask.view(np.int32)
 
-    def longer_than(self, length: int) -> Mask:
-        """Return the mask of the tokens that have more than `length` bytes."""
-        if length not in self._longer_than:
-            self._longer_than[length] = pack(self._lengths > length)
-        return self._longer_than[length]
+    def extending(self, text: bytes) -> list[int]:
+        """Return the tokens that start with the text, and go on."""
+        pieces, ordered = self.pieces, self._alphabetical
+        start = bisect_right(ordered, text, key=pieces.__getitem__)
+        end = bisect_right(ordered, text, start, key=lambda token: pieces[token][: len(text)])
+        return ordered[start:end]
 
     def byte_tokens(self, text: bytes) -> list[int]:
         """Return one token for each byte. A byte with no token gets one that matchers refuse."""
@@ -173,6 +184,11 @@ class Vocabulary:
 
     def _mask_where(self, test: Callable[[bytes], bool]) -> Mask:
         return self.mask_of(token for token, piece in enumerate(self.pieces) if test(piece))
+
+
+def _is_plain(piece: bytes) -> bool:
+    text = piece.decode(errors="surrogateescape")  # Part of a character is then not printable.
+    return bool(text) and text.isprintable() and '"' not in text and "\\" not in text
 
 
 def _number(shapes: Sequence[bytes]) -> NDArray[np.int32]:

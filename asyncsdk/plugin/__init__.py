@@ -3,7 +3,8 @@
 The engine's settings name these objects, which vLLM loads through `entry_points`:
 
 - `scheduler.build_scheduler` installs the hook in the core. The hook connects `asyncsdk.decoding`
-  to vLLM: `grammar` supplies the masks, and `drafts` the predicted tokens.
+  to vLLM: `grammar` supplies the masks, and `drafts` the predicted tokens. `held_tokens` spares
+  the host a message for each token that nobody streams.
 - `lora.AdapterLoader` loads and checks LoRA adapters in each worker.
 - `cpu.worker.TunedWorker` applies the fixes and speed-ups in `cpu`.
 

@@ -1,19 +1,35 @@
 """Adapts a `Guide` to vLLM's interface for a request's grammar."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from asyncsdk.decoding.guide import Guide
+from asyncsdk.decoding.vocabulary import Mask
 
 
 class GuidedGrammar(StructuredOutputGrammar):  # type: ignore[misc]
-    def __init__(self, guide: Guide) -> None:
+    """`masks` holds the rows of vLLM's buffer as arrays, which are slow to make at each step."""
+
+    def __init__(self, guide: Guide, masks: Sequence[Mask]) -> None:
         self.guide = guide
+        self._masks = masks
+        self.ahead = 0
+        """How many of the tokens that `accept_tokens` gets next are already consumed."""
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return self.guide.consume(tokens) == len(tokens)
+        if self.ahead > len(tokens):  # vLLM has cut them, at a stop token or a limit.
+            self.guide.rollback(self.ahead - len(tokens))
+        is_allowed = self.accept_early(tokens)
+        self.ahead = 0
+        return is_allowed
+
+    def accept_early(self, tokens: list[int]) -> bool:
+        """Consume the tokens that `accept_tokens` gets next, or their start."""
+        self.ahead += self.guide.consume(tokens[self.ahead :])
+        return self.ahead >= len(tokens)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         return self.guide.allowed_prefix(tokens)
@@ -22,7 +38,7 @@ class GuidedGrammar(StructuredOutputGrammar):  # type: ignore[misc]
         self.guide.rollback(num_tokens)
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        self.guide.fill(bitmask.numpy()[batch_index])
+        self.guide.fill(self._masks[batch_index])
 
     def is_terminated(self) -> bool:
         return self.guide.stopped
@@ -31,7 +47,12 @@ class GuidedGrammar(StructuredOutputGrammar):  # type: ignore[misc]
         raise NotImplementedError("vLLM makes a new grammar for each request.")
 
 
-def guide_of(request: Any) -> Guide | None:
-    """Return a vLLM request's guide, or `None` if it has no grammar or one of vLLM's own."""
+def grammar_of(request: Any) -> GuidedGrammar | None:
+    """Return a vLLM request's grammar, or `None` if it has none or one of vLLM's own."""
     structured = request.structured_output_request
-    return getattr(structured and structured.grammar, "guide", None)
+    grammar = structured and structured.grammar
+    return grammar if type(grammar) is GuidedGrammar else None
+
+
+def guide_of(request: Any) -> Guide | None:
+    return grammar.guide if (grammar := grammar_of(request)) else None

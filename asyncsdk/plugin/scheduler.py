@@ -22,9 +22,9 @@ from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.decoding.vocabulary import Vocabulary
-from asyncsdk.plugin import prefix_cache
+from asyncsdk.plugin import held_tokens, prefix_cache
 from asyncsdk.plugin.drafts import install_drafts
-from asyncsdk.plugin.grammar import GuidedGrammar
+from asyncsdk.plugin.grammar import GuidedGrammar, guide_of
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
 from asyncsdk.types import Stats
@@ -45,6 +45,7 @@ def build_scheduler(*, vllm_config: Any, structured_output_manager: Any, **other
     sys.setswitchinterval(_SWITCH_SECONDS)
     with hook.marking_failures():
         _Hook(scheduler, structured_output_manager, vllm_config)
+        held_tokens.install(scheduler)
     return scheduler
 
 
@@ -64,6 +65,11 @@ class _Hook:
         # The manager gets this buffer from its own backend, which our requests never create.
         rows = config.scheduler_config.max_num_seqs * (1 + config.num_speculative_tokens)
         manager._grammar_bitmask = torch.empty((rows, vocabulary.mask_length), dtype=torch.int32)
+        self._buffer = manager._grammar_bitmask.numpy()
+        self._masks = list(self._buffer)
+        self._stock_grammar_bitmask = manager.grammar_bitmask
+        if not (config.speculative_config or config.model_config.is_diffusion):
+            manager.grammar_bitmask = self._one_mask_each
         self._stock_grammar_init = manager.grammar_init
         manager.grammar_init = self._grammar_init
         self._stock_update_from_output = scheduler.update_from_output
@@ -86,7 +92,9 @@ class _Hook:
         router = Router(self._router.vocabulary) if is_trial else self._router
         request.structured_output_request.grammar = _then(
             _track(self._compiling, request, router.route(guidance, request.cache_salt)),
-            lambda compiled: GuidedGrammar(self._new_guide(request, guidance, compiled)),
+            lambda compiled: GuidedGrammar(
+                self._new_guide(request, guidance, compiled), self._masks
+            ),
         )
 
     def _new_guide(self, request: Any, guidance: hook.Guidance, compiled: Compiled) -> Guide:
@@ -100,6 +108,15 @@ class _Hook:
             preamble=Preamble.of(guidance, compiled.vocabulary or self._router.vocabulary),
             bans=_bans(params, self._router.vocabulary),
         )
+
+    def _one_mask_each(self, requests: Any, ids: list[str], drafts: Any) -> Any:
+        """Fill a step's masks. vLLM's own loop, and its threads, take longer than most masks do."""
+        guides = [guide for id_ in ids if (guide := guide_of(requests[id_])) and not guide.stopped]
+        if not guides or len(guides) < len(ids):
+            return self._stock_grammar_bitmask(requests, ids, drafts)
+        for guide, mask in zip(guides, self._masks, strict=False):
+            guide.fill(mask)
+        return self._buffer[: len(ids)]
 
     @hook.marking_failures()
     def _update_from_output(self, scheduled: Any, sampled: Any) -> Any:

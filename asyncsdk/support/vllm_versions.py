@@ -71,6 +71,10 @@ def custom_speculative_method(speculation: Any) -> str | None:
     return getattr(speculation, "custom_method", None)
 
 
+def collects_stats(scheduler: Any) -> bool:
+    return bool(getattr(scheduler, "collect_stats", getattr(scheduler, "log_stats", False)))
+
+
 def clear_error(output: Any) -> None:
     """Have an `EngineCoreOutput` delivered. After 0.32, its error would be raised in its place."""
     if hasattr(output, "error"):

@@ -5,7 +5,8 @@ from pydantic import BaseModel
 
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
 from asyncsdk.decoding.drafts.candidates import Candidate, CandidateSet
-from asyncsdk.decoding.drafts.drafter import Drafter, min_probability
+from asyncsdk.decoding.drafts.drafter import Drafter, Effort
+from asyncsdk.decoding.drafts.prompt_text import PromptText
 from tests.decoding.harness import EOS, guide_for, vocabulary
 
 
@@ -28,7 +29,7 @@ def draft_after(text, batch_size=1, **keywords):
     guide = guide_for(Visit)
     guide.consume(vocabulary().encode(text.encode()))
     tokens = drafter_for(PROMPT, guide, **keywords).draft(
-        guide.answer, 32, min_probability(batch_size)
+        guide.answer, 32, Effort.for_batch(batch_size)
     )
     return vocabulary().tokenizer.decode_str(tokens)
 
@@ -38,7 +39,7 @@ def steps_to_write(answer, prompt, rates):
     guide, wanted, steps = guide_for(Visit), vocabulary().encode(answer.encode()), 0
     drafter = drafter_for(prompt, guide, rates)
     while rest := wanted[len(guide.answer) :]:
-        draft = drafter.draft(guide.answer, 32, min_probability(1))
+        draft = drafter.draft(guide.answer, 32, Effort.for_batch(1))
         agreed = next(
             (n for n, token in enumerate(draft) if [token] != rest[n : n + 1]), len(draft)
         )
@@ -78,8 +79,8 @@ def test_guesses_that_keep_failing_are_given_up():
     lengths = []
     for _ in range(30):
         drafter = drafter_for(line, None, rates)
-        lengths.append(len(drafter.draft(written, 32, min_probability(1))))
-        drafter.draft([*written, *vocabulary().encode(b"!!!!!!!!")], 32, min_probability(1))
+        lengths.append(len(drafter.draft(written, 32, Effort.for_batch(1))))
+        drafter.draft([*written, *vocabulary().encode(b"!!!!!!!!")], 32, Effort.for_batch(1))
     assert lengths[0] > 0 == lengths[-1]
 
 
@@ -95,7 +96,7 @@ def test_ids_beyond_the_vocabulary_are_skipped():
     line = vocabulary().encode(b"one two three four five six seven eight nine ten")
     placeholders = [vocabulary().size, -200]
     drafter = Drafter(vocabulary(), AcceptanceRates(), line + placeholders, None, greedy=True)
-    assert drafter.draft(placeholders + line[:6], 1, min_probability(1)) == line[6:7]
+    assert drafter.draft(placeholders + line[:6], 1, Effort.for_batch(1)) == line[6:7]
 
 
 def test_a_request_whose_masks_are_slow_gets_only_forced_text():
@@ -103,9 +104,9 @@ def test_a_request_whose_masks_are_slow_gets_only_forced_text():
     prompt = vocabulary().encode(b"Harbour Road Trading Company")
     guide.consume(vocabulary().encode(b'["Harbour Road'))
     drafter = Drafter(vocabulary(), AcceptanceRates(), prompt, guide, greedy=True)
-    assert drafter.draft([], 8, 0.1)
+    assert drafter.draft([], 8, Effort(0.1))
     guide.mask_seconds = 5
-    assert drafter.draft([], 8, 0.1) == []
+    assert drafter.draft([], 8, Effort(0.1)) == []
 
 
 class Meal(BaseModel):
@@ -118,7 +119,7 @@ def draft_for(schema, prompt, written):
     turns = [[*vocabulary().encode(turn.encode()), EOS] for turn in prompt]
     tokens = [token for turn in turns for token in turn]
     drafter = Drafter(vocabulary(), AcceptanceRates(), tokens, guide, greedy=True)
-    return vocabulary().decode(drafter.draft(guide.answer, 32, min_probability(1))).decode()
+    return vocabulary().decode(drafter.draft(guide.answer, 32, Effort.for_batch(1))).decode()
 
 
 @pytest.mark.parametrize("food", ["French", "Italian"])
@@ -145,3 +146,10 @@ def test_a_kind_is_judged_only_where_it_was_a_candidate():
         candidates, written = ((rare, usual), b"a") if turn % 5 == 0 else ((usual,), b"b")
         rates.learn(CandidateSet(("context",), candidates), written)
     assert rates.likeliest(CandidateSet(("context",), (rare, usual)))[0] == b"a"
+
+
+def test_a_large_batch_on_a_gpu_gets_forced_text_and_no_slow_guess(monkeypatch):
+    monkeypatch.setattr(PromptText, "unused_words", lambda *_: pytest.fail("It searched."))
+    guide = guide_for(Visit)
+    tokens = drafter_for(PROMPT, guide).draft([], 32, Effort.for_batch(1024, on_gpu=True))
+    assert (vocabulary().decode(tokens), guide.failure) == (b'{"name": "', None)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from asyncsdk import Quote, RequestError, Rule
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter
+from asyncsdk.decoding.drafts.drafter import Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.offline import plan_without_a_model
 from asyncsdk.decoding.router import Router
@@ -138,7 +138,7 @@ def test_drafts_copy_from_the_source_across_a_line_break():
     guide = quoting(Receipt, "Harbour Road\nTrading Company Limited")
     guide.consume(vocabulary().encode(b'{"company": "Harbour Road Trading'))
     drafter = Drafter(vocabulary(), AcceptanceRates(), [], guide, greedy=True)
-    assert vocabulary().decode(drafter.draft([], 8, 0.1)).startswith(b" Company Limited")
+    assert vocabulary().decode(drafter.draft([], 8, Effort(0.1))).startswith(b" Company Limited")
 
 
 @pytest.mark.parametrize("make", [guide_for, lambda schema: quoting(schema, "paid")])

@@ -12,7 +12,7 @@ from vllm.tokenizers.mistral import MistralTokenizer
 
 from asyncsdk import Choice, Regex, SchemaError
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter
+from asyncsdk.decoding.drafts.drafter import Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer
@@ -70,7 +70,7 @@ def test_text_that_the_tokenizer_would_change_can_be_written_and_drafted(name, s
     assert can_write(guide_for(name, schema), text)
     guide = guide_for(name, schema)
     drafter = Drafter(guide.vocabulary, AcceptanceRates(), [], guide, greedy=True, guessing=False)
-    draft = drafter.draft([], 32, 0.5)
+    draft = drafter.draft([], 32, Effort(0.5))
     assert len(draft) > 1
     for token in draft:
         assert token in allowed(guide)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from asyncsdk import Quote, Regex, SchemaError
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter
+from asyncsdk.decoding.drafts.drafter import Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary
@@ -168,7 +168,7 @@ def test_the_fixed_parts_of_a_call_are_drafted(answer):
     guide = guide_for(rules_for(PLAIN, allows_text=answer is None), answer)
     guide.consume(vocabulary().encode(b'<tool_call>[{"name": "c'))
     drafter = Drafter(vocabulary(), AcceptanceRates(), [1], guide, greedy=True, guessing=False)
-    guide.consume(drafter.draft(guide.answer, 16, 0.2))
+    guide.consume(drafter.draft(guide.answer, 16, Effort(0.2)))
     assert text_of(guide).startswith('<tool_call>[{"name": "cool", "arguments": {"by":')
     assert guide.text_state.is_json
 

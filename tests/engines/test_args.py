@@ -172,11 +172,11 @@ def test_the_v2_runner_gets_our_drafts_where_it_can_verify_them(monkeypatch, key
 @pytest.mark.parametrize(
     ("flag", "on_cpu", "keywords", "need"),
     [
-        ("avx2", True, {}, "AVX-512 BF16"),
-        ("avx512_bf16", False, {}, "an x86 CPU"),
-        ("avx512_bf16", True, {"hook": False}, "the hook"),
-        ("avx512_bf16", True, {"enforce_eager": False}, "eager mode"),
-        ("avx512_bf16", True, {"dtype": "float32"}, "bfloat16"),
+        ("neon", True, {}, "AVX2"),
+        ("avx2", False, {}, "an x86 CPU"),
+        ("avx2", True, {"hook": False}, "the hook"),
+        ("avx2", True, {"enforce_eager": False}, "eager mode"),
+        ("avx2", True, {"dtype": "float32"}, "bfloat16"),
     ],
 )
 def test_int8_names_what_it_lacks(monkeypatch, flag, on_cpu, keywords, need):

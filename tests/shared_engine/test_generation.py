@@ -9,10 +9,12 @@ from pydantic import BaseModel, Field, create_model
 from asyncsdk import (
     ConfigError,
     InvalidOutputError,
+    Regex,
     RequestError,
     SchemaError,
     TruncatedOutputError,
 )
+from asyncsdk.engines.host import Mailbox
 
 ENDLESS = {"extra": {"ignore_eos": True}}
 
@@ -173,3 +175,18 @@ async def test_stats_count_tokens_and_cache_use(client):
     written = sum(result.usage.completion_tokens for result in results)
     assert after.completion_tokens - before.completion_tokens == written
     assert await client.healthy()
+
+
+@pytest.mark.parametrize("schema", [None, Regex("[a-z ]{300}")])
+async def test_a_call_that_nobody_streams_gets_the_same_tokens_in_few_deltas(
+    client, monkeypatch, schema
+):
+    options = {"schema": schema, "temperature": 0, "max_tokens": 300 if schema else 50}
+    async with client.stream("Count from one to a hundred.", **options) as stream:
+        streamed = await stream.result()
+    deltas, put = [], Mailbox.put
+    monkeypatch.setattr(Mailbox, "put", lambda box, delta: (deltas.append(delta), put(box, delta)))
+    whole = await client.generate("Count from one to a hundred.", **options)
+    assert whole.text == streamed.text
+    assert sum(len(delta.token_ids) for delta in deltas) == whole.usage.completion_tokens
+    assert 2 <= len(deltas) <= 2 + whole.usage.completion_tokens // 32

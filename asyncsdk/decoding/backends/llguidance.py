@@ -3,15 +3,23 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from asyncsdk.decoding.backends.base import Compiled, Compiler, Matcher
+from asyncsdk.decoding.backends.free_strings import SkippingMatcher
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
 from asyncsdk.errors import EngineError, SchemaError
-from asyncsdk.schemas.json import JsonSchema, as_lark, has_negative_multiples, has_quotes
+from asyncsdk.schemas.json import (
+    JsonSchema,
+    as_lark,
+    has_negative_multiples,
+    has_only_simple_strings,
+    has_quotes,
+)
 from asyncsdk.schemas.programs import Program, program_for
 from asyncsdk.schemas.source import Source
 from asyncsdk.types import Spec
@@ -31,13 +39,19 @@ that text. `LlguidanceMatcher` does the forcing instead."""
 _NO_TOKEN = "NoExtensionBias"
 _FORCED_BYTES_READ = 48
 """Enough forced text to decide its first token."""
+_FORCED_TEXTS_KEPT = 128
 
 
 class LlguidanceMatcher(Matcher):
-    def __init__(self, template: LLMatcher, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        template: LLMatcher,
+        vocabulary: Vocabulary,
+        usual_starts: Callable[[bytes], tuple[int, list[int]] | None],
+    ) -> None:
         self._template = template
         self._matcher = template.deep_copy()
-        self._vocabulary = vocabulary
+        self._usual_starts = usual_starts
         self._mask_length = (vocabulary.tokenizer.vocab_size + 31) // 32
         self._tokens: list[int] = []
         self._cached_after: list[int] = []
@@ -66,12 +80,14 @@ class LlguidanceMatcher(Matcher):
                 self._raise_if_failed()
 
     def fill(self, mask: Mask) -> None:
-        if forced := self.forced():  # llguidance does not use its cache here.
-            self._compute_mask(mask)
-            self._keep_usual_token(mask, forced[:_FORCED_BYTES_READ])
-        else:
+        if not (forced := self.forced()):
             self._replace_stale_cache(mask)
             self._compute_mask(mask)
+        elif (token := self._usual_token(forced[:_FORCED_BYTES_READ])) is None:
+            self._compute_mask(mask)  # llguidance does not use its cache here.
+        else:
+            mask[:] = 0
+            mask.view(np.uint32)[token // 32] = 1 << token % 32
 
     def is_complete(self) -> bool:
         return self._matcher.is_accepting()
@@ -87,24 +103,24 @@ class LlguidanceMatcher(Matcher):
             self._matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.nbytes)
         else:  # The tokenizer has more tokens than the model.
             mask[:] = np.frombuffer(self._matcher.compute_bitmask(), np.int32)[: len(mask)]
-        if self._matcher.is_error() and self._matcher.get_error().startswith(_NO_TOKEN):
+        if not self._matcher.is_error():
+            return
+        if self._matcher.get_error().startswith(_NO_TOKEN):
             # llguidance cannot go back from here, and the text may be only a draft's.
             mask[:] = 0
             self._matcher = self._template.deep_copy()
             self._matcher.consume_tokens(self._tokens)
         self._raise_if_failed()
 
-    def _keep_usual_token(self, mask: Mask, forced: bytes) -> None:
-        """Allow only the usual first token of forced text, which is the one that drafts hold.
+    def _usual_token(self, forced: bytes) -> int | None:
+        """Return the usual first token of forced text, which is the one that drafts hold.
 
-        The mask stays as it is if that token could depend on what follows the forced text.
+        There is none if it could depend on what follows the forced text.
         """
-        vocabulary = self._vocabulary
-        usual = vocabulary.encode(forced)
-        if len(usual) > 1 and not (mask & vocabulary.longer_than(len(forced))).any():
-            word, bit = divmod(usual[0], 32)
-            mask[:] = 0
-            mask.view(np.uint32)[word] = 1 << bit
+        if (start := self._usual_starts(forced)) is None:
+            return None
+        first, longer = start
+        return None if any(self.validate([token]) for token in longer) else first
 
     def _replace_stale_cache(self, scratch: Mask) -> None:
         """Make sure that llguidance's cached mask is not from a branch that was rolled back.
@@ -128,6 +144,12 @@ class LlguidanceMatcher(Matcher):
             if (error := self._matcher.get_error()).startswith(_NO_TOKEN):
                 raise EngineError("the constraint allows no token after this text")
             raise RuntimeError(error)
+
+
+def _usual_start(vocabulary: Vocabulary, forced: bytes) -> tuple[int, list[int]] | None:
+    """For a text of several tokens, return its first, and the tokens that would reach past it."""
+    usual = vocabulary.encode(forced)
+    return (usual[0], vocabulary.extending(forced)) if len(usual) > 1 else None
 
 
 class LlguidanceCompiler(Compiler):
@@ -170,7 +192,11 @@ class LlguidanceCompiler(Compiler):
         if template.is_error():
             raise ValueError(template.get_error())
         size = 50_000 + 100 * len(program.text)
-        return lambda: LlguidanceMatcher(template, self.vocabulary), size
+        usual_starts = lru_cache(_FORCED_TEXTS_KEPT)(partial(_usual_start, self.vocabulary))
+        new_matcher = partial(LlguidanceMatcher, template, self.vocabulary, usual_starts)
+        if program.kind == "json" and has_only_simple_strings(json.loads(program.text)):
+            return lambda: SkippingMatcher(new_matcher(), self.vocabulary), size
+        return new_matcher, size
 
     def _compiles(self, schema: JsonSchema) -> bool:
         try:

@@ -37,15 +37,18 @@ class CandidateSet(NamedTuple):
 
 
 def candidates_after(
-    prompt: PromptText, text: bytes, state: TextState, allows: Allows, greedy: bool
+    prompt: PromptText, text: bytes, state: TextState, allows: Allows, greedy: bool, hurried: bool
 ) -> CandidateSet | None:
-    """Return the likely continuations of the output `text`, or `None` if there is no good guess."""
+    """Return the likely continuations of the output `text`, or `None` if there is no good guess.
+
+    If `hurried`, no value's first word is guessed, which takes ten times as long as the rest.
+    """
     if not state.is_json:
         return _in_prose(prompt, text, greedy)
     key = _last_key(text)
     if state.open_string is None:
         if text.endswith(b" ") and allows(b"1") and not allows(b'"'):
-            return _at_value_start(prompt, text, key, bytes.isdigit, greedy)
+            return None if hurried else _at_value_start(prompt, text, key, bytes.isdigit, greedy)
         in_number = _in_number(prompt, text, greedy)
         return in_number or _between_values(prompt, text, key, allows, greedy)
     if state.escaped:
@@ -55,7 +58,8 @@ def candidates_after(
     def copied() -> CandidateSet | None:
         if value:
             return _in_string(prompt, text, value, key, greedy)
-        return _at_value_start(prompt, text, key, allows if prompt.is_quoted else bool, greedy)
+        suits = allows if prompt.is_quoted else bool
+        return None if hurried else _at_value_start(prompt, text, key, suits, greedy)
 
     if allows(b"~") and not prompt.is_quoted:
         return copied()

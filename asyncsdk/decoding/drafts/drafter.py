@@ -1,7 +1,7 @@
 """Builds one request's draft from text that the constraint forces or earlier text suggests."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from asyncsdk.decoding.backends.base import Matcher
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
@@ -11,8 +11,9 @@ from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Vocabulary
 
-_BREAK_EVEN_BATCH = 5
+_CPU_BREAK_EVEN_BATCH, _GPU_BREAK_EVEN_BATCH = 5, 128
 """The batch size at which a token that is right half of the time is just worth drafting."""
+_GPU_UNHURRIED_BATCH = 8
 _MAX_PROMPT_TOKENS = 8192
 _BYTES_PER_TOKEN = 4
 # Each drafted token needs a mask, for which all requests wait. So a request whose masks take longer
@@ -21,13 +22,21 @@ _MASK_SECONDS = 0.5
 _MASK_SECONDS_PER_TOKEN = 0.01
 
 
-def min_probability(batch_size: int) -> float:
-    """Return how likely a drafted token must be to save more time than it costs.
+class Effort(NamedTuple):
+    """How much drafting saves more time than it costs."""
 
-    Every drafted token costs compute, and an accepted one saves its request's share of a step's
-    fixed cost. That share shrinks as the batch grows, so the threshold rises.
-    """
-    return batch_size / (batch_size + _BREAK_EVEN_BATCH)
+    min_probability: float
+    hurried: bool = False
+    """Whether a slow guess would take longer than the request's share of a step."""
+
+    @classmethod
+    def for_batch(cls, size: int, *, on_gpu: bool = False) -> Self:
+        """Each drafted token costs time, and an accepted one saves a share of a step's fixed cost.
+
+        That share shrinks as the batch grows. On a GPU, most of a token's cost is our own Python.
+        """
+        break_even = _GPU_BREAK_EVEN_BATCH if on_gpu else _CPU_BREAK_EVEN_BATCH
+        return cls(size / (size + break_even), hurried=on_gpu and size > _GPU_UNHURRIED_BATCH)
 
 
 class _Pending(NamedTuple):
@@ -72,20 +81,22 @@ class Drafter:
         self._tokens_read = 0
         self._pending: list[_Pending] = []
 
-    def draft(self, output: Sequence[int], limit: int, threshold: float) -> list[int]:
-        """Predict up to `limit` tokens after `output`, each at least as likely as `threshold`."""
+    def draft(self, output: Sequence[int], limit: int, effort: Effort) -> list[int]:
+        """Predict up to `limit` tokens after `output`."""
         guide = self._guide
         if guide is not None and not guide.is_answering:
             return []
         self._read_output(output if guide is None else guide.answer)
         if guide is None:
-            text = self._predict(None, TextState(is_json=False), limit, threshold)
+            text = self._predict(None, TextState(is_json=False), limit, effort)
         else:
             if guide.mask_seconds > _MASK_SECONDS + _MASK_SECONDS_PER_TOKEN * len(guide.answer):
                 self._guessing = False
             state = guide.text_state
-            text = guide.look_ahead(lambda matcher: self._predict(matcher, state, limit, threshold))
-        tokens = self._vocabulary.encode(text) if text else []
+            text = guide.look_ahead(lambda matcher: self._predict(matcher, state, limit, effort))
+        if not text:
+            return []
+        tokens = self._vocabulary.encode(text)
         # The model samples one token after the draft anyway, so a doubtful last one is dropped.
         if tokens and guide is not None and len(tokens) <= limit and _last_token_may_merge(text):
             del tokens[-1]
@@ -104,7 +115,7 @@ class Drafter:
         ]
 
     def _predict(
-        self, matcher: Matcher | None, state: TextState, limit: int, threshold: float
+        self, matcher: Matcher | None, state: TextState, limit: int, effort: Effort
     ) -> bytes:
         """Join forced text and likeliest candidates, until the whole becomes too unlikely."""
         byte_tokens = self._vocabulary.byte_tokens
@@ -118,15 +129,19 @@ class Drafter:
             step = matcher.forced() if matcher else b""
             if not step and self._guessing:
                 text = self._text + predicted
-                if options := candidates_after(self._prompt, text, state, allows, self._greedy):
+                options = candidates_after(
+                    self._prompt, text, state, allows, self._greedy, effort.hurried
+                )
+                if options:
                     if len(text) not in pending_offsets:
                         self._pending.append(_Pending(text, options))
                     step, step_probability = self._rates.likeliest(options)
                     probability *= step_probability
-            if not step or probability < threshold or not allows(step):
+            if not step or probability < effort.min_probability:
                 break
-            if matcher:
-                matcher.consume(byte_tokens(step))
+            if matcher and (taken := matcher.consume(byte_tokens(step))) < len(step):
+                matcher.rollback(taken)
+                break
             predicted, state = predicted + step, state.after(step)
         if matcher:
             matcher.rollback(len(predicted))

@@ -6,6 +6,10 @@ from collections.abc import Collection, Iterator
 WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]+")
 # A word with the spaces or the one punctuation mark before it, or else any single byte.
 _CHUNK = re.compile(rb"(?: +|[^\s\w\x80-\xff]|_)?%s|[\s\S]" % WORD.pattern)
+_KINDS = b"".join(
+    b"0" if byte.isdigit() else b"A" if byte.isupper() else b"a"
+    for byte in map(int.to_bytes, range(256))
+)
 _MAX_MATCHES = 48
 _NEARBY_BYTES = 320
 _SHORTEST_NAME = 3
@@ -68,13 +72,14 @@ class PromptText:
         """
         used = self._origins_before(output_offset)
         start = max(0, (used[-1] if used else len(self.text)) - _NEARBY_BYTES)
-        previous = b""
-        for word in WORD.finditer(self.text, start, start + 2 * _NEARBY_BYTES):
-            if word.start() not in used:
-                edges = self.text[word.start() - 1 : word.start()] + self.text[word.end() :][:1]
-                follows_plain_word = previous.islower() and edges.startswith(b" ")
-                yield word[0], (previous if follows_plain_word else b"") + edges + shape_of(word[0])
-            previous = word[0]
+        text, previous = self.text, b""
+        for match in WORD.finditer(text, start, start + 2 * _NEARBY_BYTES):
+            word, (left, right) = match[0], match.span()
+            if left not in used:
+                edges = text[left - 1 : left] + text[right : right + 1]
+                before = previous if previous.islower() and edges.startswith(b" ") else b""
+                yield word, before + edges + word[:1].translate(_KINDS)
+            previous = word
 
     def _origins_before(self, output_offset: int) -> list[int]:
         return [origin for offset, origin in self._origins.items() if offset < output_offset]
@@ -111,9 +116,4 @@ def chunk_at(text: bytes, offset: int) -> bytes:
 
 def shape_of(chunk: bytes) -> bytes:
     """Reduce each word to the kind of its first character, so that `b" Lisbon"` is `b" A"`."""
-
-    def kind(word: re.Match[bytes]) -> bytes:
-        first = word[0][:1]
-        return b"0" if first.isdigit() else b"A" if first.isupper() else b"a"
-
-    return WORD.sub(kind, chunk)[:4]
+    return WORD.sub(lambda word: word[0][:1].translate(_KINDS), chunk)[:4]

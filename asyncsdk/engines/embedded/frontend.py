@@ -43,7 +43,7 @@ from asyncsdk.types import (
 )
 
 _EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
-_TOKENS_IN_AN_UNREAD_DELTA = 16
+_TOKENS_IN_AN_UNREAD_DELTA = 32
 _USUAL_OPENING = "<think>"
 _THINKING_NEEDS = "a model whose chat template shows its thinking, or a `reasoning_parser`"
 _NO_THOUGHT_WITHOUT_HOOK = (

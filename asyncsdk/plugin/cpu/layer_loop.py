@@ -54,7 +54,7 @@ class _Layer(NamedTuple):
 
 
 def install(model: Any, config: Any, cache_config: Any) -> None:
-    """Replace the forward pass of each plain model of those classes inside `model`. Others keep vLLM's own."""
+    """Replace the forward pass of each part of `model` that the loop can stand in for."""
     if not _is_plain_engine(config, cache_config):
         return
     for part in model.modules():

@@ -70,7 +70,7 @@ class WideningLinear(Linear):
 
 
 def fastest() -> type[Linear] | None:
-    """Return `None` where vLLM's own choice is the best. `is_zen_cpu` means that it has zentorch."""
+    """Return `None` where vLLM's own choice is the best. `is_zen_cpu` means zentorch."""
     cpu = torch.cpu.get_capabilities()
     if cpu.get("amx_tile") or current_platform.is_zen_cpu():
         return None

@@ -6,6 +6,8 @@ verify them: `v1_runner` and `v2_runner` do that.
 
 from typing import Any
 
+from vllm.platforms import current_platform
+
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin.drafts.endings import append_forced_endings
 from asyncsdk.plugin.drafts.writer import DraftWriter
@@ -17,7 +19,8 @@ def install_drafts(scheduler: Any, config: Any, vocabulary: Vocabulary) -> None:
     """Turn our drafts on, if the configuration asks for them and its runner can take them."""
     if not _verifies_our_drafts(config):
         return
-    writer = DraftWriter(vocabulary, config.num_speculative_tokens)
+    on_gpu = not current_platform.is_cpu()
+    writer = DraftWriter(vocabulary, config.num_speculative_tokens, on_gpu=on_gpu)
 
     def update_draft_token_ids(empty_proposals: Any) -> None:
         for request, tokens in writer.write(scheduler.running):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from asyncsdk.plugin.grammar import guide_of
+from asyncsdk.plugin.grammar import grammar_of
 
 
 def append_forced_endings(scheduler: Any) -> None:
@@ -16,16 +16,14 @@ def append_forced_endings(scheduler: Any) -> None:
     table: _LogprobTable | None = None
 
     def append(request: Any, tokens: list[int], **others: Any) -> Any:
-        guide = guide_of(request)
+        grammar = grammar_of(request)
         # Only the model can rank a token's alternatives.
-        if guide is not None and not request.sampling_params.num_logprobs:
-            consumed = guide.consume(tokens)
-            ending = guide.forced_ending() if consumed == len(tokens) else []
-            guide.rollback(consumed)
-            if ending:
-                if table is not None and request.sampling_params.num_logprobs is not None:
-                    table.add_ending(request.request_id, len(tokens), ending)
-                tokens = tokens + ending
+        alternatives = request.sampling_params.num_logprobs
+        may_end = grammar and not alternatives and grammar.accept_early(tokens)
+        if grammar and may_end and (ending := grammar.guide.forced_ending()):
+            if table is not None and alternatives is not None:
+                table.add_ending(request.request_id, len(tokens), ending)
+            tokens = tokens + ending
         return stock_append(request, tokens, **others)
 
     def update(scheduled: Any, sampled: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from asyncsdk.decoding.drafts.acceptance import AcceptanceRates, Counts
-from asyncsdk.decoding.drafts.drafter import Drafter, min_probability
+from asyncsdk.decoding.drafts.drafter import Drafter, Effort
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin.grammar import guide_of
 
@@ -16,7 +16,8 @@ _logger = logging.getLogger(__name__)
 class DraftWriter:
     """Keeps a `Drafter` for each request, and writes drafts of up to `max_tokens` tokens."""
 
-    def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, max_tokens: int, *, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
         self.max_tokens = max_tokens
         self._vocabulary = vocabulary
         self._counts = Counts()
@@ -25,12 +26,12 @@ class DraftWriter:
 
     def write(self, running: Sequence[Any]) -> Iterator[tuple[Any, list[int]]]:
         """Yield each request that has finished its prompt, with its draft for the next step."""
-        threshold = min_probability(len(running))
+        effort = Effort.for_batch(len(running), on_gpu=self._on_gpu)
         for request in running:
             if not request.is_prefill_chunk:
-                yield request, self._draft(request, threshold)
+                yield request, self._draft(request, effort)
 
-    def _draft(self, request: Any, threshold: float) -> list[int]:
+    def _draft(self, request: Any, effort: Effort) -> list[int]:
         # A draft would not have been checked against a grammar of vLLM's own.
         has_stock_grammar = request.use_structured_output and guide_of(request) is None
         if has_stock_grammar or request in self._failed:
@@ -38,7 +39,7 @@ class DraftWriter:
         try:
             limit = min(self.max_tokens, request.max_tokens - request.num_output_tokens - 1)
             drafter = self._drafters.get(request) or self._new_drafter(request)
-            return drafter.draft(request.output_token_ids, limit, threshold)
+            return drafter.draft(request.output_token_ids, limit, effort)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # It would end the core. A Rust panic is no `Exception`.

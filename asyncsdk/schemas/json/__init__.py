@@ -3,7 +3,12 @@
 A checked `Document` goes through `rewrite` to become shapes, and those go through `lower`.
 """
 
-from asyncsdk.schemas.json.as_grammar import as_lark, has_negative_multiples, has_quotes
+from asyncsdk.schemas.json.as_grammar import (
+    as_lark,
+    has_negative_multiples,
+    has_only_simple_strings,
+    has_quotes,
+)
 from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document, Node
 from asyncsdk.schemas.json.fitting import Fitting, branches_of, child_of
 from asyncsdk.schemas.json.keywords import UNENFORCED
@@ -27,6 +32,7 @@ __all__ = [
     "child_of",
     "dumps",
     "has_negative_multiples",
+    "has_only_simple_strings",
     "has_quotes",
     "json_schema_of",
     "lower",

@@ -19,6 +19,12 @@ _PLAIN_TEXT = r"/[^\x22\x5c\x00-\x1f]*/"
 _ANY_TEXT = r"/([^\x22\x5c\x00-\x1f]|\x5c[\x22\x5cbfnrt])*/"
 QUOTABLE = f"/[^ {NOT_TEXT}]([^{NOT_TEXT}]*[^ {NOT_TEXT}])?/"
 _ONE_CHARACTER = r"([^\x5c]|\x5c[^u]|\x5cu....)"
+_SIMPLE_KEYWORDS = {
+    *("type", "enum", "const", "anyOf", "$ref", "$defs"),
+    *("properties", "required", "additionalProperties", "minProperties", "maxProperties"),
+    *("items", "prefixItems", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
 
 
 def has_negative_multiples(schema: JsonSchema) -> bool:
@@ -31,6 +37,21 @@ def has_negative_multiples(schema: JsonSchema) -> bool:
 
 def has_quotes(schema: JsonSchema) -> bool:
     return any(QUOTED in part or QUOTED_KEYS in part for part in _subschemas(schema))
+
+
+def has_only_simple_strings(schema: JsonSchema) -> bool:
+    """Whether each string is either free or one of a list, and its start tells which."""
+    return all(
+        part.keys() <= _SIMPLE_KEYWORDS
+        and not ("properties" in part and part.get("additionalProperties") is not False)
+        and sum(map(_may_hold_a_string, part.get("anyOf", ()))) <= 1
+        for part in _subschemas(schema)
+    )
+
+
+def _may_hold_a_string(schema: Any) -> bool:
+    kind = schema.get("type") if isinstance(schema, dict) else None
+    return kind not in ("null", "boolean", "integer", "number")
 
 
 def as_lark(schema: JsonSchema, layout: Mapping[str, Any], source: str | None = None) -> str:

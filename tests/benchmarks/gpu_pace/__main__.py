@@ -17,8 +17,8 @@ from tests.models import GRANITE
 from tests.plugins import vllm_plugin
 
 HEADER = ["Variant", "Load", "Contender", "Times as fast", "Rows/s", "Host ms", "Core ms"]
-ROWS_PER_SLOT = 4
-"""With more rows than the load, requests begin and end while others run."""
+ROWS_PER_SLOT = 8
+"""With many more rows than the load, the batch is full for most of a round."""
 
 
 def save_model(folder, options):
