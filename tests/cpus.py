@@ -8,24 +8,27 @@ import pytest
 from tests.plugins import vllm_plugin
 
 VARIABLE = "TEST_CPU_CAP"
-CAPS = ("avx2", "avx2-vnni")
 
 
-@contextmanager
-def capped(folder, cap):
-    """This does not reach a library that the calling process has already imported."""
-    variables = {
+def variables_for(cap):
+    """`cap` is "avx2" or "avx2-vnni"."""
+    return {
         VARIABLE: cap,
         "ONEDNN_MAX_CPU_ISA": cap.upper().replace("-", "_"),
         "ATEN_CPU_CAPABILITY": "avx2",
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
         "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
     }
+
+
+@contextmanager
+def capped(folder, cap):
+    """This does not reach a library that the calling process has already imported."""
     with (
         pytest.MonkeyPatch.context() as patch,
         vllm_plugin(folder, "platform", f"{__name__}:hide_capabilities"),
     ):
-        for name, value in variables.items():
+        for name, value in variables_for(cap).items():
             patch.setenv(name, value)
         yield
 

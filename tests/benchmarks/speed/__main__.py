@@ -15,7 +15,7 @@ from tests.benchmarks.common import Contender, hardware, print_table, spread
 from tests.benchmarks.speed.chart import draw_bars
 from tests.benchmarks.speed.subjects import SUBJECTS
 from tests.benchmarks.speed.workloads import WORKLOADS
-from tests.cpus import CAPS, capped
+from tests.cpus import capped
 from tests.models import LARGER
 
 LEAST_ROWS = 4
@@ -58,7 +58,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--model", default=LARGER)
-    parser.add_argument("--cap", choices=CAPS, help="Use no newer instructions than these.")
+    parser.add_argument("--cap", choices=["avx2"], help="Use no newer instructions than these.")
     parser.add_argument("--contenders", nargs="+", choices=SUBJECTS, default=["plain", "asyncsdk"])
     parser.add_argument("--llama", nargs=2, metavar=("SERVER", "GGUF"), help="For llama.cpp.")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
@@ -73,7 +73,7 @@ def parse_options():
 
 
 def main(options):
-    print(f"{options.model} on {hardware()}, capped to {options.cap}\n")
+    print(f"{options.model} on {hardware()}, with {options.cap or 'all'} instructions\n")
     bars = {}
     with ExitStack() as stack:
         if options.cap:

@@ -18,6 +18,7 @@ from asyncsdk.bench.plain import PlainVllm
 from tests.benchmarks.accuracy.setups import fields_of, structured_output, turns_for
 from tests.benchmarks.speed import products
 from tests.benchmarks.speed.workloads import rows_of
+from tests.cpus import variables_for
 
 JSON_TOKENS, PROSE_TOKENS = 160, 32
 SLOTS, SLOT_TOKENS = 16, 2048
@@ -100,6 +101,13 @@ class Sdk(Subject):
         return result.text
 
 
+class SdkWithVnni(Sdk):
+    async def start(self):
+        assert self.options.cap, "This contender lifts a part of --cap."
+        os.environ.update(variables_for("avx2-vnni"))
+        await super().start()
+
+
 class Plain(Subject):
     async def start(self):
         self.vllm = PlainVllm(self.options.model, **self.arguments)
@@ -150,6 +158,7 @@ SUBJECTS = {
     "asyncsdk": (Sdk, {}),
     "job": (Sdk, {"salt": "one job"}),  # As the rows of `map` are.
     "int8": (Sdk, {"quantization": "int8"}),
+    "int8-vnni": (SdkWithVnni, {"quantization": "int8"}),
     "evidence": (Sdk, {"evidence": True}),
     "quotes": (Sdk, {"quotes": True}),
     "drafts": (Sdk, {"drafts": True}),
