@@ -11,7 +11,7 @@ from asyncsdk.engines.processes import environment, torch_addons
 
 
 class PlainVllm:
-    """It has vLLM's defaults, but for those that would fail or be unfairly slow.
+    """It has the model's defaults and vLLM's, but for those that would fail or be unfair.
 
     Starting it changes the process's environment, so it needs a process of its own.
     """
@@ -36,7 +36,17 @@ class PlainVllm:
                 defaults["dtype"] = "float32"
         arguments = {"model": self.model, "max_model_len": -1, **defaults, **self.arguments}
         arguments |= vllm_api.unsuited_defaults(arguments, drafts_optional=False)
-        self.engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(**arguments))
+        self.engine = AsyncLLMEngine.from_engine_args(
+            AsyncEngineArgs(**arguments), usage_context=vllm_api.usage_context()
+        )
+        self._sampling = self.engine.model_config.get_diff_sampling_param()
+
+    async def text(self, *arguments: Any, **sampling: Any) -> str:
+        """Like `outputs`, for a caller that waits for the whole answer."""
+        from vllm.sampling_params import RequestOutputKind
+
+        sampling["output_kind"] = RequestOutputKind.FINAL_ONLY
+        return "".join([output.text async for output in self.outputs(*arguments, **sampling)])
 
     async def outputs(
         self,
@@ -57,8 +67,7 @@ class PlainVllm:
         )
         params = SamplingParams(
             structured_outputs=structured and StructuredOutputsParams(**structured),
-            output_kind=RequestOutputKind.DELTA,
-            **sampling,
+            **self._sampling | {"output_kind": RequestOutputKind.DELTA} | sampling,
         )
         async for output in self.engine.generate(rendered, params, uuid.uuid4().hex):
             yield output.outputs[0]

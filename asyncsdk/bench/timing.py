@@ -54,7 +54,7 @@ def _in_child(
         async with start(args) as answer:
             device = _device()
             for (workload, new_row), load in product(WORKLOADS.items(), loads):
-                await _answer_all(answer, [new_row(random) for _ in range(_LEAST_ROWS)], load)
+                await _answer_all(answer, [new_row(random) for _ in range(load)], load)  # Warm up.
                 for _ in range(count):
                     rows = [new_row(random) for _ in range(max(load, _LEAST_ROWS))]
                     began = time.perf_counter()
@@ -99,8 +99,7 @@ async def _sdk(args: EngineArgs) -> AsyncIterator[_Answer]:
 async def _plain(args: EngineArgs) -> AsyncIterator[_Answer]:
     async def answer(row: Row) -> str:
         structured = {"json": row.expected.model_json_schema()} if row.expected else None
-        parts = vllm.outputs(row.prompt, structured, temperature=0, max_tokens=_token_limit(row))
-        return "".join([part.text async for part in parts])
+        return await vllm.text(row.prompt, structured, temperature=0, max_tokens=_token_limit(row))
 
     arguments = settings.given_arguments(args)
     if arguments["dtype"] == "auto":

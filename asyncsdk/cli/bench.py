@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio
 from typer import Argument
 
-from asyncsdk import ConfigError, EngineArgs, __version__
+from asyncsdk import AsyncSDKError, EngineArgs, __version__
 from asyncsdk.bench.timing import PLAIN, Round, rounds_of
 from asyncsdk.cli.arguments import parse_engine_arguments
 from asyncsdk.cli.flags import EngineFlag, flag
@@ -19,7 +19,7 @@ from asyncsdk.support import vllm_versions
 
 _SDK = "asyncsdk"
 _CPU_LOADS, _GPU_LOADS = (1, 16), (1, 32, 256)
-_HEADER = ("Workload", "Load", "Set-up", "Rows/s", "Times as fast", "Right fields", "Same text")
+_HEADER = ("Workload", "Load", "Set-up", "Rows/s", "Times as fast", "Right fields", "Same answers")
 
 _Cell = dict[str, list[Round]]
 """Each set-up's rounds of one workload at one load."""
@@ -66,28 +66,35 @@ def bench(
 async def _measure(setups: dict[str, EngineArgs], loads: list[int], count: int) -> list[_Cell]:
     cells: defaultdict[tuple[str, int], _Cell] = defaultdict(lambda: defaultdict(list))
     for name, args in setups.items():
-        print_notice(f"{name}: starting")
+        print_notice(f"{name}: starting. A download or a first compile can take minutes.")
         try:
             async with aclosing(rounds_of(name, args, loads, count)) as rounds:
                 async for each in rounds:
                     cells[each.workload, each.load][name].append(each)
                     print_notice(f"{name}: {each.workload}, {each.load} at once")
-        except ConfigError as error:
+        except AsyncSDKError as error:
             if name in (_SDK, PLAIN):
                 raise
+            for cell in cells.values():
+                cell.pop(name, None)
             print_notice(f"{name} is left out: {error}")
     return list(cells.values())
 
 
+def _answers(rounds: list[Round]) -> list[str]:
+    """Blanks are left out, since plain vLLM lets a model lay out its JSON."""
+    return ["".join(text.split()) for each in rounds for text in each.texts]
+
+
 def _rows(cell: _Cell) -> Iterator[Sequence[str]]:
-    """Compare each set-up's speed with plain vLLM's, and its texts with the SDK's."""
+    """Compare each set-up's speed with plain vLLM's, and its answers with the SDK's."""
     for name in sorted(cell, key=lambda name: name != PLAIN):
         rounds = cell[name]
         ratios = [
             plain.seconds / own.seconds for plain, own in zip(cell[PLAIN], rounds, strict=False)
         ]
         shares = [each.share_right for each in rounds if each.share_right is not None]
-        texts, usual = ([text for x in side for text in x.texts] for side in (rounds, cell[_SDK]))
+        texts, usual = _answers(rounds), _answers(cell[_SDK])
         yield (
             rounds[0].workload,
             str(rounds[0].load),

@@ -54,6 +54,7 @@ class Guide:
         self._stop_tokens = frozenset(stop_tokens)
         self._stop_mask = vocabulary.mask_of(self._stop_tokens)
         is_json = compiled.program.kind == "json"
+        self.has_quick_masks = is_json and compiled.program.source is None
         text_mask = vocabulary.one_line_mask if is_json else vocabulary.text_mask
         self._text_mask = text_mask & ~self._stop_mask
         self._text_states = [TextState(is_json or compiled.program.json_from == b"")]

@@ -16,20 +16,30 @@ class GuidedGrammar(StructuredOutputGrammar):  # type: ignore[misc]
     def __init__(self, guide: Guide, masks: Sequence[Mask]) -> None:
         self.guide = guide
         self._masks = masks
-        self.ahead = 0
+        self._ahead = 0
         """How many of the tokens that `accept_tokens` gets next are already consumed."""
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        if self.ahead > len(tokens):  # vLLM has cut them, at a stop token or a limit.
-            self.guide.rollback(self.ahead - len(tokens))
+        if self._ahead > len(tokens):  # vLLM has cut them, at a stop token or a limit.
+            self.guide.rollback(self._ahead - len(tokens))
         is_allowed = self.accept_early(tokens)
-        self.ahead = 0
+        self._ahead = 0
         return is_allowed
 
     def accept_early(self, tokens: list[int]) -> bool:
         """Consume the tokens that `accept_tokens` gets next, or their start."""
-        self.ahead += self.guide.consume(tokens[self.ahead :])
-        return self.ahead >= len(tokens)
+        self._ahead += self.guide.consume(tokens[self._ahead :])
+        return self._ahead >= len(tokens)
+
+    def accept_held(self, tokens: list[int]) -> bool:
+        """Consume tokens that vLLM does not get in this step. If one is refused, it must."""
+        if is_allowed := self.accept_early(tokens):
+            self._ahead = 0
+        return is_allowed
+
+    def release_held(self, count: int) -> None:
+        """Expect that many held tokens at the start of what `accept_tokens` gets next."""
+        self._ahead += count
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         return self.guide.allowed_prefix(tokens)

@@ -10,7 +10,7 @@ from asyncsdk.support import vllm_versions
 
 
 def install(scheduler: Any) -> None:
-    # Those take one output for one step.
+    # vLLM's statistics, which a server has on, and these extras expect an output at each step.
     has_extras = scheduler.return_sampling_mask or scheduler.aux_output_connector
     if has_extras or vllm_versions.collects_stats(scheduler):
         return
@@ -19,19 +19,17 @@ def install(scheduler: Any) -> None:
     def append(request: Any, tokens: list[int], **others: Any) -> tuple[list[int], bool]:
         tokens, stopped = stock_append(request, tokens, **others)
         held: list[int] | None = getattr(request, "asyncsdk_held", None)
-        if held is None:
-            if _may_wait(request):  # The first tokens never do, so that their time is known.
+        if held is None:  # Holding starts after the first tokens, whose time is reported.
+            if _may_wait(request):
                 request.asyncsdk_held = []
             return tokens, stopped
         grammar = grammar_of(request)
         is_due = stopped or len(held) + len(tokens) >= request.sampling_params.stream_interval
-        if not is_due and (grammar is None or grammar.accept_early(tokens)):
-            if grammar is not None:
-                grammar.ahead = 0  # vLLM will not pass these on in this step.
+        if not is_due and (grammar is None or grammar.accept_held(tokens)):
             held += tokens
             return [], False
         if grammar is not None:
-            grammar.ahead += len(held)
+            grammar.release_held(len(held))
         request.asyncsdk_held = []
         return held + tokens, stopped
 

@@ -110,8 +110,9 @@ class _Hook:
         )
 
     def _one_mask_each(self, requests: Any, ids: list[str], drafts: Any) -> Any:
-        """Fill a step's masks. vLLM's own loop, and its threads, take longer than most masks do."""
-        guides = [guide for id_ in ids if (guide := guide_of(requests[id_])) and not guide.stopped]
+        """Fill a step's masks. For quick ones, vLLM's loop and threads cost more than they save."""
+        found = (guide_of(requests[id_]) for id_ in ids)
+        guides = [each for each in found if each and each.has_quick_masks and not each.stopped]
         if not guides or len(guides) < len(ids):
             return self._stock_grammar_bitmask(requests, ids, drafts)
         for guide, mask in zip(guides, self._masks, strict=False):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from asyncsdk import ConfigError
+from asyncsdk import EngineError
 from asyncsdk.bench.timing import PLAIN, Round
 from asyncsdk.bench.workloads import Invoice, Row
 from asyncsdk.engines.embedded import installation
@@ -14,11 +14,11 @@ def on_a_gpu(monkeypatch):
     """Plain vLLM takes 4 s a round, the SDK 2 s, and its drafts 1 s, with one other text."""
 
     async def rounds_of(name, args, loads, count):
-        if args.drafts is True and args.enforce_eager:
-            raise ConfigError("No drafts here.")
         seconds = 4 if name == PLAIN else 1 if args.drafts is True else 2
         for load in loads * count:
             yield Round("A GPU", "Invoices", load, seconds, ["a", "b" * (seconds == 1)], 0.5)
+        if args.drafts is True and args.enforce_eager:
+            raise EngineError("No drafts here.")
 
     monkeypatch.setattr(sys.modules["asyncsdk.cli.bench"], "rounds_of", rounds_of)
     monkeypatch.setattr(installation, "is_cpu_build", lambda: False)

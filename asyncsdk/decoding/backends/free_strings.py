@@ -10,6 +10,7 @@ from asyncsdk.decoding.backends.base import Matcher
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary, is_empty
 
 _IN_NO_LIST = b"~^`|" * 4
+"""A text that no key or enum has. Trying it is quicker than comparing masks."""
 
 
 class SkippingMatcher(Matcher):

@@ -80,6 +80,15 @@ def on_cpu() -> bool:
     return bool(current_platform.is_cpu())
 
 
+def usage_context() -> Any:
+    """This decides a step's default size.
+
+    A GPU gets that of `vllm.LLM`, up to eight times the plain default. A CPU keeps the small steps
+    that were measured.
+    """
+    return UsageContext.ENGINE_CONTEXT if on_cpu() else UsageContext.LLM_CLASS
+
+
 def must_render_tokens(tokenizer: Any) -> bool:
     """Whether a chat's text cannot stand for its tokens, as with Mistral's own tokenizers."""
     return bool(is_mistral_tokenizer(tokenizer))
@@ -207,10 +216,9 @@ class Vllm:
 
     def __init__(self, arguments: Mapping[str, Any], *, drafts_optional: bool) -> None:
         arguments = {**arguments, **unsuited_defaults(arguments, drafts_optional=drafts_optional)}
-        # The usage context decides a step's default size. A GPU gets that of `vllm.LLM`, up to
-        # eight times the plain default. A CPU keeps the small steps that were measured.
-        usage = UsageContext.ENGINE_CONTEXT if on_cpu() else UsageContext.LLM_CLASS
-        self._llm = AsyncLLM.from_engine_args(_engine_args(arguments), usage_context=usage)
+        self._llm = AsyncLLM.from_engine_args(
+            _engine_args(arguments), usage_context=usage_context()
+        )
         config = self._llm.vllm_config
         self.max_model_len: int = config.model_config.max_model_len
         self._checks_adapters = "asyncsdk" in (config.parallel_config.worker_extension_cls or "")

@@ -117,7 +117,11 @@ class LayerLoop:
         self._is_granite = hasattr(model.layers[0], "residual_multiplier")
 
     def __call__(
-        self, input_ids: Any, positions: Any, intermediate_tensors: Any, inputs_embeds: Any = None
+        self,
+        input_ids: Any,
+        positions: Any,
+        intermediate_tensors: Any = None,
+        inputs_embeds: Any = None,
     ) -> Any:
         model, context = self._model, get_forward_context()
         if context.attn_metadata is None:  # A warm-up, with no requests.
@@ -130,7 +134,7 @@ class LayerLoop:
 
         x = model.embed_input_ids(input_ids) if inputs_embeds is None else inputs_embeds.clone()
         residual = torch.zeros_like(x)
-        if self._is_granite:
+        if self._is_granite:  # Only the blocks' outputs are scaled as they are added.
             x, residual = residual, x.mul_(model.config.embedding_multiplier)
         qkv = x.new_empty(len(x), sum(sizes))
         query, key, value = qkv.split(sizes, 1)

@@ -1,11 +1,12 @@
 """Gives linear layers with 16-bit weights the matrix product that suits the CPU."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from vllm.model_executor.layers import utils
+from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm.platforms import current_platform
 
 _stock_dispatch = utils.dispatch_cpu_unquantized_gemm
@@ -90,6 +91,10 @@ def _dispatch(kinds: list[type[Linear]], layer: Any, remove_weight: bool) -> Non
     kind = next((kind for kind in kinds if is_matrix and kind.suits(weight)), None)
     if kind is None:
         _stock_dispatch(layer, remove_weight)
+        return
+    if type(layer) is VocabParallelEmbedding:  # Most are only looked up in, and need no copy.
+        converted = cache(lambda: kind(layer.weight.data))
+        layer.cpu_linear = lambda *arguments: converted()(*arguments)
         return
     layer.cpu_linear = kind(weight.data)
     if remove_weight:

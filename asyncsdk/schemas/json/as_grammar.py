@@ -40,7 +40,11 @@ def has_quotes(schema: JsonSchema) -> bool:
 
 
 def has_only_simple_strings(schema: JsonSchema) -> bool:
-    """Whether each string is either free or one of a list, and its start tells which."""
+    """Whether each string is either free or one of a list, and its start tells which.
+
+    It does not in a union of several kinds, nor for the key of an object that has declared keys and
+    allows others.
+    """
     return all(
         part.keys() <= _SIMPLE_KEYWORDS
         and not ("properties" in part and part.get("additionalProperties") is not False)

@@ -113,7 +113,7 @@ class Plain(Subject):
 
     async def answer(self, variant, text, seed):
         is_call = variant == "tools"
-        outputs = self.vllm.outputs(
+        written = await self.vllm.text(
             text,
             {"structural_tag": self.calls} if is_call else {"json": self.schema},
             turns_for(self.task, []),
@@ -123,7 +123,6 @@ class Plain(Subject):
             seed=seed,
             logprobs=0 if variant == "evidence" else None,
         )
-        written = "".join([output.text async for output in outputs])
         return json.loads(written.removeprefix(CALL_START).removesuffix(CALL_END * is_call))
 
 

@@ -115,8 +115,7 @@ class Plain(Subject):
 
     async def answer(self, row, limit):
         structured, turns = structured_output(row.task.schema), await _earlier_turns(row)
-        outputs = self.vllm.outputs(row.text, structured, turns, temperature=0, max_tokens=limit)
-        return "".join([output.text async for output in outputs])
+        return await self.vllm.text(row.text, structured, turns, temperature=0, max_tokens=limit)
 
 
 class LlamaCpp(Subject):
