@@ -1,4 +1,4 @@
-"""200 SSE clients on the example app, half of which leave midway, while its health is polled.
+"""200 SSE clients on a small app, half of which leave midway, while its health is polled.
 
 uv run python -m tests.benchmarks.web
 """
@@ -14,16 +14,30 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import httpx
+from fastapi import FastAPI
 
+from asyncsdk import Client, Regex
+from asyncsdk.integrations.web import SSEResponse, health, lifespan
 from tests.benchmarks.common import hardware, print_table
 from tests.models import SMALL
-from tests.serving import EXAMPLE
 
 CLIENTS = 200
 WORDS = 24
 POLL_SECONDS = 0.02
 # The pattern keeps the model from finishing before a visitor has had the time to leave.
-REQUEST = {"regex": f"( [A-Za-z]{{1,8}}){{{WORDS}}}", "temperature": 0, "stream": True}
+PATTERN = Regex(f"( [A-Za-z]{{1,8}}){{{WORDS}}}")
+
+
+def new_app():
+    client = Client(SMALL)
+    app = FastAPI(lifespan=lifespan(client))
+    app.add_route("/health", health)
+
+    @app.post("/generate")
+    async def generate(body: dict):
+        return SSEResponse(client.stream(body["prompt"], schema=PATTERN))
+
+    return app
 
 
 def poll_health(url, seconds=None):
@@ -44,7 +58,7 @@ def poll_health(url, seconds=None):
 
 async def visit(port, number):
     """A bare socket, so that the load itself uses little CPU."""
-    body = json.dumps({"prompt": f"Tell long story {number}.", **REQUEST})
+    body = json.dumps({"prompt": f"Tell long story {number}."})
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(
         "POST /generate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
@@ -86,7 +100,8 @@ def main():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, EXAMPLE, "--model", SMALL, "--port", str(port)]
+    command = [sys.executable, "-m", "uvicorn", "--factory", "tests.benchmarks.web:new_app"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with subprocess.Popen(command) as server, pool:
         try:
