@@ -64,8 +64,6 @@ class Vocabulary:
         self.plain_mask = self._mask_where(_is_plain)
         """The tokens that a JSON string takes as they are: whole characters with no escape."""
         self.plain_tokens = frozenset(np.flatnonzero(unpack(self.plain_mask)).tolist())
-        self._lengths = np.zeros(self.mask_length * 32, np.int32)
-        self._lengths[: self.size] = [len(piece) for piece in self.pieces]
         self._alphabetical = sorted(range(self.size), key=self.pieces.__getitem__)
         self._matching: dict[re.Pattern[bytes], NDArray[np.bool_]] = {}
         self._after: dict[bytes, tuple[list[int], list[int]]] = {}
@@ -138,7 +136,7 @@ class Vocabulary:
     @cached_property
     def shortest_first(self) -> NDArray[np.int64]:
         """All token ids, sorted by length in bytes."""
-        return np.argsort(self._lengths[: self.size], kind="stable")
+        return np.argsort([len(piece) for piece in self.pieces], kind="stable")
 
     def matching(self, pattern: re.Pattern[bytes]) -> NDArray[np.bool_]:
         """Return, for each token, whether it starts with a match."""
