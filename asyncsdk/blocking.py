@@ -182,12 +182,18 @@ class BlockingStream(_Facade, Generic[T], source=Stream):
 
 
 class BlockingClient(_Facade, source=Client):
-    """A `Client` for scripts and WSGI apps: `with`, `for`, `close()`, and no `await`.
+    """A `Client` for scripts and WSGI apps, with all of its methods and no `await`.
 
-    Any number of threads may call it, even one that runs an event loop.
+    Write `with`, `for` and `close()` in place of `async with`, `async for` and `aclose()`. Any
+    number of threads may call it at once, and their requests are batched. `break` and Ctrl-C abort
+    the request. It works inside a running event loop, but blocks that loop while it waits.
+
+    Calls run on one background thread. So do your validators, and the `rows` and `prompt` of `map`
+    and `chain`. These must not call a `BlockingClient`, or use a database cursor or lazy query
+    that is tied to your own thread.
 
     Args:
-        model: As for `Client`; or a `Client`, whose engine it then shares.
+        model: As for `Client`. It may also be a `Client`, whose engine is then shared.
         **arguments: As for `Client`.
 
     Raises:

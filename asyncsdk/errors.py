@@ -31,11 +31,21 @@ class AsyncSDKError(Exception):
 
 
 class ConfigError(AsyncSDKError):
-    """A bad engine argument or option, or vLLM is not installed."""
+    """The program or its set-up needs a change.
+
+    An engine argument, option, tool, tool's result, example, labelled value or checkpoint is bad.
+    Or this engine does not support an option, or vLLM is not installed.
+    """
 
 
 class SchemaError(AsyncSDKError):
-    """This constraint cannot be used. `path`, `keyword` and `backend` are set where known."""
+    """The constraint is invalid or too large, or the backend that you named cannot enforce it.
+
+    Attributes:
+        path: Where in the schema the problem is, if known.
+        keyword: The JSON Schema keyword at fault, if known.
+        backend: The backend that refused the constraint, if one did.
+    """
 
     def __init__(
         self,
@@ -52,9 +62,15 @@ class SchemaError(AsyncSDKError):
 
 
 class RequestError(AsyncSDKError):
-    """This request cannot run: its prompt is empty or too long, or its adapter is bad.
+    """This request cannot run.
 
-    For a prompt that is too long, `prompt_tokens` is its size and `limit` the model's context.
+    Its prompt is empty, malformed or too long, or its image or adapter is bad. Or a `Quote` has no
+    text to come from, or `bad_words` or `logit_bias` forbid every token that the schema allows.
+
+    Attributes:
+        prompt_tokens: The size of a prompt that is too long. Past about 100,000 characters, or
+            from a stock vLLM server, it may be an estimate or a lower bound.
+        limit: The model's context, if the prompt is too long.
     """
 
     def __init__(
@@ -66,18 +82,27 @@ class RequestError(AsyncSDKError):
 
 
 class UnquotableError(RequestError):
-    """The model began a call, and the conversation holds nothing that a `Quote` in it allows."""
+    """The model began a tool call, but no text in the conversation fits a `Quote` argument."""
 
     arguments: Sequence[str] = ()
-    """The names of the arguments that it may have been."""
+    """The names of the arguments that may be the cause."""
 
 
 class ClosedError(AsyncSDKError):
-    """The client is not started, or the stream was aborted."""
+    """The client is not started, or the stream or run was aborted.
+
+    A run also raises this if something that your code awaited in it was cancelled.
+    """
 
 
 class OutputError(AsyncSDKError):
-    """The model gave no valid value. `text` is its answer, and `reasoning` any thinking before."""
+    """The model gave no valid value.
+
+    Attributes:
+        text: What the model wrote as its answer.
+        reasoning: What a reasoning model wrote before that.
+        usage: The token counts.
+    """
 
     reasoning: str | None = None
 
@@ -88,11 +113,18 @@ class OutputError(AsyncSDKError):
 
 
 class TruncatedOutputError(OutputError):
-    """The token budget ran out before the constraint was met."""
+    """The output reached `max_tokens` before it was complete.
+
+    With `on_limit="close"`, it means that no valid ending fitted without changing a value.
+    """
 
 
 class InvalidOutputError(OutputError):
-    """The finished text failed validation. Each of `errors` has a `loc`, `msg` and `type`."""
+    """The finished text failed validation.
+
+    Attributes:
+        errors: Each problem, as a mapping with `loc`, `msg` and `type`.
+    """
 
     def __init__(
         self,
@@ -107,11 +139,15 @@ class InvalidOutputError(OutputError):
 
 
 class EngineError(AsyncSDKError):
-    """The engine failed, through no fault of the request."""
+    """The engine or the server failed, or a backend failed on this request."""
 
 
 class EngineStartError(EngineError):
-    """The engine did not start. The message gives the cause, and `log` its last output."""
+    """The engine did not start. The message gives the cause.
+
+    Attributes:
+        log: The last output of the engine's processes.
+    """
 
     def __init__(self, message: str, *, log: str = "") -> None:
         super().__init__(message)
@@ -119,11 +155,14 @@ class EngineStartError(EngineError):
 
 
 class EngineDeadError(EngineError):
-    """The engine has died. `Client.start()` starts it again."""
+    """The engine has died. `Client.start()` or `auto_restart=True` starts it again."""
 
 
 class OverloadedError(EngineError):
-    """There is no room for this request now. Try again later."""
+    """There is no room for this request. Try again later.
+
+    `max_in_flight` is reached, a backend has too many slow compiles, or the server is too busy.
+    """
 
 
 def add_note(error: Exception, note: str) -> None:

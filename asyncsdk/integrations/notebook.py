@@ -28,6 +28,8 @@ _RESERVED_COLUMNS = ("error", "prompt_tokens", "completion_tokens", "cut_off")
 async def show(stream: Stream[T]) -> Result[T]:
     """Draw a stream in the cell's output as it is written, and return its result.
 
+    A JSON value is drawn as a table that fills in. Any HTML that the model writes is escaped.
+
     Args:
         stream: What `client.stream(...)` returned. Interrupting the cell aborts its request.
 
@@ -60,10 +62,12 @@ async def show(stream: Stream[T]) -> Result[T]:
 
 
 def to_dataframe(outcomes: Iterable["Outcome[Any, Any]"]) -> "pandas.DataFrame":
-    """Make a table of outcomes: the input, the value, the error and token counts, by row index.
+    """Make a pandas table of outcomes, indexed by each row's position in the input.
 
-    A row or value that has fields gets a column for each. A name that is already taken gets
-    `row.` or `value.` in front.
+    A row or value that has fields gets a column for each. Any other goes in the column `row` or
+    `value`. Then come `error`, `prompt_tokens`, `completion_tokens` and `cut_off`, which is true if
+    the answer reached `max_tokens` or was closed early. A field whose name is already taken gets
+    the prefix `row.` or `value.`.
 
     Args:
         outcomes: Those of `map` or `chain`, already collected.

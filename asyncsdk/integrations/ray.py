@@ -23,8 +23,10 @@ def application(
 
     Args:
         model: A hub id or a folder, or a whole `EngineArgs`.
-        flags: Flags of `asyncsdk serve`, such as `--default-schema` or `--lora-modules`.
-        deployment_options: Those of `ray.serve.deployment`, such as `num_replicas`.
+        flags: Flags of `asyncsdk serve`, such as `--default-schema` or `--lora-modules`. Files are
+            read on each replica's node. Set the address and TLS in Ray, not here.
+        **deployment_options: Those of `ray.serve.deployment`, such as `num_replicas`.
+            `max_ongoing_requests` defaults to the engine's `max_num_seqs`, or to 256.
 
     Raises:
         ConfigError: Ray Serve is not installed, or an argument is not valid.

@@ -47,4 +47,6 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
 
 def test_the_readme_lists_every_page():
     readme = prose(ROOT / "README.md")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
+    ] == []

@@ -19,6 +19,9 @@ _PROBE_WAIT_SECONDS = 0.01
 def lifespan(client: Client) -> Callable[[Any], AbstractAsyncContextManager[dict[str, Any]]]:
     """Make a lifespan that starts `client` before the app serves, and closes it afterwards.
 
+    If your app has a lifespan function of its own, write `async with lifespan(client)(app) as
+    state` in it, and yield `state`.
+
     Args:
         client: The client to manage. Routes find it as `request.state.client`.
 
@@ -44,7 +47,8 @@ def lifespan(client: Client) -> Callable[[Any], AbstractAsyncContextManager[dict
 async def health(request: Request) -> JSONResponse:
     """A route that answers 200 or 503, with `healthy` and the fields of `Stats` as JSON.
 
-    It reports the latest probe of the engine, so a busy engine does not delay it.
+    The lifespan probes the engine about once a second, and on each call of this route. The route
+    reports the latest answer, so a busy engine does not delay it.
 
     Args:
         request: The HTTP request, which the framework passes.

@@ -22,16 +22,17 @@ ViewName = Literal["deltas", "partials", "items"]
 class SSEResponse(EventSourceResponse):
     """Sends `delta`, `partial` or `item` events, and then one `result` or `error` event.
 
-    A tool's call and its end are `tool_call` and `tool_result` events, which hold only its name.
+    With tools, it also sends `tool_call` and `tool_result` events, which hold only the tool's name.
 
-    The headers wait for the first event or ping, so an error before those gets its status code.
+    The headers are sent with the first event or ping. An error before then is an ordinary
+    response, with a status code and the body `{"error": {...}}`.
 
     Args:
         stream: What `client.stream(...)` returned. A disconnect aborts it, and its tools.
-        view: Which of the stream's views to send.
+        view: What to send: `"deltas"`, `"partials"` or `"items"`.
         field: The list that `view="items"` follows, where it is not the whole value.
         ping: Seconds between comments that keep a quiet connection open.
-        send_timeout: Seconds after which a reader that takes nothing is dropped.
+        send_timeout: A visitor who reads nothing for this many seconds is disconnected.
         headers: Extra HTTP headers. An error response leaves them out.
         background: A task to run afterwards, also after an error or a disconnect.
 
@@ -146,7 +147,8 @@ class ResultResponse(Response):
     """Awaits `client.generate(...)`, and sends its result, or its error, as JSON.
 
     Args:
-        call: What `client.generate(...)` returned, not yet awaited. A disconnect aborts it.
+        call: A call of `generate`, `run`, `classify`, `extract` or `sample` that has not been
+            awaited. A disconnect aborts it.
         headers: Extra HTTP headers. An error response leaves them out.
         background: A task to run afterwards, also after an error response or a disconnect.
 

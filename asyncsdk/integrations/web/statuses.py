@@ -44,14 +44,12 @@ _STATUSES: dict[type, int] = {
 async def error_response(_request: object, error: Exception) -> Response:
     """An exception handler that sends an error as JSON, with the status code for its kind.
 
+    A message that may hold the app's own data or paths is logged to `asyncsdk.web` and not sent.
+
     Args:
         _request: The HTTP request, which the framework passes. It is not used.
         error: An `AsyncSDKError` or a `TimeoutError`. Any other gets status 500, as does a
             `ConfigError` about the app's own examples, tools, key or model.
-
-    Raises:
-        Nothing. A message that may hold the app's own data, or name a path, is logged to
-        `asyncsdk.web` and not sent.
 
     Example:
         handlers = {AsyncSDKError: error_response, TimeoutError: error_response}
