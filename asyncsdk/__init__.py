@@ -1,8 +1,5 @@
 """Typed, streaming, structured generation on an embedded vLLM engine."""
 
-import sys
-
-from asyncsdk import calls, types
 from asyncsdk.batch.outcome import Outcome
 from asyncsdk.blocking import BlockingClient
 from asyncsdk.calls.stream import Stream
@@ -44,12 +41,6 @@ from asyncsdk.types import (
 )
 
 __version__ = "0.1.0"
-
-# Where these classes used to be defined. Imports and pickles that name the old modules still work.
-sys.modules.update(
-    {f"{__name__}.{name}": types for name in ("options", "prompts", "result", "schemas.spec")}
-    | {f"{__name__}.stream": calls.stream}
-)
 
 __all__ = [
     "AsyncSDKError",

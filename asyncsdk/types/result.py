@@ -87,10 +87,6 @@ class Result(Generic[T_co]):
             return None
         return math.prod(each.probability for each in self.evidence.values())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks these fields."""
-        vars(self).update({"evidence": {}, "probabilities": {}, "messages": []} | state)
-
     def _repr_html_(self) -> str:
         facts = [
             f"{self.usage.prompt_tokens} + {self.usage.completion_tokens} tokens",

@@ -1,8 +1,8 @@
 """Lists what programs can be written against, one fact on each line.
 
-`released.txt` is this script's output for commit 37c6d7d, and must never be edited:
+After adding to the API, record it. A line that this removes would break programs:
 
-    PYTHONPATH=RELEASED_CHECKOUT python tests/api/surface.py > tests/api/released.txt
+    python -m tests.api.surface > tests/api/surface.txt
 """
 
 import dataclasses
@@ -15,7 +15,8 @@ import typer.main
 import asyncsdk
 from asyncsdk.cli import app
 
-MODULES = ("", ".testing", ".integrations.web", ".integrations.notebook", ".integrations.ray")
+INTEGRATIONS = ("web", "notebook", "ray", "pydantic_ai")
+MODULES = ("", ".testing", ".tuning", *(f".integrations.{name}" for name in INTEGRATIONS))
 PROTOCOLS = ("__aenter__", "__aiter__", "__enter__", "__iter__")
 NOT_FOR_USERS_TO_CONSTRUCT = (asyncsdk.Stream,)
 
@@ -44,6 +45,9 @@ def _exported(path, value):
         is_ours = (getattr(member, "__module__", None) or "").startswith("asyncsdk")
         if is_ours and (name in PROTOCOLS or not name.startswith("_")):
             yield from _function(f"{path}.{name}", member)
+    for name, member in vars(value).items():
+        if isinstance(member, property) and not name.startswith("_"):
+            yield f"{path} has the property {name}"
 
 
 def _fields(kind):

@@ -266,11 +266,9 @@ async def test_a_notebook_highlights_spans_and_marks_doubt_and_escapes_the_text(
     assert (html.count("doubtful"), html.count("dotted"), html.count("<b>")) == (1, 1, 0)
 
 
-def test_a_result_pickled_without_the_mappings_loads_and_stays_hashable():
-    old = Result(value=1, text="1")
-    for name in ("evidence", "probabilities", "source"):
-        del vars(old)[name]
-    assert {pickle.loads(pickle.dumps(old))} == {Result(value=1, text="1")}
+def test_a_result_with_evidence_survives_pickling_and_is_hashable():
+    result = Result(value=1, text="1", evidence={"": Evidence(0.5)})
+    assert {pickle.loads(pickle.dumps(result))} == {result}
 
 
 @pytest.mark.parametrize(("thought", "split"), [("Hm", 1), ("Hm", 3), ("", 3)])

@@ -1,7 +1,6 @@
 """Adapters by hub id and revision, offline, from a cache that the tests build."""
 
 import json
-import pickle
 
 import pytest
 
@@ -102,11 +101,3 @@ def test_a_checkpoint_tells_revisions_apart(tmp_path):
     (tmp_path / CONFIG).write_text("{}")
     loras = [LoRA(path, revision=name) for path in (HUB_ID, tmp_path) for name in (None, "a", "b")]
     assert len({run_digest({"model": "m"}, None, {"lora": lora}) for lora in loras}) == len(loras)
-
-
-def test_a_pickle_from_before_revisions_loads():
-    old = pickle.loads(
-        b"\x80\x02casyncsdk.options\nLoRA\nq\x00)\x81q\x01}q\x02(X\x04\x00\x00\x00pathq\x03"
-        b"X\x01\x00\x00\x00pq\x04X\x04\x00\x00\x00nameq\x05X\x01\x00\x00\x00nq\x06ub."
-    )
-    assert (old.revision, {old}) == (None, {LoRA("p", "n")})
