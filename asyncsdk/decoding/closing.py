@@ -1,4 +1,4 @@
-"""Implements `on_limit="close"`: masks each token after which the output could not end in budget.
+"""Implements `on_limit="close"`: masks each token after which the output could not end in time.
 
 At every step the closer knows an ending: a text that would complete the output. While that fits
 with room to spare, the mask is unchanged. Near the limit, it looks for an ending after each allowed
@@ -34,7 +34,7 @@ _REMEMBERED_STEPS = 64
 # A long string or list ends early, to leave room for the exact values that follow it.
 _TOKENS_PER_VALUE = 12
 _MAX_RESERVE = 64
-_RESERVE_SHARE = 4  # Nor is it more than a quarter of the budget.
+_RESERVE_SHARE = 4  # Nor is it more than a quarter of `max_tokens`.
 _LONG_STRING_BYTES = 40
 _LONG_OUTPUT_TOKENS = 32
 _ENDS_STRING = re.compile(rb'"')
@@ -45,13 +45,15 @@ _EndingAfterToken = Callable[[int], Ending | None]
 
 
 class Closer:
-    """Narrows one request's masks so that its output ends within `budget` tokens.
+    """Narrows one request's masks so that its output ends within `max_tokens`.
 
     A remembered ending is checked against the matcher before use, so rollbacks are safe.
     """
 
-    def __init__(self, matcher: Matcher, vocabulary: Vocabulary, hints: Hints, budget: int) -> None:
-        self.budget = budget
+    def __init__(
+        self, matcher: Matcher, vocabulary: Vocabulary, hints: Hints, max_tokens: int
+    ) -> None:
+        self.max_tokens = max_tokens
         """The most tokens that the request may write, its thinking included."""
         self._matcher = matcher
         self._vocabulary = vocabulary
@@ -60,7 +62,7 @@ class Closer:
         """The most that one token can lengthen the shortest ending."""
         self._optional_keys = hints.optional_keys
         self._hints = hints
-        self._max_reserve = min(_MAX_RESERVE, budget // _RESERVE_SHARE)
+        self._max_reserve = min(_MAX_RESERVE, max_tokens // _RESERVE_SHARE)
         self._latest_ending: Ending | None = None
         self._endings_by_position: dict[int, _EndingAfterToken] = {}
         """For each recently narrowed mask, the endings that justified its tokens."""
@@ -97,7 +99,7 @@ class Closer:
         slack = remaining - 1 - ending.tokens
         distance = max(-slack, slack - self._max_reserve)
         if distance > self._max_growth:
-            # So far under or over the budget that the next few tokens cannot change the outcome.
+            # So far under or over the limit that the next few tokens cannot change the outcome.
             self._unchecked = range(position, position + distance // (self._max_growth + 1))
             return False
 
@@ -148,7 +150,7 @@ class Closer:
         vocabulary = self._vocabulary
         kept = np.zeros_like(allowed)
         endings: dict[int, Ending] = {}
-        # A backend may allow only one tokenization of forced text. If the budget needs a shorter
+        # A backend may allow only one tokenization of forced text. If the limit needs a shorter
         # one, a token that starts the ending is kept even though the backend masked it.
         for length, token in vocabulary.tokens_at(ending.text):
             endings[token] = rest = ending.skip(length)

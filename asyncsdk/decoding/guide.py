@@ -11,7 +11,8 @@ from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary, is_empty
 from asyncsdk.errors import EngineError, RequestError, UnquotableError
 from asyncsdk.formats.framing import CONTROL
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
+from asyncsdk.types import DEFAULT_MAX_TOKENS, MaskOptions
 
 # A fraction or a run of whitespace grows past these lengths only if nothing else is allowed.
 # Other digits have no limit, since ending them would change the value.
@@ -27,7 +28,8 @@ class Guide:
     refuses every token, which makes the engine end this request and no other.
 
     Args:
-        budget: If given, the output is steered to end within this many tokens.
+        options: The call's options for the mask, as the caller gave them.
+        max_tokens: The most tokens that the request may write, thinking included.
         preamble: If given, the constraint applies only once that has ended.
         bans: If given, the words and tokens that the answer must not hold.
     """
@@ -38,7 +40,8 @@ class Guide:
         vocabulary: Vocabulary,
         stop_tokens: Collection[int],
         *,
-        budget: int | None = None,
+        options: MaskOptions | None = None,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
         preamble: Preamble | None = None,
         bans: Bans | None = None,
     ) -> None:
@@ -65,10 +68,12 @@ class Guide:
         self._dead_end: list[int] | None = None
         """An answer after which the bans, or a quote, leave no token. It may be only a draft's."""
         self._is_unquotable = False
-        hints = compiled.program.hints
-        self._closer = None if budget is None else Closer(self._matcher, vocabulary, hints, budget)
-        self._steered: set[int] = set()
-        """The positions at which the budget ruled out some text."""
+        options = options or {}
+        self._closer = None
+        if options.get("on_limit") == "close":
+            self._closer = Closer(self._matcher, vocabulary, compiled.program.hints, max_tokens)
+        self._closed_at: set[int] = set()
+        """The positions at which closing ruled out some text."""
 
     @property
     def text_state(self) -> TextState:
@@ -81,7 +86,7 @@ class Guide:
     def consume(self, tokens: Sequence[int]) -> int:
         """Advance over the tokens up to the first that is not allowed, and return their count.
 
-        Only the constraint is checked here. The limits on runs and the budget act through `fill`.
+        Only the constraint is checked here. The limits on runs and closing act through `fill`.
         """
         try:
             for count, token in enumerate(tokens):
@@ -111,12 +116,11 @@ class Guide:
         began = time.perf_counter()
         try:
             if not self.failure:
-                steered = (
-                    self._fill_answer(mask) if self.is_answering else self._fill_preamble(mask)
-                )
-                # After a rejected draft, a position is masked again, and the last mask counts.
-                if steered or self._steered:
-                    (self._steered.add if steered else self._steered.discard)(self._position)
+                fill = self._fill_answer if self.is_answering else self._fill_preamble
+                if fill(mask):
+                    self._closed_at.add(self._position)
+                elif self._closed_at:  # After a rejected draft, a position is masked again.
+                    self._closed_at.discard(self._position)
                 if is_empty(mask):
                     raise EngineError("the constraint allows no token after this text")
         except BaseException as error:
@@ -155,28 +159,30 @@ class Guide:
             self.look_ahead(search)
         if not tokens:
             return []
-        fits = self._closer is None or self._position + len(tokens) <= self._closer.budget
+        fits = self._closer is None or self._position + len(tokens) <= self._closer.max_tokens
         return tokens if fits and self.allowed_prefix(tokens) == tokens else []
 
-    def report(self) -> Report:
+    def enforcement(self) -> Enforcement:
         """Tell the client which backend served, and whether it failed or closed the output."""
         backend = self.compiled.backend
         if isinstance(self.failure, EngineError) and self.compiled.program.source is not None:
             message = "No stretch of the text meets a Quote's pattern or length. Let it be None."
-            return Report.of_failure(RequestError(message))
+            return Enforcement.of_failure(RequestError(message))
         if self.answer == self._dead_end and self._is_unquotable:
             message = "Nothing in the conversation meets the pattern or length of a Quote argument."
-            return Report.of_failure(UnquotableError(message))
+            return Enforcement.of_failure(UnquotableError(message))
         if self.failure:
             reason = f"{type(self.failure).__name__}: {self.failure!s:.500}"
-            return Report.of_failure(EngineError(f"The {backend} backend failed. {reason}"))
+            return Enforcement.of_failure(EngineError(f"The {backend} backend failed. {reason}"))
         if self._bans is not None and self.answer == self._dead_end:
             text = self.vocabulary.decode(self.answer[-20:]).decode(errors="replace")
             place = f"after {text!r}" if text else "at its start"
             message = f"Because of {self._bans.options}, the constraint allows no token {place}."
-            return Report.of_failure(RequestError(message))
-        steered = [position for position in self._steered if position <= self._position]
-        return Report(backend, closed_early=bool(steered), steered_at=self._offsets(steered))
+            return Enforcement.of_failure(RequestError(message))
+        positions = [position for position in self._closed_at if position <= self._position]
+        return Enforcement(
+            backend, closed_early=bool(positions), steered_at=self._offsets(positions)
+        )
 
     def _offsets(self, positions: list[int]) -> tuple[int, ...]:
         """Turn the positions that lie in the answer into offsets in its characters."""
@@ -259,27 +265,27 @@ class Guide:
             must_end = is_closing or preamble.is_spent()
             mask[:] = preamble.thought_mask(must_end=must_end) & ~self._stop_mask
             return is_closing
-        steered, mask[:] = False, 0
+        is_closing, mask[:] = False, 0
         if self._start_answer(preamble.move(None).answer):
             self._first_tokens = len(self.answer)
-            steered = self._fill_answer(mask)
+            is_closing = self._fill_answer(mask)
             self._take_back(len(self.answer))
             self._first_tokens = 0
-        if not steered or preamble.place.pending:
+        if not is_closing or preamble.place.pending:
             preamble.widen(mask, in_a_hurry=self._answer_needs_the_rest(preamble))
-        return steered
+        return is_closing
 
     def _answer_needs_the_rest(self, preamble: Preamble) -> bool:
         """Keep room for a real answer. The shortest valid one has only zeros and empty strings."""
         if self._closer is None:
             return False
         room = 2 * (self._closer.tokens_needed(self.text_state) or 0)
-        if preamble.budget is None:  # Otherwise the caller has divided the tokens.
-            room = max(room, self._closer.budget // _ANSWER_SHARE)
-        return self._closer.budget - self._position - preamble.tokens_to_answer() <= room
+        if preamble.thinking_budget is None:  # Otherwise the caller has divided the tokens.
+            room = max(room, self._closer.max_tokens // _ANSWER_SHARE)
+        return self._closer.max_tokens - self._position - preamble.tokens_to_answer() <= room
 
     def _fill_answer(self, mask: Mask) -> bool:
-        """Apply the constraint and the limits. Return whether the budget ruled out any text."""
+        """Apply the constraint and the limits. Return whether closing ruled out any text."""
         complete = self._matcher.is_complete()
         self._matcher.fill(mask)
         mask &= self._text_mask
@@ -287,10 +293,10 @@ class Guide:
             others = mask & ~runaway
             if complete or others.any():
                 mask[:] = others
-        steered = False
+        is_closing = False
         if self._closer is not None:
-            remaining = self._closer.budget - self._position
-            steered = self._closer.restrict(mask, self.text_state, self.answer, remaining)
+            remaining = self._closer.max_tokens - self._position
+            is_closing = self._closer.restrict(mask, self.text_state, self.answer, remaining)
         if complete:
             mask |= self._stop_mask
         if self.compiled.program.calls_have_quotes and self.answer and is_empty(mask):
@@ -299,7 +305,7 @@ class Guide:
             self._bans.restrict(mask, self.answer, self._matcher)
             if not mask.any():
                 self._mark_dead_end(mask, is_unquotable=False)
-        return steered
+        return is_closing
 
     def _mark_dead_end(self, mask: Mask, *, is_unquotable: bool) -> None:
         self._dead_end, self._is_unquotable = self.answer.copy(), is_unquotable

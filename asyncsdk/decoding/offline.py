@@ -45,7 +45,7 @@ def plan_without_a_model(spec: Spec, backend: Backend) -> Plan:
 
     Blocks until the compile ends. Raises `SchemaError` if the backend refuses the constraint.
     """
-    compiled = router_without_a_model().route(Guidance(spec, backend)).result()
+    compiled = router_without_a_model().route(Guidance(spec, {"backend": backend})).result()
     return Plan(compiled.backend, compiled.program.unenforced)
 
 
@@ -55,7 +55,9 @@ def masks_allow(spec: Spec, backend: Backend, text: str) -> bool:
     non_ascii = {character for character in text if not character.isascii()}
     router = _recent_router("".join(sorted(non_ascii)))
     vocabulary = router.vocabulary
-    guide = Guide(router.route(Guidance(spec, backend)).result(), vocabulary, [vocabulary.eos])
+    guide = Guide(
+        router.route(Guidance(spec, {"backend": backend})).result(), vocabulary, [vocabulary.eos]
+    )
     mask = np.zeros(vocabulary.mask_length, np.int32)
 
     def write_first_allowed(tokens: list[int]) -> bool:
@@ -74,5 +76,5 @@ def masks_allow(spec: Spec, backend: Backend, text: str) -> bool:
         write_first_allowed([vocabulary.eos])
     # A guide's own `EngineError` means only that nothing can follow the text so far.
     if not isinstance(guide.failure, EngineError):
-        guide.report().raise_if_failed()
+        guide.enforcement().raise_if_failed()
     return guide.stopped

@@ -13,7 +13,7 @@ class Preamble:
     """Follows one request's `Framing` until its answer starts. Its length counts those tokens.
 
     Args:
-        budget: The most tokens that a thought may have.
+        thinking_budget: The most tokens that a thought may have.
         banned: Tokens that a thought must not hold, such as `<tool_call>`. A call written there
             would not be checked, nor read.
     """
@@ -22,10 +22,10 @@ class Preamble:
         self,
         framing: Framing,
         vocabulary: Vocabulary,
-        budget: int | None = None,
+        thinking_budget: int | None = None,
         banned: Iterable[int] = (),
     ) -> None:
-        self.budget = budget
+        self.thinking_budget = thinking_budget
         self._framing = framing
         self._vocabulary = vocabulary
         self._thought_mask = ~vocabulary.mask_of(set(banned) - framing.pieces.keys())
@@ -38,7 +38,7 @@ class Preamble:
         if guidance.framing is None:
             return None
         banned = guidance.calls.trigger_tokens() if guidance.calls else ()
-        return cls(guidance.framing, vocabulary, guidance.thinking_budget, banned)
+        return cls(guidance.framing, vocabulary, guidance.options.get("thinking_budget"), banned)
 
     def __len__(self) -> int:
         return len(self._moves) - 1
@@ -75,9 +75,9 @@ class Preamble:
 
     def is_spent(self) -> bool:
         """Whether the thought must end now, so that its last line break is within the budget."""
-        length = self._thought_lengths[-1]
-        needs_line_break = self._lacks_line_break()
-        return self.budget is not None and length + needs_line_break >= self.budget
+        if self.thinking_budget is None:
+            return False
+        return self._thought_lengths[-1] + self._lacks_line_break() >= self.thinking_budget
 
     def thought_mask(self, *, must_end: bool) -> Mask:
         closing, pending = self._framing.closing_bytes, self.place.pending

@@ -18,7 +18,7 @@ from asyncsdk.errors import SchemaError
 from asyncsdk.formats.calls import CallRules
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.support.threads import settle, take_turns
-from asyncsdk.types import Backend, BackendName, Spec
+from asyncsdk.types import Backend, BackendName, MaskOptions, Spec
 
 _MODULES: dict[BackendName, str] = {
     "llguidance": "llguidance",
@@ -65,7 +65,11 @@ class Router:
 
         Cancelling the future gives up the compiles that nothing else awaits.
         """
-        guidance = replace(guidance, close=False, framing=None, thinking_budget=None)
+        backend = guidance.options.get("backend") or "auto"
+        while_compiling = guidance.options.get("while_compiling")
+        # What does not change the compiled form must stay out of the caches' keys.
+        options = MaskOptions(backend=backend, while_compiling=while_compiling)
+        guidance = replace(guidance, options=options, framing=None)
         owner = salt if guidance.source or (guidance.calls and guidance.calls.source) else None
         if guidance.calls is not None:
             compile_calls = partial(self._with_calls, guidance, guidance.calls, owner)
@@ -74,17 +78,17 @@ class Router:
             compile_quotes = partial(self._with_quotes, guidance, guidance.source)
             return self._quoting.get((_digest(guidance.encode()), owner), "quotes", compile_quotes)
         assert guidance.spec is not None
-        wanted = self._lookup(guidance.spec, guidance.backend)
-        if guidance.while_compiling is None or wanted.done():
+        wanted = self._lookup(guidance.spec, backend)
+        if while_compiling is None or wanted.done():
             return wanted
-        substitute = self._lookup(guidance.spec, guidance.while_compiling)
+        substitute = self._lookup(guidance.spec, while_compiling)
         chosen: Future[Compiled] = Future()
 
         def choose(_: object) -> None:
             if not chosen.cancelled():
                 refused = wanted.done() and wanted.exception()
-                source = wanted if substitute.exception() or refused else substitute
-                source.add_done_callback(lambda done: _copy_outcome(done, chosen))
+                serving = wanted if substitute.exception() or refused else substitute
+                serving.add_done_callback(lambda done: _copy_outcome(done, chosen))
 
         def give_up(_: object) -> None:
             if chosen.cancelled():
@@ -106,10 +110,10 @@ class Router:
         for name, schema in rules.schemas.items():
             spec = Spec("json", json.dumps(schema, separators=(",", ":")))
             try:
-                own = self._awaited(Guidance(spec, "llguidance", source=rules.source), salt)
+                own = Guidance(spec, {"backend": "llguidance"}, source=rules.source)
+                arguments[name] = self._awaited(own, salt).program
             except SchemaError as error:
                 raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from None
-            arguments[name] = own.program
         calls = self._compiler("llguidance").compile_program(calls_program(rules, arguments))
         if guidance.spec is not None:
             answer = self._awaited(replace(guidance, calls=None), salt)
@@ -156,6 +160,6 @@ def _digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(errors="surrogatepass")).digest()
 
 
-def _copy_outcome(source: Future[Compiled], target: Future[Compiled]) -> None:
-    if not source.cancelled():
-        settle(target, source.exception() or source.result())
+def _copy_outcome(done: Future[Compiled], target: Future[Compiled]) -> None:
+    if not done.cancelled():
+        settle(target, done.exception() or done.result())

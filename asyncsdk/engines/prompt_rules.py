@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from asyncsdk.errors import RequestError
 from asyncsdk.formats.model import SystemSupport
-from asyncsdk.protocol.server import ADDED_SYSTEM, KEEP_TOKENS, SHOWN_TOOLS, ShownTools
+from asyncsdk.protocol.server import ADDED_SYSTEM, HAS_SCHEMA, KEEP_TOKENS, SHOWN_TOOLS
 from asyncsdk.types import Message, Request
 from asyncsdk.types.messages import SYSTEM_ROLES, join_contents
 
@@ -51,7 +51,7 @@ def renderer_arguments(request: Request) -> dict[str, object]:
     if request.prompt.adds_to_default_system:
         arguments[ADDED_SYSTEM] = True
     if request.tools is not None:
-        arguments[SHOWN_TOOLS] = ShownTools(request.tools.definitions, request.spec is not None)
+        arguments |= {SHOWN_TOOLS: request.tools.definitions, HAS_SCHEMA: request.spec is not None}
     return arguments
 
 

@@ -1,12 +1,14 @@
 """The request rules that all engines share: what is refused, and how options map to vLLM's."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from asyncsdk.engines.extra import extra_to_send
 from asyncsdk.errors import ConfigError, EngineError, RequestError
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 from asyncsdk.types import DEFAULT_MAX_TOKENS, BackendName, Options, Summary, Usage
+from asyncsdk.types.options import mask_options
 
 Feature = Literal["priority", "thinking", "adapters", "no_speculation"]
 """Something that an engine must have been started with, for some option to work."""
@@ -18,6 +20,8 @@ SAMPLING_OPTIONS = (
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
 """The options that have the same name and meaning in vLLM's Python and HTTP APIs."""
+
+_ASK_FOR_NOTHING = (None, "auto", "raise")  # The values of mask options that need no hook.
 
 # vLLM delivers a failure as an ordinary output, with another reason: "error" or "abort".
 _FINISH_REASONS: dict[str | None, Literal["stop", "length"]] = {
@@ -58,13 +62,10 @@ def option_needing_hook(options: Options, stock_backend: BackendName | None = No
 
     `stock_backend` is the backend that serves without the hook, if it is known.
     """
-    if (backend := options.get("backend", "auto")) not in ("auto", stock_backend):
-        return f"backend={backend!r}"
-    if options.get("while_compiling"):
-        return "`while_compiling`"
-    if "thinking_budget" in options:
-        return "`thinking_budget`"
-    return 'on_limit="close"' if options.get("on_limit") == "close" else None
+    for name, value in mask_options(options).items():
+        if value not in (*_ASK_FOR_NOTHING, stock_backend if name == "backend" else None):
+            return f"{name}={json.dumps(value)}"
+    return None
 
 
 def vllm_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,21 +95,21 @@ def template_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(vllm_parameters(options).get("chat_template_kwargs") or {})
 
 
-def check_bad_words(finish_reason: str | None, report: Report, bad_words: object) -> None:
+def check_bad_words(finish_reason: str | None, enforcement: Enforcement, bad_words: object) -> None:
     """Explain a constrained request that failed because the mask and `bad_words` left no token."""
-    if bad_words and finish_reason == "error" and report.backend is not None:
+    if bad_words and finish_reason == "error" and enforcement.backend is not None:
         raise RequestError("`bad_words` forbids every token that the schema allows at some point.")
 
 
-def summarise(finish_reason: str | None, report: Report, usage: Usage) -> Summary:
+def summarise(finish_reason: str | None, enforcement: Enforcement, usage: Usage) -> Summary:
     """Build a request's last event from vLLM's finish reason, or raise if the request failed."""
-    report.raise_if_failed()
+    enforcement.raise_if_failed()
     if finish_reason not in _FINISH_REASONS:
         raise EngineError(f"The engine ended the request with the reason {finish_reason!r}.")
     return Summary(
         finish_reason=_FINISH_REASONS[finish_reason],
         usage=usage,
-        backend=report.backend,
-        closed_early=report.closed_early,
-        steered_at=report.steered_at,
+        backend=enforcement.backend,
+        closed_early=enforcement.closed_early,
+        steered_at=enforcement.steered_at,
     )

@@ -99,12 +99,12 @@ class _Hook:
 
     def _new_guide(self, request: Any, guidance: hook.Guidance, compiled: Compiled) -> Guide:
         params = request.sampling_params
-        budget = min(params.max_tokens, self._max_model_len - request.num_prompt_tokens)
         return Guide(
             compiled,
             self._router.vocabulary,
             params.all_stop_token_ids,
-            budget=budget if guidance.close else None,
+            options=guidance.options,
+            max_tokens=min(params.max_tokens, self._max_model_len - request.num_prompt_tokens),
             preamble=Preamble.of(guidance, compiled.vocabulary or self._router.vocabulary),
             bans=_bans(params, self._router.vocabulary),
         )
@@ -121,13 +121,13 @@ class _Hook:
 
     @hook.marking_failures()
     def _update_from_output(self, scheduled: Any, sampled: Any) -> Any:
-        """Run vLLM's update, then attach our report to each finished request's last output."""
+        """Run vLLM's update, then add an `Enforcement` to each finished request's last output."""
         requests = self._scheduler.requests.copy()  # The finished ones are about to be dropped.
         outputs = self._stock_update_from_output(scheduled, sampled)
         for batch in outputs.values():
             for output in batch.outputs:
-                if output.finished and (report := _final_report(requests.get(output.request_id))):
-                    output.stop_reason = report.encode()
+                if output.finished and (found := _enforcement_of(requests.get(output.request_id))):
+                    output.stop_reason = found.encode()
                     vllm_versions.clear_error(output)
         return outputs
 
@@ -146,7 +146,7 @@ class _Hook:
             answer: Future[str] = Future()
             guidance = hook.Guidance.decode(argument)
             compiled = _track(self._preparing, ticket, self._router.route(guidance))
-            compiled.add_done_callback(lambda done: answer.set_result(_plan_report(done).encode()))
+            compiled.add_done_callback(lambda done: answer.set_result(_plan_of(done).encode()))
             return answer
         if question == "cancel":
             if unwanted := self._preparing.get(argument):
@@ -171,21 +171,23 @@ def _bans(params: Any, vocabulary: Vocabulary) -> Bans | None:
     return Bans(vocabulary, words, tokens) if words or tokens else None
 
 
-def _final_report(request: Any) -> hook.Report | None:
-    """Report on a finished request. If its compile failed, vLLM keeps the error as its grammar."""
+def _enforcement_of(request: Any) -> hook.Enforcement | None:
+    """For a finished request. If its compile failed, vLLM keeps the error as its grammar."""
     structured = request and request.structured_output_request
     grammar = structured and structured.grammar
     if isinstance(grammar, Exception):
-        return hook.Report.of_failure(grammar)
-    return grammar.guide.report() if isinstance(grammar, GuidedGrammar) else None
+        return hook.Enforcement.of_failure(grammar)
+    return grammar.guide.enforcement() if isinstance(grammar, GuidedGrammar) else None
 
 
-def _plan_report(compiled: Future[Compiled]) -> hook.Report:
+def _plan_of(compiled: Future[Compiled]) -> hook.Enforcement:
     if compiled.cancelled():
-        return hook.Report()  # Nobody reads it, but vLLM's client keeps a call until its answer.
+        return (
+            hook.Enforcement()
+        )  # Nobody reads it, but vLLM's client keeps a call until its answer.
     if (error := compiled.exception()) is not None:
-        return hook.Report.of_failure(error)
-    return hook.Report(compiled.result().backend, compiled.result().program.unenforced)
+        return hook.Enforcement.of_failure(error)
+    return hook.Enforcement(compiled.result().backend, compiled.result().program.unenforced)
 
 
 def _track(
@@ -197,8 +199,8 @@ def _track(
     return future
 
 
-def _then(source: Future[Compiled], function: Callable[[Compiled], T]) -> Future[T]:
-    """Return a future of `function(source.result())`. It fails only with an `Exception`."""
+def _then(first: Future[Compiled], function: Callable[[Compiled], T]) -> Future[T]:
+    """Return a future of `function(first.result())`. It fails only with an `Exception`."""
     target: Future[T] = Future()
 
     def finish(done: Future[Compiled]) -> None:
@@ -207,5 +209,5 @@ def _then(source: Future[Compiled], function: Callable[[Compiled], T]) -> Future
         except BaseException as error:
             target.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
 
-    source.add_done_callback(finish)
+    first.add_done_callback(finish)
     return target

@@ -9,20 +9,20 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from asyncsdk import errors
 from asyncsdk.formats.calls import CallRules
 from asyncsdk.formats.framing import Framing
-from asyncsdk.types import Backend, BackendName, Plan, Rule, Spec, Stats
+from asyncsdk.types import MaskOptions, Plan, Rule, Spec, Stats
 
 KEY = "asyncsdk"
 """The entry of a request's `extra_args` that holds its `Guidance`."""
 UTILITY = "asyncsdk_ask"
 """The method that the hook adds to vLLM's core. Its first argument is one of these questions:
 
-- "prepare", with a `Guidance` and a unique ticket. The answer is a `Report`.
+- "prepare", with a `Guidance` and a unique ticket. The answer is an `Enforcement`.
 - "cancel", with the ticket of a "prepare" that nobody awaits any more.
 - "stats". The answer is `Stats`.
 """
@@ -42,7 +42,7 @@ FAILURE_MARK = "This error arose in asyncsdk's hook."
 TOKENIZER_MARK = "no backend can read this model's tokenizer"
 """In the log of a failed start, it tells the host that vLLM's version is not the cause."""
 
-_REPORT_PREFIX = "asyncsdk:"
+_ENFORCEMENT_PREFIX = "asyncsdk:"
 _ERRORS = {
     kind.__name__: kind
     for kind in (
@@ -61,15 +61,11 @@ class Guidance:
 
     spec: Spec | None
     """The answer's constraint. It is `None` only beside `calls`."""
-    backend: Backend = "auto"
-    while_compiling: BackendName | None = None
-    close: bool = False
-    """Whether to steer the output to end within its token budget."""
+    options: MaskOptions = field(default_factory=MaskOptions)
     framing: Framing | None = None
     """What the model may write before the answer, such as a thought."""
     source: str | None = None
     """The text that the constraint's quotes are copied from."""
-    thinking_budget: int | None = None
     calls: CallRules | None = None
     """The tool calls that the model may write in place of the answer."""
 
@@ -87,7 +83,7 @@ class Guidance:
 
 
 @dataclass(frozen=True)
-class Report:
+class Enforcement:
     """How a constraint was enforced, or why it was not.
 
     The hook sends one in answer to "prepare", and one as the stop reason of each guided request.
@@ -108,19 +104,19 @@ class Report:
         return cls(error={"kind": kind, "message": str(error), "details": details})
 
     def encode(self) -> str:
-        return _REPORT_PREFIX + json.dumps(vars(self))
+        return _ENFORCEMENT_PREFIX + json.dumps(vars(self))
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        fields = json.loads(text.removeprefix(_REPORT_PREFIX))
+        fields = json.loads(text.removeprefix(_ENFORCEMENT_PREFIX))
         fields["unenforced"] = tuple(Rule(*rule) for rule in fields["unenforced"])
         return cls(**fields | {"steered_at": tuple(fields["steered_at"])})
 
     @classmethod
     def from_stop_reason(cls, reason: object) -> Self:
-        """Decode a stop reason. One that did not come from the hook gives an empty report."""
-        is_report = isinstance(reason, str) and reason.startswith(_REPORT_PREFIX + "{")
-        return cls.decode(str(reason)) if is_report else cls()
+        """Decode a stop reason. One that did not come from the hook gives an empty record."""
+        is_ours = isinstance(reason, str) and reason.startswith(_ENFORCEMENT_PREFIX + "{")
+        return cls.decode(str(reason)) if is_ours else cls()
 
     def failure(self) -> errors.AsyncSDKError | None:
         if self.error is None:

@@ -22,7 +22,7 @@ from asyncsdk.server.fields import (
     check_message_counts,
     constraints_in,
     has_structural_tag,
-    read_guidance_options,
+    read_hook_fields,
     rewrite_body,
     take_tools,
 )
@@ -121,13 +121,12 @@ class BodyRewriter:
             return None
         tools = None
         if body.get("tools") is not None and not path.endswith("/batch"):
-            options = read_guidance_options(body.get("vllm_xargs"))
-            is_from_the_sdk = options.report
+            fields = read_hook_fields(body.get("vllm_xargs"))
             is_harmony = self._state.engine_client.model_config.hf_config.model_type == "gpt_oss"
-            if self._state.args.tool_call_parser and not (is_from_the_sdk or is_harmony):
+            if self._state.args.tool_call_parser and not (fields.is_from_sdk or is_harmony):
                 return None
-            if is_from_the_sdk or (body["tools"] and body.get("tool_choice") != "none"):
-                tools = replace(take_tools(body), source=options.arguments_source)
+            if fields.is_from_sdk or (body["tools"] and body.get("tool_choice") != "none"):
+                tools = replace(take_tools(body), source=fields.arguments_source)
         if not has_structural_tag(body):
             return Chat(tools, has_schema=bool(constraints_in(body)))
         if tools is not None:
@@ -164,9 +163,8 @@ async def stats(request: Request) -> str:
 async def prepare(preparation: server.Preparation, raw_request: Request) -> str | None:
     """Compile a constraint. If the client disconnects, the compile is given up."""
     state = raw_request.app.state
-    guidance = hook.Guidance(
-        preparation.spec, preparation.backend or state.args.guided_decoding_backend
-    )
+    backend = preparation.backend or state.args.guided_decoding_backend
+    guidance = hook.Guidance(preparation.spec, {"backend": backend})
     return await hook.ask_to_prepare(partial(_ask_hook, state.engine_client), guidance)
 
 

@@ -11,7 +11,7 @@ from asyncsdk.engines.args import backend_name
 from asyncsdk.engines.prompt_rules import check_message_count
 from asyncsdk.errors import ConfigError, RequestError, SchemaError
 from asyncsdk.protocol import hook
-from asyncsdk.protocol.server import GuidanceOptions
+from asyncsdk.protocol.server import HookFields
 from asyncsdk.protocol.tool_definitions import tool_use
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.grammar import detect_syntax
@@ -33,10 +33,10 @@ def read_schema(path: str) -> str:
         raise ConfigError(f"The default schema {path} cannot be used: {error}") from None
 
 
-def read_guidance_options(extra_args: Mapping[str, Any] | None) -> GuidanceOptions:
+def read_hook_fields(extra_args: Mapping[str, Any] | None) -> HookFields:
     """Parse our entry of a request's `vllm_xargs`, or raise `RequestError`."""
     try:
-        return GuidanceOptions.model_validate_json((extra_args or {}).get(hook.KEY, "{}"))
+        return HookFields.model_validate_json((extra_args or {}).get(hook.KEY, "{}"))
     except ValidationError as error:
         problem = error.errors()[0]
         location = ".".join(["vllm_xargs", hook.KEY, *map(str, problem["loc"])])
@@ -63,7 +63,7 @@ def rewrite_body(given: Mapping[str, Any], default_schema: str | None) -> dict[s
         body["structured_outputs"] = {"json": default_schema}
     if body.get("use_beam_search") and constraints_in(body):
         raise RequestError("Beam search cannot go with a constraint.")
-    _move_guidance_options(body)
+    _move_hook_fields(body)
     return body
 
 
@@ -76,22 +76,22 @@ def _move_constraint(body: dict[str, Any]) -> None:
         body["structured_outputs"] = {_OLDER_FIELDS[name]: value}
 
 
-def _move_guidance_options(body: dict[str, Any]) -> None:
+def _move_hook_fields(body: dict[str, Any]) -> None:
     """Put the backend and the grammar's syntax into our entry of `vllm_xargs`."""
     extra_args = body.get("vllm_xargs") or {}
     if not isinstance(extra_args, dict):
         raise RequestError("`vllm_xargs` must be an object.")
-    options = read_guidance_options(extra_args).model_dump(exclude_defaults=True)
+    fields = read_hook_fields(extra_args).model_dump(exclude_defaults=True)
     if (backend := body.pop("guided_decoding_backend", None)) is not None:
-        options["backend"] = backend_name(backend)
+        fields.setdefault("options", {})["backend"] = backend_name(backend)
     structured = body.get("structured_outputs")
     if isinstance(structured, dict) and isinstance(grammar := structured.get("grammar"), str):
-        options.setdefault("syntax", detect_syntax(grammar))
+        fields.setdefault("syntax", detect_syntax(grammar))
     try:
-        encoded = GuidanceOptions(**options).model_dump_json(exclude_defaults=True)
+        encoded = HookFields(**fields).model_dump_json(exclude_defaults=True)
     except ValidationError as error:
         raise RequestError(f"Bad `guided_decoding_backend`: {error.errors()[0]['msg']}.") from None
-    if options:
+    if fields:
         body["vllm_xargs"] = {**extra_args, hook.KEY: encoded}
 
 

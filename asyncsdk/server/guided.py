@@ -17,11 +17,11 @@ from asyncsdk.engines.sampler_limits import SamplerLimits, check_sendable
 from asyncsdk.errors import EngineError, OverloadedError, RequestError, SchemaError, UnquotableError
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
-from asyncsdk.protocol.server import GuidanceOptions
+from asyncsdk.protocol.server import HookFields
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.wrappers import unwrapped_source
-from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_guidance_options
+from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_hook_fields
 from asyncsdk.server.turns import current_chat, until_answers_stop
 from asyncsdk.types import Backend, Spec
 
@@ -40,26 +40,28 @@ class GuidedGenerate:
     async def __call__(
         self, prompt: Any, sampling_params: Any, request_id: str, **keywords: Any
     ) -> AsyncGenerator[Any, None]:
-        options = GuidanceOptions()
+        fields = HookFields()
         try:
             check_sendable(sampling_params)
             self._limits.check(sampling_params)
-            options = read_guidance_options(sampling_params.extra_args)
+            fields = read_hook_fields(sampling_params.extra_args)
             chat = current_chat.get()
             turn = chat.turn_after(prompt.get("prompt_token_ids") or ()) if chat else None
-            params = await self._with_guidance(sampling_params, options, turn, keywords)
+            params = await self._with_guidance(sampling_params, fields, turn, keywords)
             generate = partial(self._generate, prompt, request_id=request_id, **keywords)
             if turn is not None and turn.framing and params.stop:
                 generate = partial(until_answers_stop, generate, turn)
             async with aclosing(generate(params)) as outputs:
                 async for output in outputs:
                     if hook.KEY in (params.extra_args or ()):
-                        _read_reports(output, params, keep=options.report)
+                        _read_enforcements(output, params, keep=fields.is_from_sdk)
                     yield output
         # vLLM would report any error that is not its own as "Internal server error".
         except (SchemaError, UnquotableError) as error:
-            report = hook.Report.of_failure(error).encode()
-            raise _BadRequest(str(error), parameter=report if options.report else None) from None
+            failure = hook.Enforcement.of_failure(error).encode()
+            raise _BadRequest(
+                str(error), parameter=failure if fields.is_from_sdk else None
+            ) from None
         except RequestError as error:
             raise _BadRequest(str(error)) from None
         except OverloadedError as error:
@@ -68,14 +70,15 @@ class GuidedGenerate:
             raise GenerationError(str(error)) from None
 
     async def _with_guidance(
-        self, given: Any, options: GuidanceOptions, turn: Turn | None, keywords: dict[str, Any]
+        self, given: Any, fields: HookFields, turn: Turn | None, keywords: dict[str, Any]
     ) -> Any:
         """Return the parameters to run with, and adjust vLLM's `keywords` to them."""
-        params = _for_thinking_or_not(given, options, thinks=turn is not None and turn.thinks)
+        params = _for_thinking_or_not(given, fields, thinks=turn is not None and turn.thinks)
         calls = turn.calls if turn else None
+        backend = fields.options.get("backend")
         extra_args = dict(given.extra_args or {})
         extra_args.pop(hook.KEY, None)
-        spec = await _spec(given.structured_outputs, options)
+        spec = await _spec(given.structured_outputs, fields)
         if spec or calls:
             for name in AT_ODDS_WITH_A_SCHEMA:
                 if getattr(given, name):
@@ -84,27 +87,24 @@ class GuidedGenerate:
             params.structured_outputs = StructuredOutputsParams(json_object=True)
             extra_args[hook.KEY] = hook.Guidance(
                 spec,
-                backend=options.backend or self._default_backend,
-                while_compiling=options.while_compiling,
-                close=options.close,
+                {**fields.options, "backend": backend or self._default_backend},
                 framing=turn.framing if turn else None,
-                source=options.source,
-                thinking_budget=options.thinking_budget,
+                source=fields.source,
                 calls=calls,
             ).encode()
-        elif given.structured_outputs is not None and options.backend not in (None, "auto"):
+        elif given.structured_outputs is not None and backend not in (None, "auto"):
             raise RequestError("A backend cannot be chosen for a structural tag.")
         params.extra_args = extra_args or None
         return params
 
 
-def _for_thinking_or_not(given: Any, options: GuidanceOptions, *, thinks: bool) -> Any:
+def _for_thinking_or_not(given: Any, fields: HookFields, *, thinks: bool) -> Any:
     params = copy.copy(given)
     if thinks:
         return params
-    if options.answer_tokens is not None:
-        params.max_tokens = min(params.max_tokens, options.answer_tokens)
-    if options.greedy:
+    if fields.answer_tokens is not None:
+        params.max_tokens = min(params.max_tokens, fields.answer_tokens)
+    if fields.greedy:
         return msgspec.structs.replace(params, temperature=0.0, top_p=1.0, top_k=0, min_p=0.0)
     return params
 
@@ -114,7 +114,7 @@ class _BadRequest(VLLMValidationError):  # type: ignore[misc]
         return str(self.args[0])  # Without the parameter, which has a field of its own.
 
 
-async def _spec(structured: Any, options: GuidanceOptions) -> Spec | None:
+async def _spec(structured: Any, fields: HookFields) -> Spec | None:
     """Return the constraint for the hook. Structural tags and vLLM's own grammars have none."""
     if structured is None:
         return None
@@ -129,16 +129,16 @@ async def _spec(structured: Any, options: GuidanceOptions) -> Spec | None:
         return Spec("regex", structured.regex)
     if structured.choice is not None:
         return (await resolve(Choice(structured.choice))).spec
-    if structured.grammar is not None and options.syntax is not None:
-        return Spec(options.syntax, structured.grammar)
+    if structured.grammar is not None and fields.syntax is not None:
+        return Spec(fields.syntax, structured.grammar)
     return None
 
 
-def _read_reports(output: Any, params: Any, *, keep: bool) -> None:
-    """Raise a failure that the hook reported. Remove other reports, unless they are wanted."""
+def _read_enforcements(output: Any, params: Any, *, keep: bool) -> None:
+    """Raise a failure that the hook reported. Unless `keep`, restore a plain stop reason."""
     for completion in output.outputs:
-        report = hook.Report.from_stop_reason(completion.stop_reason)
-        report.raise_if_failed()
-        check_bad_words(completion.finish_reason, report, params.bad_words)
-        if report.backend is not None and not keep:
+        enforcement = hook.Enforcement.from_stop_reason(completion.stop_reason)
+        enforcement.raise_if_failed()
+        check_bad_words(completion.finish_reason, enforcement, params.bad_words)
+        if enforcement.backend is not None and not keep:
             completion.stop_reason = None

@@ -22,7 +22,7 @@ from asyncsdk.engines.embedded.vllm_api import invalid_request
 from asyncsdk.formats.model import ModelFormat
 from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
-from asyncsdk.protocol.server import SHOWN_TOOLS, ShownTools
+from asyncsdk.protocol.server import HAS_SCHEMA, SHOWN_TOOLS
 from asyncsdk.types import CallPiece, Message, ToolUse
 from asyncsdk.types.tools import joined_calls, new_call_id
 
@@ -61,7 +61,7 @@ def read_turns(state: Any, steps: RenderSteps) -> None:
             _tell_once(chat.format.notice)
             if chat.tools is not None:
                 _tell_once(chat.format.tools.notice)
-                shown = {SHOWN_TOOLS: ShownTools(chat.tools.definitions, chat.has_schema)}
+                shown = {SHOWN_TOOLS: chat.tools.definitions, HAS_SCHEMA: chat.has_schema}
                 params = replace(params, chat_template_kwargs={**chat.arguments, **shown})
         return await steps.render_messages(messages, params)
 

@@ -14,7 +14,7 @@ from asyncsdk.types.events import (
 from asyncsdk.types.examples import ExamplePool, Neighbour, Pair
 from asyncsdk.types.images import Image
 from asyncsdk.types.messages import Message, Prompt, PromptInput
-from asyncsdk.types.options import DEFAULT_MAX_TOKENS, LoRA, Options
+from asyncsdk.types.options import DEFAULT_MAX_TOKENS, LoRA, MaskOptions, Options
 from asyncsdk.types.request import Deadline, Request
 from asyncsdk.types.result import Evidence, Rendering, Result, Stats
 from asyncsdk.types.spec import Backend, BackendName, Kind, Plan, Rule, Spec
@@ -36,6 +36,7 @@ __all__ = [
     "Kind",
     "LoRA",
     "Logprob",
+    "MaskOptions",
     "Message",
     "Neighbour",
     "Options",

@@ -1,9 +1,9 @@
 """The options of a call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 from uuid import UUID
 
 from pydantic import ConfigDict, Field, InstanceOf, SkipValidation, with_config
@@ -37,8 +37,17 @@ class LoRA:
     revision: str | None = field(default=None, kw_only=True)
 
 
+class MaskOptions(TypedDict, total=False):
+    """The options that the hook acts on. All of them reach the `Guide`, under these names."""
+
+    backend: Backend | None
+    while_compiling: BackendName | None
+    on_limit: Literal["raise", "close"] | None
+    thinking_budget: Annotated[int, Field(ge=0, lt=2**31)] | None
+
+
 @with_config(ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True))
-class Options(TypedDict, total=False):
+class Options(MaskOptions, total=False):
     """Keyword options of every generating call, and the keys of a client's `defaults`.
 
     `None` means "not set", and so undoes a default of the client. An unknown name or a bad value
@@ -95,16 +104,17 @@ class Options(TypedDict, total=False):
     system: str | None
     raw: bool | None
     lora: InstanceOf[LoRA] | None
-    backend: Backend | None
-    while_compiling: BackendName | None
     show_schema: bool | None
     retries: Annotated[int, Field(ge=0)] | None
-    on_limit: Literal["raise", "close"] | None
     thinking: bool | None
     extra: dict[str, Any] | None
     special_tokens: Literal["text", "keep"] | None
     examples: InstanceOf[ExamplePool] | SkipValidation[Sequence[Pair]] | None
     evidence: bool | None
-    thinking_budget: Annotated[int, Field(ge=0, lt=2**31)] | None
     cache_salt: _NonEmpty | int | UUID | None
     on_overflow: Literal["raise", "trim"] | None
+
+
+def mask_options(options: Mapping[str, Any]) -> MaskOptions:
+    names = MaskOptions.__annotations__
+    return cast(MaskOptions, {name: options[name] for name in names if name in options})

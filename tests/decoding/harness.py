@@ -32,7 +32,12 @@ def router():
 
 
 def compiled(schema, backend="auto"):
-    return router().route(Guidance(constraint_for(schema).spec, backend)).result()
+    return router().route(Guidance(constraint_for(schema).spec, {"backend": backend})).result()
+
+
+def closing(max_tokens):
+    """The keywords of a guide that closes its output."""
+    return {"options": {"on_limit": "close"}, "max_tokens": max_tokens}
 
 
 def guide_for(schema, backend="auto", stops=(EOS,), **keywords):
@@ -99,7 +104,7 @@ def walk(guide, rng, steps, punctuation=0.3):
     return text_of(guide)
 
 
-def closed_walk(guide, rng, budget, punctuation):
+def closed_walk(guide, rng, max_tokens, punctuation):
     """Walk under closing. Return the text, completed if the walk's own choice made it too long.
 
     Closing must end in time, except after a position whose mask it left alone for an exact value.
@@ -112,7 +117,7 @@ def closed_walk(guide, rng, budget, punctuation):
         return left_alone[-1]
 
     with mock.patch.object(Place, "decides_exact_value", noting):
-        text = walk(guide, rng, budget, punctuation)
+        text = walk(guide, rng, max_tokens, punctuation)
     assert guide.stopped or any(left_alone), text
     return completed(guide)
 

@@ -14,7 +14,7 @@ def banning(schema, *words, tokens=(), backend="auto"):
 def assert_dead_end(guide, message):
     assert not any(guide.consume([token]) for token in allowed(guide).tolist())
     with pytest.raises(RequestError, match=message):
-        guide.report().raise_if_failed()
+        guide.enforcement().raise_if_failed()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -53,4 +53,4 @@ def test_a_dead_end_in_a_rejected_draft_fails_nothing():
     assert_dead_end(guide, "after 'a'")
     guide.rollback(1)
     assert can_write(guide, "c")
-    assert guide.report().error is None
+    assert guide.enforcement().error is None

@@ -1,4 +1,4 @@
-"""Closing under every budget, with a model that is set on one answer and the real masks."""
+"""Closing under every limit, with a model that is set on one answer and the real masks."""
 
 import json
 from contextlib import suppress
@@ -15,7 +15,8 @@ from asyncsdk.engines import rules
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.testing import ScriptedEngine
 from asyncsdk.types import Usage
-from tests.decoding.harness import EOS, allowed, router, vocabulary
+from asyncsdk.types.options import mask_options
+from tests.decoding.harness import EOS, allowed, closing, router, vocabulary
 
 SOURCE = "Northern Lights Trading Company billed 123456.78"
 STORY = "A red kite rose over the hill and flew far out to sea. " * 4
@@ -29,12 +30,10 @@ class Wilful(ScriptedEngine):
         self.wanted = [*vocabulary().encode(answer.encode()), EOS]
 
     async def generate(self, request):
-        budget, wanted = request.options["max_tokens"], self.wanted
-        guidance = Guidance(
-            request.spec, request.options.get("backend", "auto"), source=request.source
-        )
-        guide = Guide(router().route(guidance).result(), vocabulary(), [EOS], budget=budget)
-        for _ in range(budget):
+        max_tokens, wanted = request.options["max_tokens"], self.wanted
+        guidance = Guidance(request.spec, mask_options(request.options), source=request.source)
+        guide = Guide(router().route(guidance).result(), vocabulary(), [EOS], **closing(max_tokens))
+        for _ in range(max_tokens):
             tokens = allowed(guide).tolist()
             at = next((at for at, token in enumerate(wanted) if token in tokens), -1)
             token, wanted = wanted[at] if at >= 0 else tokens[0], wanted[at + 1 :]
@@ -43,17 +42,17 @@ class Wilful(ScriptedEngine):
             if guide.stopped:
                 break
         usage = Usage(0, len(guide.answer) + guide.stopped)
-        yield rules.summarise("stop" if guide.stopped else "length", guide.report(), usage)
+        yield rules.summarise("stop" if guide.stopped else "length", guide.enforcement(), usage)
 
 
 async def results(schema, answer, **options):
-    """Return the result under each budget that gives one, up to that which the answer needs."""
+    """Return the result under each limit that gives one, up to that which the answer needs."""
     found = {}
     async with Client(engine := Wilful(answer)) as client:
-        for budget in range(1, len(engine.wanted) + 1):
+        for max_tokens in range(1, len(engine.wanted) + 1):
             with suppress(TruncatedOutputError):
-                task = {"schema": schema, "max_tokens": budget, "on_limit": "close", **options}
-                found[budget] = await client.generate(SOURCE, **{"evidence": True, **task})
+                task = {"schema": schema, "max_tokens": max_tokens, "on_limit": "close", **options}
+                found[max_tokens] = await client.generate(SOURCE, **{"evidence": True, **task})
     return found
 
 

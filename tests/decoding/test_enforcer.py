@@ -6,7 +6,7 @@ import pytest
 
 from asyncsdk import Regex
 from asyncsdk.schemas.constraint import constraint_for
-from tests.decoding.harness import admits, guide_for, masks_admit, walk
+from tests.decoding.harness import admits, closing, guide_for, masks_admit, walk
 
 BACKEND = "lm-format-enforcer"
 OPTIONAL = {"properties": {"a": {"type": "boolean"}, "b": {"type": "boolean"}}}
@@ -36,5 +36,5 @@ def test_only_the_valid_text_can_be_written(schema, valid, invalid):
 )
 def test_walks_that_favour_punctuation_are_valid(schema):
     for seed in range(4):
-        guide = guide_for(schema, BACKEND, budget=20)
+        guide = guide_for(schema, BACKEND, **closing(20))
         constraint_for(schema).parse(walk(guide, random.Random(seed), 20, punctuation=0.9))

@@ -116,4 +116,4 @@ def test_a_panic_becomes_the_requests_own_error(method):
     assert list(np.flatnonzero(unpack(mask))) == [EOS]
     assert guide.consume([EOS]) == 0
     with pytest.raises(EngineError, match=r"llguidance backend failed.*index out of bounds"):
-        guide.report().raise_if_failed()
+        guide.enforcement().raise_if_failed()

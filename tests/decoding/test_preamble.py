@@ -8,7 +8,7 @@ import pytest
 from asyncsdk import Regex
 from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.formats.framing import Framing
-from tests.decoding.harness import EOS, allowed, guide_for, text_of, vocabulary, walk
+from tests.decoding.harness import EOS, allowed, closing, guide_for, text_of, vocabulary, walk
 from tests.hard_types import Lamp
 
 OPEN, CLOSE, CALL, WORD = 8, 10, 11, 500  # Three of its control tokens, and a word.
@@ -82,14 +82,14 @@ def test_a_budget_ends_the_thought_as_the_model_would_and_is_no_closing(budget, 
         assert list(allowed(guide)) == [token]
         guide.consume([token])
     assert walk(guide, random.Random(0), 40).startswith('{"lit": ')
-    assert not guide.report().closed_early
+    assert not guide.enforcement().closed_early
 
 
 @pytest.mark.parametrize(
     ("budget", "thinking_budget", "least"), [(30, None, 20), (400, None, 100), (400, 900, 20)]
 )
 def test_closing_keeps_room_for_more_than_the_shortest_answer(budget, thinking_budget, least):
-    guide, written = guide_with(OPENED, thinking_budget=thinking_budget, budget=budget), 0
+    guide, written = guide_with(OPENED, thinking_budget=thinking_budget, **closing(budget)), 0
     while len(allowed(guide)) > 1:
         written += guide.consume([WORD])
     assert least <= budget - written - 1 <= least + 8
@@ -100,7 +100,7 @@ def test_closing_keeps_room_for_more_than_the_shortest_answer(budget, thinking_b
 @pytest.mark.parametrize("seed", range(8))
 def test_any_walk_ends_in_time_with_the_answer_that_a_reader_finds(framing, budget, seed):
     rng, budget = random.Random(seed), budget + 8 * (framing is not TOKENS)
-    guide = guide_with(framing, Regex("(ab|<t|\n)c{2}"), budget=budget)
+    guide = guide_with(framing, Regex("(ab|<t|\n)c{2}"), **closing(budget))
     place, answer = framing.start, b""
     near_markers = {
         *framing.pieces,

@@ -23,6 +23,7 @@ from tests.decoding.harness import (
     allowed,
     can_write,
     closed_walk,
+    closing,
     guide_for,
     router,
     vocabulary,
@@ -104,11 +105,11 @@ def test_a_quote_works_anywhere_in_a_type(schema, good, bad):
     assert not writes(schema, TEXT, bad)
 
 
-@pytest.mark.parametrize("budget", [26, 32, 60])
-def test_a_random_walk_closes_in_time_with_true_quotes(budget):
+@pytest.mark.parametrize("max_tokens", [26, 32, 60])
+def test_a_random_walk_closes_in_time_with_true_quotes(max_tokens):
     for seed in range(8):
-        guide = quoting(Receipt, TEXT, budget=budget)
-        text = closed_walk(guide, random.Random(seed), budget, punctuation=0.1)
+        guide = quoting(Receipt, TEXT, **closing(max_tokens))
+        text = closed_walk(guide, random.Random(seed), max_tokens, punctuation=0.1)
         constraint_for(Receipt).check(text, TEXT)
 
 
@@ -118,7 +119,7 @@ def test_a_source_that_cannot_meet_a_quotes_rules_is_named():
     guide.consume(vocabulary().encode(b'"'))
     guide.fill(vocabulary().text_mask.copy())
     with pytest.raises(RequestError, match="No stretch of the text"):
-        guide.report().raise_if_failed()
+        guide.enforcement().raise_if_failed()
 
 
 def test_sources_do_not_enter_the_cache_of_constraints():

@@ -19,7 +19,7 @@ from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.protocol import hook
 from asyncsdk.schemas.constraint import constraint_for
 from tests.decoding import harness
-from tests.decoding.harness import allowed, can_write, text_of, walk
+from tests.decoding.harness import allowed, can_write, closing, text_of, walk
 from tests.hard_types import Lamp, Story
 from tests.models import BACKENDS
 
@@ -51,7 +51,11 @@ def router(name):
 
 
 def guide_for(name, schema, backend="auto", **keywords):
-    compiled = router(name).route(hook.Guidance(constraint_for(schema).spec, backend)).result()
+    compiled = (
+        router(name)
+        .route(hook.Guidance(constraint_for(schema).spec, {"backend": backend}))
+        .result()
+    )
     return Guide(compiled, router(name).vocabulary, [router(name).vocabulary.eos], **keywords)
 
 
@@ -100,7 +104,7 @@ def test_a_character_with_no_token_of_its_own_can_be_written(schema, text, backe
 )
 def test_closed_walks_are_valid_and_in_budget(name, backend):
     for seed in range(2):
-        guide = guide_for(name, Story, backend, budget=20)
+        guide = guide_for(name, Story, backend, **closing(20))
         text = walk(guide, random.Random(seed), 20)
         assert guide.stopped, text
         constraint_for(Story).parse(text)

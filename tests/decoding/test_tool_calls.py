@@ -31,6 +31,7 @@ from tests.decoding.harness import (
     allowed,
     can_write,
     closed_walk,
+    closing,
     completed,
     router,
     text_of,
@@ -62,7 +63,7 @@ def rules_for(format, *, allows_text, schemas=SCHEMAS):
 
 def guide_for(rules, answer=None, backend="auto", source=None, **keywords):
     spec = answer and constraint_for(answer).spec
-    sent = Guidance(spec, backend, calls=replace(rules, source=source)).encode()
+    sent = Guidance(spec, {"backend": backend}, calls=replace(rules, source=source)).encode()
     return Guide(router().route(Guidance.decode(sent)).result(), vocabulary(), [EOS], **keywords)
 
 
@@ -127,7 +128,7 @@ def test_one_call_only_and_none_at_all():
 @pytest.mark.parametrize("seed", range(4))
 def test_closing_ends_any_walk_in_calls_that_fit(format, answer, seed):
     rules = rules_for(format, allows_text=answer is None)
-    guide = guide_for(rules, answer, budget=50)
+    guide = guide_for(rules, answer, **closing(50))
     start = format.opening + (format.head("cool") if format is UNTAGGED else "")
     opening = vocabulary().encode(start.encode())
     assert guide.consume(opening) == len(opening)
@@ -150,9 +151,9 @@ def test_a_call_with_nothing_to_quote_is_reported_as_such_and_text_is_still_allo
     begun, _ = PLAIN.write([("find", '{"who": "Ana"}')]).split('"Ana"')
     count = guide.consume(vocabulary().tokenizer.tokenize_str(begun))
     guide.fill(np.zeros(vocabulary().mask_length, np.int32))
-    assert isinstance(guide.report().failure(), UnquotableError)
+    assert isinstance(guide.enforcement().failure(), UnquotableError)
     guide.rollback(count)  # It was only a draft.
-    assert (guide.report().failure(), can_write(guide, "Who?")) == (None, True)
+    assert (guide.enforcement().failure(), can_write(guide, "Who?")) == (None, True)
 
 
 def test_a_quote_in_the_arguments_is_held_to_the_source():
@@ -196,12 +197,16 @@ def tagging():
 
 
 @pytest.mark.parametrize("answer", [None, Total])
-@pytest.mark.parametrize("budget", [None, 80])
-def test_a_call_can_be_written_in_the_tokens_that_the_model_was_trained_on(tagging, answer, budget):
+@pytest.mark.parametrize("max_tokens", [None, 80])
+def test_a_call_can_be_written_in_the_tokens_that_the_model_was_trained_on(
+    tagging, answer, max_tokens
+):
     tags = {"<tool_call>": 128015, "</tool_call>": 128016}
     rules = replace(rules_for(EACH_IN_TAGS, allows_text=answer is None), tokens=tags)
     compiled = tagging.route(Guidance(answer and constraint_for(answer).spec, calls=rules)).result()
-    guide = Guide(compiled, tagging.vocabulary, [128012], budget=budget)
+    guide = Guide(
+        compiled, tagging.vocabulary, [128012], **closing(max_tokens) if max_tokens else {}
+    )
     output = EACH_IN_TAGS.write([CALLS[0], ("price", '{"item": "lamp"}')])
     usual = [*tagging.vocabulary.tokenizer.tokenize_str(output), 128012]
     assert tagging.vocabulary.pieces[usual[0]] == b""
@@ -315,7 +320,7 @@ def test_a_quote_is_held_to_the_source_in_every_notation(format, written):
 @pytest.mark.parametrize("answer", [None, Total])
 def test_closing_ends_a_long_string_in_every_notation(format, answer):
     rules = rules_for(format, allows_text=answer is None)
-    guide = guide_for(rules, answer, budget=50)
+    guide = guide_for(rules, answer, **closing(50))
     start = format.example().replace("tool_name", "price").replace("parameter", "item")
     guide.consume(vocabulary().encode(start.partition("value")[0].encode()))
     word = vocabulary().ids[b" word"]

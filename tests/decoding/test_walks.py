@@ -23,6 +23,7 @@ from tests.decoding.harness import (
     admits,
     allowed,
     closed_walk,
+    closing,
     compiled,
     completed,
     guide_for,
@@ -119,12 +120,12 @@ def is_valid_or_out_of_range(schema, text):
 
 
 @pytest.mark.parametrize(("name", "backend"), ACCEPTED)
-def test_closed_walks_are_valid_and_in_budget(name, backend):
+def test_closed_walks_are_valid_and_end_in_time(name, backend):
     schema = SCHEMAS[name]
-    budget = 110 if name == "moment" else 36
+    max_tokens = 110 if name == "moment" else 36
     for seed in range(3 if backend == "lm-format-enforcer" else 8):
-        guide = guide_for(schema, backend, budget=budget + seed)
-        text = closed_walk(guide, random.Random(seed), budget + seed, punctuation=seed / 10)
+        guide = guide_for(schema, backend, **closing(max_tokens + seed))
+        text = closed_walk(guide, random.Random(seed), max_tokens + seed, punctuation=seed / 10)
         assert is_valid_or_out_of_range(schema, text), text
 
 
@@ -148,11 +149,11 @@ def test_free_walks_give_a_value_or_a_typed_error(backend, data, seed):
     prefix=st.integers(0, 14),
     seed=st.integers(0, 2**32),
 )
-def test_closing_from_a_random_prefix_stays_in_budget_despite_rollbacks(name, prefix, seed):
+def test_closing_from_a_random_prefix_ends_in_time_despite_rollbacks(name, prefix, seed):
     rng, schema = random.Random(seed), SCHEMAS[name]
     free = guide_for(schema)
     walk(free, rng, prefix)
-    guide = guide_for(schema, budget=len(free.answer) + 40)
+    guide = guide_for(schema, **closing(len(free.answer) + 40))
     assert guide.consume(free.answer) == len(free.answer)
     for _ in range(40):
         before = len(guide.answer)
@@ -166,7 +167,7 @@ def test_closing_from_a_random_prefix_stays_in_budget_despite_rollbacks(name, pr
 
 
 def test_a_whole_text_ends_where_no_further_item_fits():
-    guide = guide_for(Grammar('root ::= ("- " [a-z] [0-9] [0-9] "\\n")+'), budget=8)
+    guide = guide_for(Grammar('root ::= ("- " [a-z] [0-9] [0-9] "\\n")+'), **closing(8))
     tokens = vocabulary().encode(b"- a12\n")
     assert guide.consume(tokens) == len(tokens)
     assert allowed(guide).tolist() == [EOS]
@@ -184,10 +185,10 @@ def test_every_oracle_can_refuse(name):
 @pytest.mark.parametrize("name", formats.PATTERNS)
 def test_formats_admit_only_what_an_independent_parser_accepts(name):
     schema = {"type": "string", "format": name}
-    budget = 48 if "uuid" in name or "time" in name else 20
+    max_tokens = 48 if "uuid" in name or "time" in name else 20
     for seed in range(6):
-        guide = guide_for(schema, budget=budget)
-        text = closed_walk(guide, random.Random(seed), budget, punctuation=0.05)
+        guide = guide_for(schema, **closing(max_tokens))
+        text = closed_walk(guide, random.Random(seed), max_tokens, punctuation=0.05)
         assert is_valid(name, constraint_for(schema).parse(text)), text
 
 

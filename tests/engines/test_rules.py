@@ -2,7 +2,7 @@ import pytest
 
 from asyncsdk import ConfigError, EngineError, LoRA
 from asyncsdk.engines import rules
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 from asyncsdk.types import Usage
 
 FEATURES = {"priority", "thinking", "adapters", "no_speculation"}
@@ -50,4 +50,4 @@ def test_options_become_vllm_parameters_and_are_left_unchanged():
 @pytest.mark.parametrize("reason", ["error", "abort"])
 def test_failed_finish_is_an_error(reason):
     with pytest.raises(EngineError, match=reason):
-        rules.summarise(reason, Report(), Usage())
+        rules.summarise(reason, Enforcement(), Usage())

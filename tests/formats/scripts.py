@@ -126,7 +126,7 @@ class _Core:
                 else self._router.vocabulary.decode([token]).decode(errors="replace"),
                 logprobs=None,
                 finish_reason=reason,
-                stop_reason=guide.report().encode() if guide and reason else None,
+                stop_reason=guide.enforcement().encode() if guide and reason else None,
             )
             yield SimpleNamespace(outputs=[completion], finished=bool(reason), num_cached_tokens=0)
 
@@ -135,5 +135,11 @@ class _Core:
         compiled = self._router.route(guidance).result()
         vocabulary = self._router.vocabulary
         preamble = Preamble.of(guidance, compiled.vocabulary or vocabulary)
-        budget = max_tokens if guidance.close else None
-        return Guide(compiled, vocabulary, self._stops, budget=budget, preamble=preamble)
+        return Guide(
+            compiled,
+            vocabulary,
+            self._stops,
+            options=guidance.options,
+            max_tokens=max_tokens,
+            preamble=preamble,
+        )

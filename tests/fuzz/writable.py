@@ -52,7 +52,9 @@ def unwritable(schema, values, backend="auto"):
     except (SchemaError, RecursionError, *BROKEN_SCHEMA_ERRORS):
         return []  # A reference leads back to itself, or to a part that is broken.
     try:
-        compiled = _router().route(Guidance(Spec("json", document.source), backend)).result()
+        compiled = (
+            _router().route(Guidance(Spec("json", document.source), {"backend": backend})).result()
+        )
     except SchemaError as error:
         return expected if "No value" in str(error) else []
     return [value for value in expected if not _can_write(compiled.new_matcher(), value)]

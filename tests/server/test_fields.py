@@ -13,7 +13,7 @@ def test_older_fields_are_rewritten():
     given = {"guided_grammar": "root ::= [a]", "guided_decoding_backend": "guidance", "n": 2}
     body = rewrite_body(given | TEXT | {"guided_json": None, "vllm_xargs": {"own": 1}}, DEFAULT)
     assert json.loads(body["vllm_xargs"].pop("asyncsdk")) == {
-        "backend": "llguidance",
+        "options": {"backend": "llguidance"},
         "syntax": "gbnf",
     }
     expected = {"structured_outputs": {"grammar": "root ::= [a]"}, "vllm_xargs": {"own": 1}}
@@ -43,7 +43,8 @@ def test_default_schema_is_for_requests_that_bring_no_format():
         ({"guided_decoding_backend": ["outlines"]}, "guided_decoding_backend"),
         ({"vllm_xargs": "text"}, "vllm_xargs"),
         ({"vllm_xargs": {"asyncsdk": ["a"]}}, "vllm_xargs"),
-        ({"vllm_xargs": {"asyncsdk": '{"close": "yes"}'}}, "close"),
+        ({"vllm_xargs": {"asyncsdk": '{"options": {"on_limit": "yes"}}'}}, "on_limit"),
+        ({"vllm_xargs": {"asyncsdk": '{"options": {"newer": 1}}'}}, "newer"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(body, message):

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from asyncsdk import Client, EngineDeadError, Regex
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 from tests.models import SMALL
 from tests.server.processes import AUTHORISED, KEY, Server, eventually, free_port, is_running
 
@@ -91,8 +91,11 @@ def check_defaults(server):
             answer = official.completions.create(model=SMALL, prompt="Go", extra_body=fields)
             return answer.choices[0]
 
-        choice = complete(vllm_xargs={"asyncsdk": '{"report": true}'})
-        assert (choice.text, Report.decode(choice.stop_reason).backend) == ('"default"', "xgrammar")
+        choice = complete(vllm_xargs={"asyncsdk": '{"is_from_sdk": true}'})
+        assert (choice.text, Enforcement.decode(choice.stop_reason).backend) == (
+            '"default"',
+            "xgrammar",
+        )
         assert complete(guided_regex="own").text == "own"
         assert complete(response_format={"type": "text"}).text != '"default"'
     url = f"{server.root}/invocations"

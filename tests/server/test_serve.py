@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from asyncsdk import Client, ConfigError, LoRA, Regex, SchemaError
-from asyncsdk.protocol.hook import Guidance, Report
+from asyncsdk.protocol.hook import Enforcement, Guidance
 from asyncsdk.types import Spec
 from tests.models import BACKENDS, LANGUAGES, SMALL
 from tests.sampling_fields import COPY, PROMPT
@@ -31,7 +31,7 @@ from tests.server.task_conformance import TaskConformance
 pytestmark = [pytest.mark.server, pytest.mark.filterwarnings("ignore:deprecated")]
 
 ORIGIN = "http://127.0.0.1"
-REPORTING = {"vllm_xargs": {"asyncsdk": '{"report": true}'}}
+REPORTING = {"vllm_xargs": {"asyncsdk": '{"is_from_sdk": true}'}}
 RECURSIVE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
 
 
@@ -108,7 +108,7 @@ def test_openai_client_is_constrained_on_each_backend(official, backend):
         extra_body={"guided_decoding_backend": backend, **REPORTING},
     ).choices[0]
     assert isinstance(choice.message.parsed, Invoice)
-    assert Report.decode(choice.stop_reason).backend == backend
+    assert Enforcement.decode(choice.stop_reason).backend == backend
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_openai_client_is_constrained_on_each_backend(official, backend):
 def test_older_and_newer_fields_reach_the_hook(official, fields, pattern):
     choice = ask(official, **fields, **REPORTING)
     assert re.fullmatch(pattern, choice.message.content)
-    assert Report.decode(choice.stop_reason).backend == "llguidance"
+    assert Enforcement.decode(choice.stop_reason).backend == "llguidance"
 
 
 async def test_other_routes_share_the_cache_and_see_no_report(official, client):

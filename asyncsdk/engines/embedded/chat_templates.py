@@ -12,7 +12,6 @@ from asyncsdk.formats.finding import find_format
 from asyncsdk.formats.history import shown_history, with_calls_as_json
 from asyncsdk.formats.model import ModelFormat
 from asyncsdk.formats.tokens import Tokens
-from asyncsdk.protocol.server import ShownTools
 from asyncsdk.types import Message
 from asyncsdk.types.messages import SYSTEM_ROLES, with_system_text
 
@@ -37,19 +36,20 @@ class Turns(NamedTuple):
     messages: list[Message]
     keeps_tokens: bool
     """Whether a message may spell a control token, and get that token."""
-    tools: ShownTools | None
+    has_tools: bool
+    has_schema: bool
 
     def with_instruction(self, instruction: str) -> Self:
         return self._replace(messages=with_system_text(self.messages, instruction))
 
     def adapted(self) -> list[Message]:
         """Escape the messages, and only then move text from one message to another."""
-        format, tools = self.template.format, self.tools
+        format = self.template.format
         shown = shown_history(
             list(map(self.escaped, self.messages)),
             format.tools,
-            has_tools=tools is not None,
-            has_schema=tools is not None and tools.has_schema,
+            has_tools=self.has_tools,
+            has_schema=self.has_schema,
         )
         return prompt_rules.fold_system_messages(shown, format.system_support)
 

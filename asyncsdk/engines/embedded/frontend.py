@@ -41,6 +41,7 @@ from asyncsdk.types import (
     Stats,
     Usage,
 )
+from asyncsdk.types.options import mask_options
 
 _EXTRA_FIELDS = {*SAMPLING_FIELDS, "chat_template_kwargs"} - Options.__annotations__.keys()
 _TOKENS_IN_AN_UNREAD_DELTA = 32
@@ -176,9 +177,11 @@ class Frontend:
             self._tell_once(UNREAD_THOUGHT)
         usage = Usage(len(prompt_ids), token_count, output.num_cached_tokens or 0)
         reason = "stop" if reader and reader.has_stopped else completion.finish_reason
-        report = self._guiding.report(completion.stop_reason) if constraint else hook.Report()
-        rules.check_bad_words(reason, report, sampling.get("bad_words"))
-        yield rules.summarise(reason, report, usage)
+        enforcement = hook.Enforcement()
+        if constraint:
+            enforcement = self._guiding.enforcement(completion.stop_reason)
+        rules.check_bad_words(reason, enforcement, sampling.get("bad_words"))
+        yield rules.summarise(reason, enforcement, usage)
 
     async def _prompt_and_turn(self, request: Request) -> tuple[Any, Turn]:
         options = request.options
@@ -238,13 +241,7 @@ class Frontend:
             raise ConfigError(
                 f"{option} needs the hook, and this engine runs without it, on {stock_backend}."
             )
-        return hook.Guidance(
-            spec,
-            backend=options.get("backend") or self._default_backend,
-            while_compiling=options.get("while_compiling"),
-            close=options.get("on_limit") == "close",
-            thinking_budget=options.get("thinking_budget"),
-        )
+        return hook.Guidance(spec, mask_options({"backend": self._default_backend, **options}))
 
 
 def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Feature, str]:

@@ -22,7 +22,7 @@ class Guiding(ABC):
         """Return the constraint to send to vLLM with a request."""
 
     @abstractmethod
-    def report(self, stop_reason: object) -> hook.Report:
+    def enforcement(self, stop_reason: object) -> hook.Enforcement:
         """Tell how a request was guided, from the stop reason of its last output."""
 
     @abstractmethod
@@ -43,11 +43,12 @@ class HookGuiding(Guiding):
         # constraint goes in `extra_args`. The hook tracks thinking, to count it in `max_tokens`.
         return VllmConstraint({"json_object": True}, extra_args={hook.KEY: guidance.encode()})
 
-    def report(self, stop_reason: object) -> hook.Report:
-        return hook.Report.from_stop_reason(stop_reason)
+    def enforcement(self, stop_reason: object) -> hook.Enforcement:
+        return hook.Enforcement.from_stop_reason(stop_reason)
 
     async def prepare(self, guidance: hook.Guidance) -> Plan:
-        return hook.Report.decode(await hook.ask_to_prepare(self._vllm.ask_hook, guidance)).plan()
+        answer = await hook.ask_to_prepare(self._vllm.ask_hook, guidance)
+        return hook.Enforcement.decode(answer).plan()
 
     async def stats(self) -> Stats:
         return hook.total_stats(await self._vllm.ask_each_hook("stats"))
@@ -66,8 +67,8 @@ class StockGuiding(Guiding):
         fields = await asyncio.to_thread(_stock_fields, compiled)
         return VllmConstraint(fields)
 
-    def report(self, stop_reason: object) -> hook.Report:
-        return hook.Report(self._backend)
+    def enforcement(self, stop_reason: object) -> hook.Enforcement:
+        return hook.Enforcement(self._backend)
 
     async def prepare(self, guidance: hook.Guidance) -> Plan:
         return Plan(self._backend, (await self._compile(guidance)).program.unenforced)
@@ -83,7 +84,7 @@ class StockGuiding(Guiding):
 
     async def _compile(self, guidance: hook.Guidance, salt: str | None = None) -> Compiled:
         compiled = self._router.route(
-            hook.Guidance(guidance.spec, self._backend, source=guidance.source), salt
+            hook.Guidance(guidance.spec, {"backend": self._backend}, source=guidance.source), salt
         )
         try:
             return await wait_for(compiled)

@@ -28,7 +28,7 @@ from asyncsdk.formats.calls import TAG
 from asyncsdk.formats.history import describe_tools
 from asyncsdk.formats.model import ModelFormat, thinking_asked
 from asyncsdk.formats.tokens import Tokens
-from asyncsdk.protocol.server import ADDED_SYSTEM, KEEP_TOKENS, SHOWN_TOOLS, ShownTools
+from asyncsdk.protocol.server import ADDED_SYSTEM, HAS_SCHEMA, KEEP_TOKENS, SHOWN_TOOLS
 from asyncsdk.types import Message
 from asyncsdk.types.messages import texts_of
 
@@ -87,7 +87,9 @@ class RenderSteps:
     async def render_messages(self, messages: Sequence[Message], params: Any) -> tuple[Any, Any]:
         """Apply the chat template. Returns vLLM's conversation, and its prompt."""
         arguments = {**params.chat_template_kwargs, "tokenize": self._renders_tokens}
-        keeps_tokens, shown = arguments.pop(KEEP_TOKENS, False), arguments.pop(SHOWN_TOOLS, None)
+        keeps_tokens = bool(arguments.pop(KEEP_TOKENS, False))
+        definitions = arguments.pop(SHOWN_TOOLS, None)
+        has_schema = bool(arguments.pop(HAS_SCHEMA, False))
         is_system_added = arguments.pop(ADDED_SYSTEM, False)
         template = await self._template(params)
         format, thinking = template.format, thinking_asked(arguments)
@@ -101,9 +103,10 @@ class RenderSteps:
             with _as_vllm_error():
                 await self._refuse_far_too_long("".join(texts))
 
-        turns = Turns(template, messages, bool(keeps_tokens), ShownTools(*shown) if shown else None)
-        tools = list(turns.escaped_data(turns.tools.definitions)) if turns.tools else []
-        if turns.tools:
+        turns = Turns(template, messages, keeps_tokens, definitions is not None, has_schema)
+        tools = []
+        if turns.has_tools:
+            tools = list(turns.escaped_data(definitions))
             arguments["tools"] = tools if tools and format.tools.shows_tools else None
         if tools and not format.tools.shows_tools:
             turns = turns.with_instruction(describe_tools(tools, format.tools))

@@ -12,8 +12,9 @@ from asyncsdk.errors import ConfigError
 from asyncsdk.formats.history import with_calls_as_json
 from asyncsdk.formats.model import SystemSupport
 from asyncsdk.protocol import hook
-from asyncsdk.protocol.server import GuidanceOptions, ServerFeatures
+from asyncsdk.protocol.server import HookFields, ServerFeatures
 from asyncsdk.types import DEFAULT_MAX_TOKENS, Options, Request, ToolUse
+from asyncsdk.types.options import mask_options
 
 Body = dict[str, Any]
 
@@ -62,8 +63,8 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
         body["vllm_xargs"] = body.pop("extra_args")
     if features is not None:
         body["max_tokens"] = rules.max_tokens_with_thinking(options)
-        guidance = _guidance_options(request).model_dump_json(exclude_defaults=True)
-        body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), hook.KEY: guidance}
+        fields = _hook_fields(request).model_dump_json(exclude_defaults=True)
+        body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), hook.KEY: fields}
     if (spec := request.spec) is not None:
         text = spec.source if features else await for_stock_server(spec)
         body["structured_outputs"] = {_FIELD_OF_KIND[spec.kind]: text}
@@ -138,17 +139,14 @@ def _check_for_stock_server(request: Request) -> None:
         )
 
 
-def _guidance_options(request: Request) -> GuidanceOptions:
+def _hook_fields(request: Request) -> HookFields:
     spec, options = request.spec, request.options
-    return GuidanceOptions(
-        backend=options.get("backend"),
-        while_compiling=options.get("while_compiling"),
-        close=options.get("on_limit") == "close",
+    return HookFields(
+        options=mask_options(options),
         syntax=spec.kind if spec and spec.kind in ("lark", "gbnf") else None,
-        report=True,
+        is_from_sdk=True,
         source=request.source,
         arguments_source=request.tools.source if request.tools else None,
-        thinking_budget=options.get("thinking_budget"),
         greedy=request.greedy,
         answer_tokens=None if "max_tokens" in options else DEFAULT_MAX_TOKENS,
     )

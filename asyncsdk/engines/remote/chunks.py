@@ -9,7 +9,7 @@ from asyncsdk.engines.remote.connection import Connection
 from asyncsdk.engines.remote.retries import retrying
 from asyncsdk.engines.rules import summarise
 from asyncsdk.errors import EngineDeadError, EngineError, RequestError
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 from asyncsdk.types import CallDelta, CallPiece, Delta, Logprob, Summary, Usage
 
 _IMPOSSIBLE = -9999.0  # vLLM sends this for minus infinity, which JSON lacks.
@@ -96,8 +96,8 @@ class ChunkReader:
         if reason == "abort":  # The server does this when it shuts down.
             raise EngineDeadError("The server aborted the request.")
         with parsing("stop reason"):
-            report = Report.from_stop_reason(self._final_choice.get("stop_reason"))
-            return summarise(reason, report, self._usage)
+            enforcement = Enforcement.from_stop_reason(self._final_choice.get("stop_reason"))
+            return summarise(reason, enforcement, self._usage)
 
     async def _logprobs(self, given: Mapping[str, Any]) -> tuple[Logprob, ...]:
         positions = [

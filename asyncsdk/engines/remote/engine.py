@@ -146,8 +146,8 @@ class RemoteEngine(Engine):
         # These two problems can be detected only from the answer.
         if request.options.get("thinking") and not (self._features or reader.parses_reasoning):
             raise bodies.cannot_think()
-        has_report = summary.backend or request.options.get("stop")  # A stop string replaces it.
-        if request.spec and self._features and not has_report:
+        is_from_hook = summary.backend or request.options.get("stop")  # A stop string replaces it.
+        if request.spec and self._features and not is_from_hook:
             raise EngineError("The server is no longer `asyncsdk serve`: start a new client.")
         yield summary
 
@@ -199,7 +199,7 @@ class RemoteEngine(Engine):
     async def _plan(self, body: Body) -> Plan:
         with parsing("answer"):
             answer = await self._connection.post(server.PREPARE_ROUTE, body)
-            return hook.Report.decode(answer).plan()
+            return hook.Enforcement.decode(answer).plan()
 
     async def _find_model(self) -> None:
         with parsing("list of models"):

@@ -15,7 +15,7 @@ from asyncsdk.errors import (
     SchemaError,
     private,
 )
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 
 _LONGEST_MESSAGE = 2000
 # A stock server names no parameter when it refuses a constraint.
@@ -36,7 +36,7 @@ def error_from_response(status: int, body: Any, redact: Callable[[str], str]) ->
     message = str(details.get("message") or details.get("detail") or "no reason given")
     message = redact(message)[:_LONGEST_MESSAGE]
 
-    if error := Report.from_stop_reason(details.get("param")).failure():
+    if error := Enforcement.from_stop_reason(details.get("param")).failure():
         return error
     if status in (401, 403):
         message = f"The server refuses access (HTTP {status}). Check `api_key`."

@@ -22,7 +22,7 @@ from asyncsdk import (
     SchemaError,
 )
 from asyncsdk.engines.remote import connection, retries
-from asyncsdk.protocol.hook import Report
+from asyncsdk.protocol.hook import Enforcement
 from tests.engines.remote.fake_server import (
     HANG_UP,
     OURS,
@@ -217,13 +217,14 @@ async def test_option_that_a_stock_server_would_ignore_is_an_error(server, clien
 
 
 async def test_our_server_gets_the_schema_as_it_is_and_reports_back(server, ours):
-    report = Report("outlines", closed_early=True).encode()
+    report = Enforcement("outlines", closed_early=True).encode()
     server.replies += [says("true", stop_reason=report), says("true")]
     result = await ours.generate("Hi", schema=bool, backend="outlines", on_limit="close")
     assert (result.backend, result.closed_early) == ("outlines", True)
     guidance = json.loads(server.bodies[0]["vllm_xargs"]["asyncsdk"])
     defaults = {"greedy": True, "answer_tokens": 1024}
-    assert guidance == {"backend": "outlines", "close": True, "report": True} | defaults
+    options = {"backend": "outlines", "on_limit": "close"}
+    assert guidance == {"options": options, "is_from_sdk": True} | defaults
     with pytest.raises(EngineError, match="no longer"):
         await ours.generate("Hi", schema=bool, backend="outlines")
     with pytest.raises(ConfigError, match="temperature 0"):
