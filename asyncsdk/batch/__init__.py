@@ -1,19 +1,21 @@
 """Runs many rows at once, for `map` and `chain`, and keeps their results in a checkpoint.
 
-`run` schedules a `job`, whose step may be any async function. `generation` is the step that asks
-the model, and `outcomes` is the iterator that the caller reads.
+`api` makes a `Job`, and returns the iterator that the caller reads. `run` decides when each row
+starts, and `answering` restores the row from the `checkpoint` or asks the model.
 """
 
-from asyncsdk.batch.api import chain_rows, check_checkpoint, map_rows
-from asyncsdk.batch.generation import Generation, PromptOrAwaitable, RowCheck
-from asyncsdk.batch.outcome import Outcome
-from asyncsdk.batch.outcomes import Outcomes
-from asyncsdk.batch.rows import Row, Rows
-from asyncsdk.batch.settings import (
+from asyncsdk.batch.api import Outcomes, chain_rows, map_rows
+from asyncsdk.batch.job import (
     DEFAULT_CONCURRENCY,
     DEFAULT_LOOKAHEAD,
     BatchOptions,
     ExtractOptions,
+    Generation,
+    Outcome,
+    PromptOrAwaitable,
+    Row,
+    RowCheck,
+    Rows,
     Settings,
     split_options,
 )
@@ -32,7 +34,6 @@ __all__ = [
     "Rows",
     "Settings",
     "chain_rows",
-    "check_checkpoint",
     "map_rows",
     "split_options",
 ]

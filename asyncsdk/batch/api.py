@@ -1,18 +1,78 @@
-"""The functions that the client and the command line call. They check what the user passed."""
+"""`map` and `chain`: checks what the user passed, and returns the iterator that drives a run."""
 
 import inspect
-import os
-from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
-from asyncsdk.batch.generation import Generation, PromptOrAwaitable, open_step
-from asyncsdk.batch.job import Job
-from asyncsdk.batch.outcomes import Outcomes
-from asyncsdk.batch.rows import Row, Rows, check_rows
-from asyncsdk.batch.settings import Settings
-from asyncsdk.errors import ConfigError
+from asyncsdk.batch.job import Generation, Job, Outcome, PromptOrAwaitable, Row, Rows, Settings
+from asyncsdk.batch.run import Run
+from asyncsdk.errors import ClosedError, ConfigError
+from asyncsdk.support.background import start_in_background
 from asyncsdk.types import Result
+
+T = TypeVar("T")
+
+
+class Outcomes(AsyncIterator[Outcome[Row, T]]):
+    """Yields each row's `Outcome`. The first read starts the run; leaving the loop aborts it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._run: Run | None = None
+        self._exhausted = False
+        self._aborted = False
+
+    def __aiter__(self) -> AsyncIterator[Outcome[Row, T]]:
+        return _LoopIterator(self)
+
+    async def __anext__(self) -> Outcome[Row, T]:
+        if self._exhausted:
+            raise StopAsyncIteration
+        if self._aborted:
+            raise ClosedError("The run was left before its end.")
+        if self._run is None:
+            self._run = Run(self._job)
+            start_in_background(self._run.main, self._run.mark_ended)
+        try:
+            return await self._run.next_outcome()
+        except GeneratorExit:  # The event loop is gone, so `aclose` cannot be awaited.
+            raise
+        except BaseException as error:
+            self._exhausted = isinstance(error, StopAsyncIteration)
+            await self.aclose()
+            raise
+
+    async def aclose(self) -> None:
+        """Abort the rows in flight, and wait until the checkpoint is closed. It raises nothing.
+
+        Example:
+            async with contextlib.aclosing(client.map(rows, prompt)) as outcomes:
+                first = await anext(outcomes)
+        """
+        self._aborted = True
+        if self._run is not None:
+            await self._run.aclose()
+
+    def _abort(self) -> None:
+        if self._run is not None:
+            self._aborted = True
+            self._run.stop()
+
+    def __del__(self) -> None:
+        self._abort()
+
+
+class _LoopIterator(AsyncIterator[Outcome[Row, T]]):
+    """Stops the run when an `async for` is left: only the loop refers to it, so it is deleted."""
+
+    def __init__(self, outcomes: Outcomes[Row, T]) -> None:
+        self._outcomes = outcomes
+
+    async def __anext__(self) -> Outcome[Row, T]:
+        return await anext(self._outcomes)
+
+    def __del__(self) -> None:
+        self._outcomes._abort()
 
 
 def map_rows(
@@ -22,9 +82,8 @@ def map_rows(
     settings: Settings,
 ) -> Outcomes[Row, Any]:
     """Generate from `prompt(row)`. The rows are independent."""
-    check_rows(rows)
     _check_function("prompt", prompt, ["row"])
-    return _outcomes(rows, lambda row, _previous: prompt(row), None, generation, settings)
+    return _outcomes(Job(rows, lambda row, _previous: prompt(row), None, generation, settings))
 
 
 def chain_rows(
@@ -35,34 +94,21 @@ def chain_rows(
     settings: Settings,
 ) -> Outcomes[Row, Any]:
     """Generate from `prompt(row, previous)`. Without a `key`, all rows form one chain."""
-    check_rows(rows)
-    key = _same_key if key is None else key
+    if key is None:
+        key = _same_key
     _check_function("key", key, ["row"])
     if inspect.iscoroutinefunction(key):  # Each coroutine object would be a different key.
         raise ConfigError("`key` cannot be async. Work the key out in an async `rows`.")
     _check_function("prompt", prompt, ["row", "previous"])
-    return _outcomes(rows, prompt, key, generation, settings)
+    return _outcomes(Job(rows, prompt, key, generation, settings))
 
 
-async def check_checkpoint(path: str | os.PathLike[str]) -> None:
-    """Raise unless a run could use this file now. A missing file is created."""
-    from asyncsdk.batch.checkpoint import Checkpoint  # `import asyncsdk` does not load SQLite.
-
-    async with Checkpoint(path).opened():
-        pass
-
-
-def _outcomes(
-    rows: Rows[Row],
-    prompt: Callable[[Row, Result[Any] | None], PromptOrAwaitable],
-    key: Callable[[Row], Hashable] | None,
-    generation: Generation,
-    settings: Settings,
-) -> Outcomes[Row, Any]:
-    if generation.check is not None:
-        _check_function("check", generation.check, ["row", "result"])
-    step = partial(open_step, prompt, generation, settings.checkpoint)
-    return Outcomes(Job(rows, step, settings, key))
+def _outcomes(job: Job) -> Outcomes[Any, Any]:
+    if isinstance(job.rows, str | bytes) or not isinstance(job.rows, Iterable | AsyncIterable):
+        raise ConfigError(f"`rows` must be an iterable of rows (got {job.rows!r:.80}).")
+    if job.generation.check is not None:
+        _check_function("check", job.generation.check, ["row", "result"])
+    return Outcomes(job)
 
 
 def _same_key(_row: object) -> None:

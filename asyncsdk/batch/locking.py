@@ -2,7 +2,7 @@
 
 SQLite takes POSIX locks, which a process loses when it closes any descriptor of the file, as
 `shutil.copy` does. The lock here belongs to one descriptor instead. It conflicts with POSIX locks,
-so it also keeps out every other user of SQLite.
+so it also keeps out every other user of SQLite. The `filelock` package would not: it calls `flock`.
 """
 
 import os

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from asyncsdk.batch.outcome import Outcome
+from asyncsdk.batch.job import Outcome
 
 
 def _bar(unit: str, total: int | None = None) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import AsyncGenerator, AsyncIterable, Hashable, Sized
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -10,10 +10,9 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from asyncsdk.batch.job import Job, Step
-from asyncsdk.batch.outcome import Outcome
+from asyncsdk.batch.answering import Answerer, open_answerer
+from asyncsdk.batch.job import Job, Outcome, Rows
 from asyncsdk.batch.progress import Progress
-from asyncsdk.batch.rows import count_rows, read_rows
 from asyncsdk.errors import ClosedError, ConfigError, EngineDeadError, SchemaError, add_note
 from asyncsdk.support.threads import Wakeup
 from asyncsdk.types import Result
@@ -29,7 +28,7 @@ class Run:
     key's backlog is empty. A row holds one unit of `lookahead` from being read until delivery.
     """
 
-    _step: Step
+    _answerer: Answerer
     _progress: Progress
 
     def __init__(self, job: Job) -> None:
@@ -100,9 +99,9 @@ class Run:
 
     async def _process_rows(self) -> None:
         try:
-            async with self._job.open_step() as step:
-                self._step = step
-                self._progress = Progress(self._settings.progress, count_rows(self._job.rows))
+            async with open_answerer(self._job) as answerer:
+                self._answerer = answerer
+                self._progress = Progress(self._settings.progress, _count_rows(self._job.rows))
                 with closing(self._progress):
                     async with anyio.create_task_group() as group:
                         try:
@@ -116,9 +115,9 @@ class Run:
 
     async def _enqueue_all(self, group: TaskGroup) -> None:
         index = 0
-        async with aclosing(read_rows(self._job.rows)) as source:
+        async with aclosing(_read_rows(self._job.rows)) as rows:
             await self._lookahead.acquire()
-            async for row in source:
+            async for row in rows:
                 await self._enqueue(index, row, group)
                 index += 1
                 await self._lookahead.acquire()
@@ -142,26 +141,27 @@ class Run:
     async def _process_backlog(self, key: Hashable) -> None:
         backlog = self._backlogs[key]
         while backlog and backlog[0][0] <= self._last_index_to_start:
-            outcome = await self._run_step(*backlog.popleft(), self._previous.get(key))
+            outcome = await self._outcome_of(*backlog.popleft(), self._previous.get(key))
             if self._job.key is not None and outcome.result is not None:
                 self._previous[key] = outcome.result
             self._publish(outcome)
         del self._backlogs[key]
         self._concurrency.release()
 
-    async def _run_step(
+    async def _outcome_of(
         self, index: int, row: Any, previous: Result[Any] | None
     ) -> Outcome[Any, Any]:
         await anyio.lowlevel.checkpoint()  # Rows that fail at once must not hold up the loop.
         try:
-            return await self._step(index, row, previous)
+            return await self._answerer.answer(index, row, previous)
         except Exception as error:
             return Outcome(index, row, error=error)
 
     def _publish(self, outcome: Outcome[Any, Any]) -> None:
         if outcome.error is not None and self._ends_the_run(outcome.error):
             self._last_index_to_start = min(self._last_index_to_start, outcome.index)
-        self._ready[outcome.index if self._settings.ordered else self._finished_count] = outcome
+        position = outcome.index if self._settings.ordered else self._finished_count
+        self._ready[position] = outcome
         self._finished_count += 1
         self._progress.advance(outcome)
         self._changed.set()
@@ -180,3 +180,27 @@ class Run:
 
     def _ends_the_run(self, error: Exception) -> bool:
         return self._settings.on_error == "raise" or isinstance(error, _FATAL_ERRORS)
+
+
+def _count_rows(rows: Rows[Any]) -> int | None:
+    return len(rows) if isinstance(rows, Sized) else None
+
+
+async def _read_rows(rows: Rows[Any]) -> AsyncGenerator[Any, None]:
+    if isinstance(rows, AsyncIterable):
+        async for row in rows:
+            yield row
+    else:
+        for row in _by_row(rows):
+            yield row
+
+
+def _by_row(rows: Any) -> Any:
+    """Give a DataFrame as a dict for each row. Iterating over one would give its columns."""
+    if hasattr(rows, "itertuples"):  # pandas
+        names = list(rows.columns)
+        tuples = rows.itertuples(index=False, name=None)
+        return (dict(zip(names, cells, strict=True)) for cells in tuples)
+    if type(rows).__module__.startswith("polars.") and hasattr(rows, "iter_rows"):
+        return rows.iter_rows(named=True)
+    return rows

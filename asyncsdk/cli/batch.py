@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from asyncsdk import ConfigError
-from asyncsdk.batch import DEFAULT_CONCURRENCY, DEFAULT_LOOKAHEAD, BatchOptions, check_checkpoint
+from asyncsdk.batch import DEFAULT_CONCURRENCY, DEFAULT_LOOKAHEAD, BatchOptions
+from asyncsdk.batch.checkpoint import check_checkpoint
 from asyncsdk.cli.arguments import client_from, options_from
 from asyncsdk.cli.corrections import Corrections, read_corrections
 from asyncsdk.cli.flags import (
@@ -172,7 +173,7 @@ def batch(
         options = {**request_options, **settings}
         with open_output(file, review.names, columns.review, verbatim=verbatim) as write:
             if checkpoint:  # Before the model loads, which is slow.
-                anyio.run(check_checkpoint, checkpoint)
+                check_checkpoint(checkpoint)
             counts = anyio.run(run.write_results, client, schema, options, write)
     if file:
         file.save_stamps(review.stamps)

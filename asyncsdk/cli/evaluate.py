@@ -11,7 +11,8 @@ import anyio
 from typer import Argument, Option
 
 from asyncsdk import Client, ConfigError, Report
-from asyncsdk.batch import DEFAULT_CONCURRENCY, check_checkpoint
+from asyncsdk.batch import DEFAULT_CONCURRENCY
+from asyncsdk.batch.checkpoint import check_checkpoint
 from asyncsdk.cli.arguments import client_from, options_from
 from asyncsdk.cli.flags import (
     ConcurrencyFlag,
@@ -77,7 +78,7 @@ def evaluate(
     # The model is slow to load, so all that can be checked without it comes first.
     check_examples_and_labels(schema, options)
     if checkpoint:
-        anyio.run(check_checkpoint, checkpoint)
+        check_checkpoint(checkpoint)
     settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
     with warnings_as_notices():
         report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})

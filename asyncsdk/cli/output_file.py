@@ -5,22 +5,18 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import IO, TypeVar
-
-import anyio
+from typing import IO
 
 from asyncsdk import ConfigError
-from asyncsdk.batch.checkpoint import Checkpoint
+from asyncsdk.batch.checkpoint import open_checkpoint
 from asyncsdk.cli.reporting import print_notice
 from asyncsdk.cli.stamps import digest_of
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -53,17 +49,20 @@ class OutputFile:
         """Return `None` if the checkpoint is from before outputs were recorded."""
         if not (self.checkpoint and self.checkpoint.exists()):
             return False
-        return self._in_checkpoint(lambda checkpoint: checkpoint.has_output(self.digest()))
+        with open_checkpoint(self.checkpoint) as checkpoint:
+            return checkpoint.has_output(self.digest())
 
     def load_stamps(self) -> list[str]:
         """Return the stamps of the last output's rows, for a file that has no column of them."""
         if not (self.checkpoint and self.checkpoint.exists()):
             return []
-        return self._in_checkpoint(lambda checkpoint: checkpoint.load_stamps(self._record_name))
+        with open_checkpoint(self.checkpoint) as checkpoint:
+            return checkpoint.load_stamps(self._record_name)
 
     def save_stamps(self, stamps: list[str]) -> None:
         if self.checkpoint:
-            self._in_checkpoint(lambda opened: opened.save_stamps(self._record_name, stamps))
+            with open_checkpoint(self.checkpoint) as checkpoint:
+                checkpoint.save_stamps(self._record_name, stamps)
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
@@ -125,7 +124,8 @@ class OutputFile:
 
     def _put_in_place(self, staged: Path) -> None:
         if self.checkpoint:  # First, so that no crash leaves an output that is not on record.
-            self._in_checkpoint(lambda checkpoint: checkpoint.add_output(self._digest(staged)))
+            with open_checkpoint(self.checkpoint) as checkpoint:
+                checkpoint.add_output(self._digest(staged))
         if not self._may_replace():  # Someone may have saved it during the run.
             aside = staged.replace(self.new_neighbour())
             raise self.refusal(more=f" This run's rows are in {aside}.")
@@ -150,11 +150,3 @@ class OutputFile:
         source = bytes(self._source_name)
         with file.open("rb") as content:
             return hashlib.file_digest(content, lambda: hashlib.sha256(source)).digest()
-
-    def _in_checkpoint(self, use: Callable[[Checkpoint], Awaitable[T]]) -> T:
-        async def run() -> T:
-            assert self.checkpoint is not None
-            async with (checkpoint := Checkpoint(self.checkpoint)).opened():
-                return await use(checkpoint)
-
-        return anyio.run(run)

@@ -65,8 +65,7 @@ async def test_every_field_of_a_result_is_stored(path):
         first_token_seconds=0.1,
         total_seconds=0.2,
     )
-    checkpoint = checkpoints.Checkpoint(path)
-    async with checkpoint.opened():
+    async with checkpoints.open_in_thread(path) as checkpoint:
         await checkpoint.save(0, b"digest", result)
         assert await checkpoint.load(0, b"digest") == result
 

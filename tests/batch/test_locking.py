@@ -8,17 +8,16 @@ import sys
 import pytest
 
 from asyncsdk import Client, ConfigError
-from asyncsdk.batch import check_checkpoint
-from asyncsdk.batch.checkpoint import Checkpoint
+from asyncsdk.batch.checkpoint import check_checkpoint, open_in_thread
 from asyncsdk.testing import ScriptedEngine
 
 OTHER_PROCESS = """
-import asyncio, sqlite3, sys
-from asyncsdk.batch import check_checkpoint, checkpoint
+import sqlite3, sys
+from asyncsdk.batch import checkpoint
 
 checkpoint._LOCK_WAIT_SECONDS = 0
 for enter in (
-    lambda: asyncio.run(check_checkpoint(sys.argv[1])),
+    lambda: checkpoint.check_checkpoint(sys.argv[1]),
     lambda: sqlite3.connect(sys.argv[1], 0).execute("SELECT * FROM results"),
 ):
     try:
@@ -58,7 +57,7 @@ async def test_a_forked_child_does_not_keep_the_lock(tmp_path):
     context = multiprocessing.get_context("fork")
     done = context.Event()
     child = context.Process(target=done.wait)
-    async with Checkpoint(tmp_path / "run").opened():
+    async with open_in_thread(tmp_path / "run"):
         child.start()
     try:
         assert await restored(tmp_path / "run") == [False] * 3
@@ -67,9 +66,9 @@ async def test_a_forked_child_does_not_keep_the_lock(tmp_path):
         child.join()
 
 
-async def test_a_missing_folder_is_named(tmp_path):
+def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ConfigError, match="its folder exists"):
-        await check_checkpoint(tmp_path / "missing" / "run")
+        check_checkpoint(tmp_path / "missing" / "run")
 
 
 async def test_a_checkpoint_is_readable_by_its_owner_alone(tmp_path):

@@ -1,6 +1,5 @@
 """A damaged checkpoint is refused, or gives only results of the right types."""
 
-import asyncio
 import sqlite3
 import tempfile
 from contextlib import closing, suppress
@@ -8,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from asyncsdk import ConfigError
-from asyncsdk.batch.checkpoint import Checkpoint
+from asyncsdk.batch.checkpoint import open_checkpoint
 
 _WHOLE = (Path(__file__).parents[1] / "batch" / "version_1.checkpoint").read_bytes()
 
@@ -43,14 +42,13 @@ def check(data):
             with closing(sqlite3.connect(path)) as database, database:
                 database.execute("UPDATE results SET result = CAST(? AS TEXT)", [data])
         with suppress(ConfigError):
-            asyncio.run(_resume(path))
+            _resume(path)
 
 
-async def _resume(path):
-    checkpoint = Checkpoint(path)
-    async with checkpoint.opened():
+def _resume(path):
+    with open_checkpoint(path) as checkpoint:
         for position, digest, _ in _rows():
-            if (result := await checkpoint.load(position, digest)) is not None:
+            if (result := checkpoint.load(position, digest)) is not None:
                 assert isinstance(result.text, str), result
                 assert isinstance(result.usage.prompt_tokens, int), result
-                await checkpoint.save(position + 100, digest, result)
+                checkpoint.save(position + 100, digest, result)
