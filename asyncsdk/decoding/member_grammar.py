@@ -9,6 +9,7 @@ from asyncsdk.formats.calls import BARE_KEY, Members
 from asyncsdk.schemas.json import JsonSchema
 from asyncsdk.schemas.json.as_grammar import QUOTABLE, GrammarWriter, literal
 from asyncsdk.schemas.json.shapes import QUOTED
+from asyncsdk.schemas.json.subschemas import definition_name
 from asyncsdk.schemas.programs import Program
 from asyncsdk.schemas.source import Source
 
@@ -97,7 +98,7 @@ class _MembersWriter(GrammarWriter):
     def _options(self, schema: JsonSchema | bool) -> Iterator[JsonSchema]:
         match schema:
             case {"$ref": str(reference)}:
-                yield from self._options(self._definitions[reference.rpartition("/")[2]])
+                yield from self._options(self._definitions[definition_name(reference)])
             case {"anyOf": options}:
                 for option in options:
                     yield from self._options(option)

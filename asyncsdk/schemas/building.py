@@ -61,7 +61,7 @@ def _from_type(annotation: Any) -> Constraint:
     document = Document(_to_json_text(schema), trusted=True)
     uses_python_re = validate.uses_python_re(core_schema)
     validator = validate.TypeValidator(core_schema, validate.root_config(core_schema), adapter)
-    is_marked = UNENFORCED in document.source
+    is_marked = UNENFORCED in document.text
     return _json_constraint(
         document,
         partial(validate.parse_typed, validator, document if uses_python_re else None),
@@ -99,7 +99,7 @@ def _json_constraint(document: Document, parse: Callable[[str], Any], **others: 
     has_quotes = any(shape.quoted or shape.quoted_keys for shape in reachable(root))
     if any(map(_takes_any_keys, reachable(root))):
         parse = partial(validate.with_distinct_keys, parse)
-    spec = Spec("json", document.source)
+    spec = Spec("json", document.text)
     return Constraint(
         spec, parse, describe_schema(root), shape=root, has_quotes=has_quotes, **others
     )

@@ -12,7 +12,8 @@ from asyncsdk import SchemaError
 from asyncsdk.decoding.offline import router_without_a_model
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS, Document, dumps, formats
-from asyncsdk.schemas.json.versions import DRAFTS
+from asyncsdk.schemas.json.document import DRAFTS
+from asyncsdk.schemas.json.subschemas import children_of_all
 from asyncsdk.schemas.regex import pattern_occurs
 from asyncsdk.types import Spec
 from tests.fuzz.inputs import Dice, noise
@@ -52,9 +53,8 @@ def unwritable(schema, values, backend="auto"):
     except (SchemaError, RecursionError, *BROKEN_SCHEMA_ERRORS):
         return []  # A reference leads back to itself, or to a part that is broken.
     try:
-        compiled = (
-            _router().route(Guidance(Spec("json", document.source), {"backend": backend})).result()
-        )
+        guidance = Guidance(Spec("json", document.text), {"backend": backend})
+        compiled = _router().route(guidance).result()
     except SchemaError as error:
         return expected if "No value" in str(error) else []
     return [value for value in expected if not _can_write(compiled.new_matcher(), value)]
@@ -66,7 +66,7 @@ def _has_keyword_of_another_draft(document):
     foreign = known - DRAFTS[document.draft].VALIDATORS.keys()
     foreign -= {"exclusiveMinimum", "exclusiveMaximum"} if document.draft <= 4 else set()
     foreign -= {"required"} if document.draft == 3 else set()
-    return any(f'"{keyword}":' in document.source for keyword in foreign)
+    return any(f'"{keyword}":' in document.text for keyword in foreign)
 
 
 def _can_write(matcher, value):
@@ -134,18 +134,18 @@ def _is_promised(document, nodes, value):
 
 def _applied(document, node, value):
     """Yield the node, and the subschemas that apply to the same value. Unions take one branch."""
-    parts = document.included(node)
-    if not document.is_only_reference(node):
+    parts = node.included()
+    if not node.is_only_reference:
         yield node
         for keyword in ("anyOf", "oneOf"):
-            options = document.children(node, keyword)
+            options = node.children(keyword)
             parts += [option for option in options if document.allows(option, value)][:1]
-        for condition in document.children(node, "if"):
+        for condition in node.children("if"):
             met = document.allows(condition, value)
-            parts += [condition] * met + document.children(node, "then" if met else "else")
+            parts += [condition] * met + node.children("then" if met else "else")
         for keyword in _DEPENDENCIES if isinstance(value, dict) else ():
             for key in node.keywords.get(keyword, {}).keys() & value.keys():
-                parts.append(document.child(node, keyword, key))
+                parts.append(node.child(keyword, key))
     for part in parts:
         yield from _applied(document, part, value)
 
@@ -159,9 +159,9 @@ def _is_promised_key(document, nodes, key, member):
             ("patternProperties", source) for source in patterns if pattern_occurs(source, key)
         ]
         steps += [("properties", key)] * (key in node.keywords.get("properties", ()))
-        own = [document.child(node, *step) for step in steps]
-        below += own or document.children(node, "additionalProperties")
-    below = below or _all_under(document, nodes, "unevaluatedProperties")
+        own = [node.child(*step) for step in steps]
+        below += own or node.children("additionalProperties")
+    below = below or children_of_all(nodes, "unevaluatedProperties")
     lists_keys = any(node.keywords.keys() & {"properties", "patternProperties"} for node in nodes)
     return bool(below or not lists_keys) and _is_promised(document, below, member)
 
@@ -172,13 +172,9 @@ def _is_promised_item(document, nodes, index, item):
     for node in nodes:
         older = isinstance(node.keywords.get("items"), list)
         prefix, rest = ("items", "additionalItems") if older else ("prefixItems", "items")
-        fixed = document.children(node, prefix)
-        below += fixed[index : index + 1] or document.children(node, rest)
+        fixed = node.children(prefix)
+        below += fixed[index : index + 1] or node.children(rest)
         is_tuple |= bool(fixed)
-    contained = [n for n in _all_under(document, nodes, "contains") if document.allows(n, item)]
-    below = below or contained[:1] or _all_under(document, nodes, "unevaluatedItems")
+    contained = [n for n in children_of_all(nodes, "contains") if document.allows(n, item)]
+    below = below or contained[:1] or children_of_all(nodes, "unevaluatedItems")
     return bool(below or not is_tuple) and _is_promised(document, below, item)
-
-
-def _all_under(document, nodes, keyword):
-    return [child for node in nodes for child in document.children(node, keyword)]

@@ -9,14 +9,15 @@ from asyncsdk.schemas.json.as_grammar import (
     has_only_simple_strings,
     has_quotes,
 )
-from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document, Node
+from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document
 from asyncsdk.schemas.json.fitting import Fitting, branches_of, child_of
 from asyncsdk.schemas.json.keywords import UNENFORCED
 from asyncsdk.schemas.json.lowering import lower
 from asyncsdk.schemas.json.probing import Probe
 from asyncsdk.schemas.json.pydantic_types import json_schema_of
 from asyncsdk.schemas.json.rewriting import rewrite
-from asyncsdk.schemas.json.shapes import JsonSchema, Shape, dumps, reachable
+from asyncsdk.schemas.json.shapes import Shape, dumps, reachable
+from asyncsdk.schemas.json.subschemas import JsonSchema, Node, walk
 
 __all__ = [
     "BROKEN_SCHEMA_ERRORS",
@@ -38,4 +39,5 @@ __all__ = [
     "lower",
     "reachable",
     "rewrite",
+    "walk",
 ]

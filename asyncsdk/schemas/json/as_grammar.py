@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from asyncsdk.schemas.json import numbers
-from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, JsonSchema, dumps
+from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, dumps
+from asyncsdk.schemas.json.subschemas import JsonSchema, definition_name, walk
 from asyncsdk.schemas.source import Source
 from asyncsdk.types.messages import NOT_TEXT
 
@@ -31,12 +32,12 @@ def has_negative_multiples(schema: JsonSchema) -> bool:
     """Whether a lowered schema has a `multipleOf` that a negative number satisfies."""
     return any(
         "multipleOf" in part and numbers.has_value(numbers.split_by_sign(part)[1])
-        for part in _subschemas(schema)
+        for part in walk(schema)
     )
 
 
 def has_quotes(schema: JsonSchema) -> bool:
-    return any(QUOTED in part or QUOTED_KEYS in part for part in _subschemas(schema))
+    return any(QUOTED in part or QUOTED_KEYS in part for part in walk(schema))
 
 
 def has_only_simple_strings(schema: JsonSchema) -> bool:
@@ -49,7 +50,7 @@ def has_only_simple_strings(schema: JsonSchema) -> bool:
         part.keys() <= _SIMPLE_KEYWORDS
         and not ("properties" in part and part.get("additionalProperties") is not False)
         and sum(map(_may_hold_a_string, part.get("anyOf", ()))) <= 1
-        for part in _subschemas(schema)
+        for part in walk(schema)
     )
 
 
@@ -65,17 +66,6 @@ def as_lark(schema: JsonSchema, layout: Mapping[str, Any], source: str | None = 
     """
     writer = GrammarWriter(layout, source)
     return writer.grammar({"start": writer.value(schema)}, schema)
-
-
-def _subschemas(schema: JsonSchema) -> Iterator[JsonSchema]:
-    pending: list[Any] = [schema]
-    for part in pending:
-        if isinstance(part, dict):
-            yield part
-            pending += [part.get("items"), part.get("additionalProperties")]
-            pending += [*part.get("anyOf", ()), *part.get("prefixItems", ())]
-            for keyword in ("properties", "patternProperties", "$defs"):
-                pending += part.get(keyword, {}).values()
 
 
 class GrammarWriter:
@@ -109,7 +99,7 @@ class GrammarWriter:
             case bool():
                 return self._embedded({})
             case {"$ref": str(reference)}:
-                return reference.rpartition("/")[2]
+                return definition_name(reference)
             case {"anyOf": options}:
                 return self.named(" | ".join(map(self.value, options)))
             case {"type": "array"}:

@@ -4,9 +4,9 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from asyncsdk.schemas import budget
-from asyncsdk.schemas.json.document import Document, Node
-from asyncsdk.schemas.json.keywords import ABSENT, TYPES, mapping_under, required_keys
+from asyncsdk.schemas.json.keywords import ABSENT, TYPES
 from asyncsdk.schemas.json.shapes import dumps
+from asyncsdk.schemas.json.subschemas import Node
 from asyncsdk.types import Rule
 
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
@@ -30,18 +30,17 @@ class Split(NamedTuple):
 class Brancher:
     """Finds splits and negations. Rules that it cannot express are added to `unenforced`."""
 
-    def __init__(self, document: Document, unenforced: list[Rule]) -> None:
-        self._document = document
+    def __init__(self, unenforced: list[Rule]) -> None:
         self._unenforced = unenforced
         self._synthetic: dict[str, Any] = {}
 
     def splits(self, nodes: list[Node], decided: Container[tuple[int, str]]) -> Iterator[Split]:
         """Yield each choice between alternatives in the nodes, unless its identity is `decided`."""
-        required = {name for node in nodes for name in required_keys(self._document, node)}
+        required = {name for node in nodes for name in node.required_keys()}
 
         def undecided(node: Node, keyword: str) -> list[Node]:
             is_decided = (id(node.keywords), keyword) in decided
-            return [] if is_decided else self._document.children(node, keyword)
+            return [] if is_decided else node.children(keyword)
 
         for node in nodes:
             if options := undecided(node, "anyOf"):
@@ -52,21 +51,21 @@ class Brancher:
                 yield self._split_if(node, condition, required)
             for negated in undecided(node, "not"):
                 for opposite in self._opposite(negated, required) or ():
-                    if options := self._document.children(opposite, "anyOf"):
+                    if options := opposite.children("anyOf"):
                         yield Split(node, "not", [[option] for option in options])
             for keyword in _DEPENDENCIES:
-                for key, needs in mapping_under(node, keyword).items():
+                for key, needs in node.mapping(keyword).items():
                     if (id(node.keywords), keyword + key) not in decided:
                         yield self._split_dependency(node, keyword, key, needs)
 
     def negation(self, node: Node) -> list[Node]:
         """Return subschemas that enforce the node's `not`, if it has one that is simple enough."""
         # Draft 3 has two more ways to combine schemas. Both are left to validation.
-        if self._document.draft == 3 and "disallow" in node.keywords:
+        if node.draft == 3 and "disallow" in node.keywords:
             self._unenforced.append(Rule(node.path, "disallow"))
         if isinstance(names := node.keywords.get("type"), list) and dict in map(type, names):
             self._unenforced.append(Rule(node.path, "type"))
-        for negated in self._document.children(node, "not"):
+        for negated in node.children("not"):
             if (opposite := self._opposite(negated)) is not None:
                 return opposite
             self._unenforced.append(Rule(node.path, "not"))
@@ -94,8 +93,8 @@ class Brancher:
         opposite = self._opposite(condition[0], required)
         if opposite is None:
             self._unenforced.append(Rule(node.path, "if"))
-        met = [*condition, *self._document.children(node, "then")]
-        not_met = [*(opposite or ()), *self._document.children(node, "else")]
+        met = [*condition, *node.children("then")]
+        not_met = [*(opposite or ()), *node.children("else")]
         return Split(node, "if", [met, not_met])
 
     def _split_dependency(self, node: Node, keyword: str, key: str, needs: Any) -> Split:
@@ -105,7 +104,7 @@ class Brancher:
             present = [self._synthetic_node(node, {"required": [key, *names]})]
         else:
             present = [self._synthetic_node(node, {"required": [key]})]
-            present.append(self._document.child(node, keyword, key))
+            present.append(node.child(keyword, key))
         absent = [self._synthetic_node(node, {ABSENT: key})]  # A value of any other type lacks it.
         return Split(node, keyword, [absent, present], key)
 

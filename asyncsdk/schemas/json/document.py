@@ -2,31 +2,31 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from itertools import islice
+from typing import Any
 
 import jsonschema
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import specification_with
+from referencing import Registry
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, limits
-from asyncsdk.schemas.json.format_checks import FORMAT_CHECKER
-from asyncsdk.schemas.json.validators import Members, bounded_validator_class
-from asyncsdk.schemas.json.versions import DRAFTS, detect_draft, named_draft
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.json.subschemas import BY_NAME, FOR_CONTENTS, FOR_SAME_VALUE, NOTHING, Node
+from asyncsdk.schemas.json.validators import FORMAT_CHECKER, EnumValues, bounded_validator_class
 from asyncsdk.schemas.regex import check_unrolled_size, compile_pattern, unrolled_size
 
-# Keywords that hold subschemas: by name, for the same value, and for the value's children.
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies")
-_FOR_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends")
-_FOR_CHILDREN = (
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-)
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+DRAFTS: dict[int, Any] = {
+    2020: jsonschema.Draft202012Validator,
+    2019: jsonschema.Draft201909Validator,
+    7: jsonschema.Draft7Validator,
+    6: jsonschema.Draft6Validator,
+    4: jsonschema.Draft4Validator,
+    3: jsonschema.Draft3Validator,
+}
+"""jsonschema's validator class for each draft, newest first."""
 BROKEN_SCHEMA_ERRORS: tuple[type[Exception], ...] = (
     *(TypeError, ValueError, AttributeError, ArithmeticError),
     *(re.error, jsonschema.exceptions.UnknownType),
@@ -37,101 +37,48 @@ The check against a draft misses subschemas under unknown keywords, or those of 
 """
 
 
-class Node(NamedTuple):
-    """One subschema of a document. `id(node.keywords)` is its identity."""
-
-    keywords: Mapping[str, Any]
-    path: str
-    """Its JSON pointer, such as `#/properties/tags`."""
-    resolver: Any
-    """Looks up references relative to this subschema."""
-
-
-# The keywords of the schemas `true` and `false`.
-ANYTHING: Mapping[str, Any] = {}
-NOTHING: Mapping[str, Any] = {"enum": []}
+@contextmanager
+def refusing_broken_parts() -> Iterator[None]:
+    """Turn the errors that a broken subschema causes in the block into `SchemaError`."""
+    try:
+        yield
+    except BROKEN_SCHEMA_ERRORS as error:
+        raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
 
 
 class Document:
-    """Gives access to a schema's subschemas, and validates values in bounded time."""
+    """Holds a schema's root, and validates values in bounded time."""
 
-    def __init__(self, source: str, *, trusted: bool = False) -> None:
+    def __init__(self, text: str, *, trusted: bool = False) -> None:
         """Parse and check a schema. A `trusted` one skips the slow check against its draft."""
-        limits.check("schema", len(source), limits.SCHEMA_CHARACTERS, "characters")
-        self.source = source
+        limits.check("schema", len(text), limits.SCHEMA_CHARACTERS, "characters")
+        self.text = text
         try:
-            schema = json.loads(source)
+            schema = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise SchemaError(f"The schema is not JSON: {error}") from None
         limits.check_schema(schema)
         limits.check_encodable("schema", json.dumps(schema, ensure_ascii=False))
-        any_draft = named_draft(schema) is None
-        self.draft = 2020 if trusted else detect_draft(schema)
-        validator_class = DRAFTS[self.draft]
-        self._specification = specification_with(validator_class.ID_OF(validator_class.META_SCHEMA))
-        resource: Resource[Any] = self._specification.create_resource(schema)
-        registry: Registry[Any] = Registry()  # An empty registry never fetches a reference.
-        try:
-            self.root = _node(schema, "#", registry.resolver_with_root(resource))
-            self._check_reachable()
-        except BROKEN_SCHEMA_ERRORS as error:
-            raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
+        named_draft = _named_draft(schema)
+        self.draft = 2020 if trusted else _checked_draft(schema, named_draft)
+        with refusing_broken_parts():
+            self.root = Node.root(schema, self.draft)
+            _check_reachable(self.root)
         # A trusted schema comes from a Python type, whose patterns keep Python's meaning.
         bounded = bounded_validator_class(
-            validator_class, any_draft=any_draft, strict_end=not trusted
+            DRAFTS[self.draft], any_draft=named_draft is None, strict_end=not trusted
         )
-        self._validator = bounded(schema, registry=registry, format_checker=FORMAT_CHECKER)
+        # An empty registry never fetches a reference.
+        self._validator = bounded(schema, registry=Registry(), format_checker=FORMAT_CHECKER)
 
-    def child(self, node: Node, *steps: str | int) -> Node:
-        """Return the subschema at some keys and indexes below a node."""
-        budget.step()
-        schema: Any = node.keywords
-        for step in steps:
-            schema = schema[step]
-        resolver = node.resolver
-        if isinstance(schema, dict):
-            resolver = resolver.in_subresource(self._specification.create_resource(schema))
-        escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in steps)
-        return _node(schema, "/".join((node.path, *escaped)), resolver)
+    def child(self, node: Node, *route: str | int) -> Node:  # MOVED
+        return node.child(*route)
 
-    def children(self, node: Node, keyword: str) -> list[Node]:
-        """Return the subschemas under a keyword, whether it holds one or a list of them."""
-        value = node.keywords.get(keyword)
-        if isinstance(value, list):
-            return [self.child(node, keyword, index) for index in range(len(value))]
-        return [self.child(node, keyword)] if isinstance(value, dict | bool) else []
+    def children(self, node: Node, keyword: str) -> list[Node]:  # MOVED
+        return node.children(keyword)
 
-    def targets(self, node: Node) -> list[Node]:
-        """Return the subschemas that the node refers to."""
-        found = []
-        for keyword in _REFERENCES:
-            if isinstance(reference := node.keywords.get(keyword), str):
-                budget.step()
-                try:
-                    resolved = node.resolver.lookup(reference)
-                except (Unresolvable, ValueError, TypeError, AttributeError):
-                    resolved = None
-                if resolved is None or not isinstance(resolved.contents, dict | bool):
-                    raise SchemaError(
-                        f"{keyword} {reference!r} at {node.path} points to no schema in this "
-                        "document. Remote references are never fetched.",
-                        path=node.path,
-                        keyword=keyword,
-                    )
-                found.append(_node(resolved.contents, unquote(reference), resolved.resolver))
-        return found
-
-    def included(self, node: Node) -> list[Node]:
-        """Return the subschemas that hold wherever the node does: by reference, or by `allOf`."""
-        parts = self.targets(node)
-        if not self.is_only_reference(node):
-            for keyword in ("allOf", "extends") if self.draft == 3 else ("allOf",):
-                parts += self.children(node, keyword)
-        return parts
-
-    def is_only_reference(self, node: Node) -> bool:
-        """Whether the node is a `$ref` in a draft that ignores the keywords beside one."""
-        return "$ref" in node.keywords and self.draft <= 7
+    def targets(self, node: Node) -> list[Node]:  # MOVED
+        return node.targets()
 
     def errors(self, instance: Any) -> Iterator[jsonschema.ValidationError]:
         """Yield each way in which a value breaks the schema. May raise `TimeoutError`."""
@@ -142,46 +89,95 @@ class Document:
         errors = self._validator.descend(instance, node.keywords, resolver=node.resolver)
         return next(errors, None) is None
 
-    def _check_reachable(self) -> None:
-        """Check the references, patterns and size of every subschema that the root can reach."""
-        # For each subschema, the others that apply to the same value. All are given by identity.
-        applied_with: dict[int, list[int]] = {}
-        includes: dict[int, list[int]] = {}
-        paths: dict[int, str] = {}
-        sources: set[str] = set()
-        unrolled = 0
-        pending = [self.root]
-        while pending:
-            node = pending.pop()
-            keywords = node.keywords
-            if id(keywords) in applied_with:
-                continue
-            if isinstance(keywords, dict):
-                # The whole document is read under one draft.
-                keywords.pop("$schema", None)
-                if keywords is not NOTHING and isinstance(keywords.get("enum"), list):
-                    keywords["enum"] = Members(keywords["enum"])
-            for keyword in ("pattern", "patternProperties"):
-                for source in _checked_patterns(node, keyword):
-                    unrolled += 0 if source in sources else unrolled_size(source)
-                    sources.add(source)
-                    check_unrolled_size("set of patterns", unrolled)
-            paths[id(keywords)] = node.path
-            includes[id(keywords)] = [id(part.keywords) for part in self.included(node)]
-            parts = self.targets(node)
-            parts += [part for keyword in _FOR_SAME_VALUE for part in self.children(node, keyword)]
-            applied_with[id(keywords)] = [id(part.keywords) for part in parts]
-            pending += parts
-            for keyword in _FOR_CHILDREN:
-                pending += self.children(node, keyword)
-            for keyword in _BY_NAME:
-                if isinstance(named := keywords.get(keyword), dict):
-                    names = [name for name, value in named.items() if isinstance(value, dict)]
-                    pending += [self.child(node, keyword, name) for name in names]
-        _check_no_cycle(includes, paths)
-        visits: dict[int, int] = {}
-        for identity in reversed(applied_with):
-            _count_visits(identity, applied_with, visits)
+
+def _named_draft(schema: Any) -> int | None:
+    """Return the draft that the schema's `$schema` names, if it names one."""
+    if isinstance(schema, dict) and isinstance(address := schema.get("$schema"), str):
+        for draft in DRAFTS:
+            marker = f"draft-0{draft}" if draft < 10 else f"draft/{draft}-"
+            if marker in address:
+                return draft
+    return None
+
+
+def _checked_draft(schema: Any, named: int | None) -> int:
+    """Return the `named` draft, or else the newest under which the schema is valid.
+
+    Raises `SchemaError` if the schema is not valid under that draft.
+    """
+    # Draft 3 accepts misspelt types, so it is used only if the schema names it.
+    candidates = [named] if named else [draft for draft in DRAFTS if draft != 3]
+    for draft in candidates:
+        if _meta_validator(draft).is_valid(schema):
+            return draft
+    problems = _meta_validator(candidates[0]).iter_errors(schema)
+    problem = next(problems)
+    with suppress(TypeError):  # `best_match` fails where draft 3 has a schema as a type.
+        problem = jsonschema.exceptions.best_match([problem, *islice(problems, 100)])
+    route = [str(key) for key in problem.absolute_path]
+    while route and route[-1].isdigit():
+        route.pop()
+    raise SchemaError(
+        f"The schema is broken at {'/'.join(['#', *route])}: {problem.message:.300}",
+        path="/".join(["#", *route[:-1]]),
+        keyword=route[-1] if route else None,
+    )
+
+
+@cache
+def _meta_validator(draft: int) -> Any:
+    return bounded_validator_class(DRAFTS[draft])(DRAFTS[draft].META_SCHEMA)
+
+
+def _check_reachable(root: Node) -> None:
+    """Check the references, patterns and size of every subschema that the root can reach."""
+    # For each subschema, the others that apply to the same value. All are given by identity.
+    applied_with: dict[int, list[int]] = {}
+    includes: dict[int, list[int]] = {}
+    paths: dict[int, str] = {}
+    patterns: set[str] = set()
+    unrolled = 0
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        identity = id(node.keywords)
+        if identity in paths:
+            continue
+        paths[identity] = node.path
+        _prepare(node.keywords)
+        for pattern in _checked_patterns(node):
+            if pattern not in patterns:
+                patterns.add(pattern)
+                unrolled += unrolled_size(pattern)
+                check_unrolled_size("set of patterns", unrolled)
+        includes[identity] = [id(other.keywords) for other in node.included()]
+        applied = node.targets() + node.children(*FOR_SAME_VALUE)
+        applied_with[identity] = [id(other.keywords) for other in applied]
+        pending += applied + node.children(*FOR_CONTENTS, *BY_NAME)
+    _check_no_cycle(includes, paths)
+    visits: dict[int, int] = {}
+    for identity in reversed(applied_with):
+        _count_visits(identity, applied_with, visits)
+
+
+def _prepare(keywords: Any) -> None:
+    """Make a subschema ready for validation, in place."""
+    keywords.pop("$schema", None)  # The whole document is read under one draft.
+    if keywords is not NOTHING and isinstance(keywords.get("enum"), list):
+        keywords["enum"] = EnumValues(keywords["enum"])
+
+
+def _checked_patterns(node: Node) -> Iterator[str]:
+    """Yield the node's own patterns. Raises `SchemaError` for one that is broken."""
+    for keyword in ("pattern", "patternProperties"):
+        value = node.keywords.get(keyword)
+        for pattern in [value] if isinstance(value, str) else node.mapping(keyword):
+            try:
+                compile_pattern(pattern, strict_end=True)
+            except SchemaError as error:
+                message = f"{error} It is the {keyword} at {node.path}."
+                raise SchemaError(message, path=node.path, keyword=keyword) from None
+            yield pattern
 
 
 def _check_no_cycle(includes: dict[int, list[int]], paths: dict[int, str]) -> None:
@@ -207,21 +203,3 @@ def _count_visits(identity: int, applied_with: dict[int, list[int]], visits: dic
         )
         limits.check("schema", visits[identity], limits.SCHEMA_VISITS, "subschemas for one value")
     return visits[identity]
-
-
-def _node(schema: Any, path: str, resolver: Any) -> Node:
-    if not isinstance(schema, dict):
-        schema = NOTHING if schema is False else ANYTHING
-    return Node(schema, path, resolver)
-
-
-def _checked_patterns(node: Node, keyword: str) -> Iterator[str]:
-    """Yield the patterns under a keyword. Raises `SchemaError` for one that is broken."""
-    value = node.keywords.get(keyword)
-    for pattern in [value] if isinstance(value, str) else value if isinstance(value, dict) else ():
-        try:
-            compile_pattern(pattern, strict_end=True)
-        except SchemaError as error:
-            message = f"{error} It is the {keyword} at {node.path}."
-            raise SchemaError(message, path=node.path, keyword=keyword) from None
-        yield pattern

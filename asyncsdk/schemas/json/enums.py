@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from asyncsdk.schemas.json.document import Document, Node
+from asyncsdk.schemas.json.document import Document
 from asyncsdk.schemas.json.shapes import dumps
-from asyncsdk.schemas.json.validators import Members, comparable
+from asyncsdk.schemas.json.subschemas import DEFINITIONS, Node
+from asyncsdk.schemas.json.validators import EnumValues, comparable
 
 # Checking a flattened list of nodes needs none of these, once the enums have been intersected.
-_NEEDS_NO_CHECK = {"enum", "allOf", "$ref", "title", "description", "$defs", "definitions"}
+_NEEDS_NO_CHECK = {"enum", "allOf", "$ref", "title", "description", *DEFINITIONS}
 _UNLISTED = object()
 
 
@@ -32,7 +33,7 @@ class EnumFilter:
             return None
         values = list({dumps(value): value for value in lists[0]}.values())
         for listed in lists[1:]:
-            members = listed if isinstance(listed, Members) else Members(listed)
+            members = listed if isinstance(listed, EnumValues) else EnumValues(listed)
             values = [value for value in values if comparable(value) in members.comparables]
         # A `oneOf` is asked last, so that it is recorded only if no other node rejects the value.
         for node in sorted(nodes, key=lambda node: "oneOf" in node.keywords):

@@ -1,10 +1,7 @@
 """Reads keywords from subschemas, allowing for the differences between drafts."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from asyncsdk.schemas.json import formats
-from asyncsdk.schemas.json.document import Document, Node
+from asyncsdk.schemas.json.subschemas import Node
 from asyncsdk.schemas.quote import QUOTE_FORMAT
 
 ABSENT = "$absent"
@@ -25,49 +22,6 @@ _TYPE_KEYWORDS = {
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 UNENFORCED = "$unenforced"
 """An internal keyword. It names the rules of a Python type that only validation can check."""
-_NULLABLE = {"nullable": True}
-
-
-def flatten(document: Document, nodes: Sequence[Node]) -> list[Node]:
-    """Return the nodes and all that they include by `$ref` and `allOf`, except empty ones."""
-    flat: dict[int, Node] = {}
-    seen: set[int] = set()
-
-    def visit(node: Node) -> None:
-        if not node.keywords or id(node.keywords) in seen:
-            return
-        seen.add(id(node.keywords))
-        for part in document.included(node):
-            visit(part)
-        if document.is_only_reference(node):
-            if is_nullable(node):
-                flat[id(_NULLABLE)] = node._replace(keywords=_NULLABLE)
-        elif node.keywords.keys() - {"$ref", "title", "$defs", "definitions"}:
-            flat[id(node.keywords)] = node
-
-    for node in nodes:
-        visit(node)
-    return list(flat.values())
-
-
-def is_nullable(node: Node) -> bool:
-    """Whether the node has OpenAPI's `nullable: true`, which allows null whatever else it says."""
-    return node.keywords.get("nullable") is True
-
-
-def required_keys(document: Document, node: Node) -> list[str]:
-    """Return the keys that a node requires. Draft 3 has a flag on each property instead."""
-    if document.draft == 3:
-        properties = mapping_under(node, "properties")
-        return [name for name, subschema in properties.items() if subschema.get("required")]
-    names = node.keywords.get("required")
-    return names if isinstance(names, list) else []
-
-
-def mapping_under(node: Node, keyword: str) -> dict[str, Any]:
-    """Return the object under a keyword, or an empty one."""
-    value = node.keywords.get(keyword)
-    return value if isinstance(value, dict) else {}
 
 
 def common_types(nodes: list[Node]) -> list[str] | None:

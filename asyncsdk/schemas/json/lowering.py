@@ -13,7 +13,8 @@ from asyncsdk.schemas.features import BACKEND_FEATURES
 from asyncsdk.schemas.json import formats
 from asyncsdk.schemas.json.numbers import short_decimals
 from asyncsdk.schemas.json.probing import Probe, drop_failing_keywords
-from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, JsonSchema, Shape, dumps, reachable
+from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, Shape, dumps, reachable
+from asyncsdk.schemas.json.subschemas import JsonSchema
 from asyncsdk.schemas.regex import charsets, restate_pattern
 from asyncsdk.types import BackendName, Rule
 

@@ -6,17 +6,11 @@ from collections.abc import Callable, Sequence
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import budget, limits
 from asyncsdk.schemas.json import formats
-from asyncsdk.schemas.json.document import ANYTHING, NOTHING, Document, Node
+from asyncsdk.schemas.json.document import Document
 from asyncsdk.schemas.json.enums import EnumFilter
-from asyncsdk.schemas.json.keywords import (
-    ABSENT,
-    NUMBER_BOUNDS,
-    flatten,
-    mapping_under,
-    required_keys,
-    states_type,
-)
+from asyncsdk.schemas.json.keywords import ABSENT, NUMBER_BOUNDS, states_type
 from asyncsdk.schemas.json.shapes import Shape, StringPattern
+from asyncsdk.schemas.json.subschemas import ANYTHING, NOTHING, Node, children_of_all, flatten
 from asyncsdk.schemas.quote import QUOTE_FORMAT
 from asyncsdk.schemas.regex import pattern_occurs
 from asyncsdk.types import Rule
@@ -66,7 +60,7 @@ class Merger:
                 exclusive = "exclusive" + keyword.capitalize()
                 bound = exclusive if node.keywords.get(exclusive) is True else keyword
                 _tighten(shape, bound, node.keywords.get(keyword))
-            keyword = "divisibleBy" if self._document.draft == 3 else "multipleOf"
+            keyword = "divisibleBy" if node.draft == 3 else "multipleOf"
             if step := node.keywords.get(keyword):
                 known = shape.bounds.setdefault("multipleOf", step)
                 if isinstance(known, int) and isinstance(step, int):
@@ -95,7 +89,7 @@ class Merger:
         _tighten_size(shape, "Items", nodes)
         layouts = []
         for node in nodes:
-            layouts.append(self._item_subschemas(node))
+            layouts.append(node.item_subschemas())
             shape.unique |= node.keywords.get("uniqueItems") is True
             if "contains" in node.keywords:
                 self._unenforced.append(Rule(node.path, "contains"))
@@ -105,8 +99,8 @@ class Merger:
             items = [item for prefix, rest in layouts for item in prefix[index : index + 1] or rest]
             shape.prefix.append(self._shape_of(items, shape.path))
         further = [item for _, rest in layouts for item in rest]
-        unevaluated = [] if further else self._all_under(nodes, "unevaluatedItems")
-        contained = self._all_under(nodes, "contains")
+        unevaluated = [] if further else children_of_all(nodes, "unevaluatedItems")
+        contained = children_of_all(nodes, "contains")
         too_few = shape.bounds.get("minItems", 0) > len(shape.prefix)
         if further or unevaluated or contained or too_few or not shape.prefix:
             shape.rest = self._shape_of(further or unevaluated, shape.path)
@@ -114,22 +108,13 @@ class Merger:
             options = [self._shape_of([node], shape.path) for node in contained]
             shape.rest = Shape(shape.path, "union", options=[*options, shape.rest])
 
-    def _item_subschemas(self, node: Node) -> tuple[list[Node], list[Node]]:
-        """Return a node's subschemas for the first items of an array, and for the rest."""
-        children = self._document.children
-        if isinstance(node.keywords.get("items"), list):
-            return children(node, "items"), children(node, "additionalItems")
-        if self._document.draft < 2020 and "items" in node.keywords:
-            return [], children(node, "items")  # These drafts have no `prefixItems`.
-        return children(node, "prefixItems"), children(node, "items")
-
     def _fill_object(self, shape: Shape, nodes: list[Node]) -> None:
         _tighten_size(shape, "Properties", nodes)
-        declared = [name for node in nodes for name in mapping_under(node, "properties")]
-        required = [name for node in nodes for name in required_keys(self._document, node)]
+        declared = [name for node in nodes for name in node.mapping("properties")]
+        required = [name for node in nodes for name in node.required_keys()]
         shape.required = set(required)
-        key_nodes = self._all_under(nodes, "propertyNames")
-        allowed_keys = self._enums.listed_values(flatten(self._document, key_nodes))
+        key_nodes = children_of_all(nodes, "propertyNames")
+        allowed_keys = self._enums.listed_values(flatten(key_nodes))
         absent = [name for node in nodes if isinstance(name := node.keywords.get(ABSENT), str)]
         for name in dict.fromkeys([*declared, *required, *map(str, allowed_keys or ()), *absent]):
             value_nodes = [child for node in nodes for child in self._subschemas_for(node, name)]
@@ -142,12 +127,12 @@ class Merger:
         if allowed_keys is None:
             self._fill_further_keys(shape, nodes, len(declared))
             if key_nodes and (shape.rest or shape.pattern_properties):
-                self._restrict_keys(shape, flatten(self._document, key_nodes))
+                self._restrict_keys(shape, flatten(key_nodes))
 
     def _leave_unevaluated(self, nodes: list[Node], name: str) -> None:
         """Leave `unevaluatedProperties` to validation, if no node declares the key."""
         # The rule cannot simply be applied: a branch that was not taken may evaluate the key.
-        if not any(name in mapping_under(node, "properties") for node in nodes):
+        if not any(name in node.mapping("properties") for node in nodes):
             for node in nodes:
                 if node.keywords.get("unevaluatedProperties") not in (None, True, {}):
                     self._unenforced.append(Rule(node.path, "unevaluatedProperties"))
@@ -157,17 +142,16 @@ class Merger:
 
         An object that declares keys gets no others, unless the schema describes or needs them.
         """
-        children = self._document.children
         additional = [
-            (node, child) for node in nodes for child in children(node, "additionalProperties")
+            (node, child) for node in nodes for child in node.children("additionalProperties")
         ]
         for node in nodes:
-            for source in mapping_under(node, "patternProperties"):
-                own = self._document.child(node, "patternProperties", source)
+            for source in node.mapping("patternProperties"):
+                own = node.child("patternProperties", source)
                 others = [child for owner, child in additional if owner is not node]
                 shape.pattern_properties[source] = self._shape_of([own, *others], shape.path)
         further = [child for _, child in additional]
-        further = further or self._all_under(nodes, "unevaluatedProperties")
+        further = further or children_of_all(nodes, "unevaluatedProperties")
         has_patterns = bool(shape.pattern_properties)
         closed = has_patterns or any("properties" in node.keywords for node in nodes)
         too_few = not has_patterns and shape.bounds.get("minProperties", 0) > declared_count
@@ -194,23 +178,18 @@ class Merger:
         if source and shape.rest and not shape.pattern_properties:
             shape.pattern_properties, shape.rest = {source: shape.rest}, None
 
-    def _all_under(self, nodes: list[Node], keyword: str) -> list[Node]:
-        """Return the subschemas that any of the nodes has under a keyword."""
-        return [child for node in nodes for child in self._document.children(node, keyword)]
-
     def _subschemas_for(self, node: Node, name: str) -> list[Node]:
         """Return the subschemas that one node applies to the value under a key."""
         budget.step()
         if node.keywords.get(ABSENT) == name:
             return [node._replace(keywords=NOTHING)]
-        child = self._document.child
         subschemas = []
-        if name in mapping_under(node, "properties"):
-            subschemas.append(child(node, "properties", name))
-        for source in mapping_under(node, "patternProperties"):
+        if name in node.mapping("properties"):
+            subschemas.append(node.child("properties", name))
+        for source in node.mapping("patternProperties"):
             if pattern_occurs(source, name, strict_end=True):
-                subschemas.append(child(node, "patternProperties", source))
-        subschemas = subschemas or self._document.children(node, "additionalProperties")
+                subschemas.append(node.child("patternProperties", source))
+        subschemas = subschemas or node.children("additionalProperties")
         return [subschema for subschema in subschemas if subschema.keywords is not ANYTHING]
 
 

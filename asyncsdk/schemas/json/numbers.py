@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 
-from asyncsdk.schemas.json.shapes import JsonSchema
+from asyncsdk.schemas.json.subschemas import JsonSchema
 
 _MIRRORED = {"minimum": "maximum", "exclusiveMinimum": "exclusiveMaximum"}
 _MIRRORED |= {upper: lower for lower, upper in _MIRRORED.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from asyncsdk.schemas.json.shapes import JsonSchema
+from asyncsdk.schemas.json.subschemas import JsonSchema
 
 Probe = Callable[[JsonSchema], bool]
 """Says whether a backend compiles a schema."""

@@ -14,7 +14,8 @@ from pydantic_core import core_schema
 
 from asyncsdk.schemas import budget
 from asyncsdk.schemas.json.keywords import UNENFORCED
-from asyncsdk.schemas.json.shapes import JsonSchema, Shape
+from asyncsdk.schemas.json.shapes import Shape
+from asyncsdk.schemas.json.subschemas import JsonSchema
 from asyncsdk.schemas.regex import source_with_flags
 
 _BOUND_KEYWORDS = {

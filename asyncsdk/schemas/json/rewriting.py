@@ -14,13 +14,14 @@ from typing import Any
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import budget
 from asyncsdk.schemas.json.branching import Brancher
-from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document, Node
+from asyncsdk.schemas.json.document import Document, refusing_broken_parts
 from asyncsdk.schemas.json.enums import EnumFilter
 from asyncsdk.schemas.json.examples import add_examples_and_prune
-from asyncsdk.schemas.json.keywords import UNENFORCED, common_types, flatten, is_nullable
+from asyncsdk.schemas.json.keywords import UNENFORCED, common_types
 from asyncsdk.schemas.json.merging import Merger
 from asyncsdk.schemas.json.overlap import all_disjoint
 from asyncsdk.schemas.json.shapes import Shape
+from asyncsdk.schemas.json.subschemas import Node, flatten
 from asyncsdk.schemas.quote import QUOTE_FORMAT
 from asyncsdk.types import Rule
 
@@ -37,11 +38,8 @@ def rewrite(document: Document) -> tuple[Shape, list[Rule]]:
     Raises `SchemaError` if the schema is broken, is too large, or allows no value.
     """
     rewriter = _Rewriter(document)
-    try:
-        with budget.step_limit():
-            root = rewriter.run()
-    except BROKEN_SCHEMA_ERRORS as error:
-        raise SchemaError(f"A part of the schema is broken: {error!s:.300}") from error
+    with refusing_broken_parts(), budget.step_limit():
+        root = rewriter.run()
     if root.example is None:
         raise SchemaError("No value can satisfy this schema: its rules contradict each other.")
     return root, rewriter.unenforced
@@ -51,7 +49,7 @@ class _Rewriter:
     def __init__(self, document: Document) -> None:
         self.unenforced: list[Rule] = []
         self._document = document
-        self._brancher = Brancher(document, self.unenforced)
+        self._brancher = Brancher(self.unenforced)
         self._enums = EnumFilter(document)
         self._merger = Merger(document, self._enums, self.unenforced, self._shape_of)
         self._shapes: dict[object, Shape] = {}
@@ -81,9 +79,9 @@ class _Rewriter:
 
         `branches` is how many alternatives the decided splits have made at this position.
         """
-        flat = flatten(self._document, nodes)
+        flat = flatten(nodes)
         budget.spend(8 * len(flat))
-        nullable = {(id(node.keywords), "nullable") for node in flat if is_nullable(node)} - decided
+        nullable = {(id(node.keywords), "nullable") for node in flat if node.is_nullable} - decided
         adds_null = bool(nullable) and all(self._document.allows(node, None) for node in nodes)
         key = (tuple(id(node.keywords) for node in flat), decided, adds_null)
         if key not in self._shapes:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-JsonSchema = dict[str, Any]
 QUOTED, QUOTED_KEYS = "x-quote", "x-quote-keys"
 """Mark a string, and an object's further keys, in a lowered schema. The backends skip them."""
 

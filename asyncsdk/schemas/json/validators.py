@@ -1,14 +1,27 @@
-"""jsonschema's validators, with replacements for the keywords that could hang or round wrongly."""
+"""jsonschema's validators, with replacements for the keywords that could hang or round wrongly.
 
+Its checkers of string formats are made strict too, where they pass broken values.
+"""
+
+import re
 from collections.abc import Callable, Hashable, Iterator
+from email.errors import MessageError
+from email.headerregistry import Address
 from fractions import Fraction
 from functools import cache, cached_property, partial
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
+from jsonschema import (
+    Draft7Validator,
+    Draft202012Validator,
+    FormatChecker,
+    ValidationError,
+    validators,
+)
 from referencing.jsonschema import lookup_recursive_ref
 
 from asyncsdk.schemas import budget
+from asyncsdk.schemas.json.subschemas import REFERENCES
 from asyncsdk.schemas.regex import pattern_occurs
 
 _KeywordCheck = Callable[[Any, Any, Any, Any], Any]
@@ -29,8 +42,12 @@ _OTHER_DRAFTS_KEYWORDS = {
 }
 _MAX_SHOWN_CHARACTERS = 2000
 
+_STOCK_FORMATS = Draft202012Validator.FORMAT_CHECKER
+_MAY_END_A_LINE = ("regex", "json-pointer", "relative-json-pointer")
+_NOT_ASCII = re.compile(r"[^\x00-\xa0]")
 
-class Members(list[Any]):
+
+class EnumValues(list[Any]):
     """The values of an `enum`, prepared so that each check takes constant time."""
 
     @cached_property
@@ -116,28 +133,30 @@ def is_about_patterns(error: ValidationError) -> bool:
 
 
 def _enum(validator: Any, listed: Any, instance: Any, schema: Any) -> _Errors:
-    members = listed if isinstance(listed, Members) else Members(listed)
+    members = listed if isinstance(listed, EnumValues) else EnumValues(listed)
     if comparable(instance) not in members.comparables:
         yield ValidationError(f"{instance!r} is not one of {members.shown}")
 
 
 def _pattern(
-    validator: Any, source: str, instance: Any, schema: Any, *, strict_end: bool
+    validator: Any, pattern: str, instance: Any, schema: Any, *, strict_end: bool
 ) -> _Errors:
-    if isinstance(instance, str) and not pattern_occurs(source, instance, strict_end=strict_end):
-        yield ValidationError(f"{instance!r} does not match {source!r}")
+    if isinstance(instance, str) and not pattern_occurs(pattern, instance, strict_end=strict_end):
+        yield ValidationError(f"{instance!r} does not match {pattern!r}")
 
 
 def _pattern_properties(validator: Any, subschemas: Any, instance: Any, schema: Any) -> _Errors:
     for key in instance if isinstance(instance, dict) else ():
-        for source, subschema in subschemas.items():
-            if pattern_occurs(source, key, strict_end=True):
-                yield from validator.descend(instance[key], subschema, path=key, schema_path=source)
+        for pattern, subschema in subschemas.items():
+            if pattern_occurs(pattern, key, strict_end=True):
+                yield from validator.descend(
+                    instance[key], subschema, path=key, schema_path=pattern
+                )
 
 
 def _matches_key_pattern(key: str, schema: Any) -> bool:
-    sources = schema.get("patternProperties", ())
-    return any(pattern_occurs(source, key, strict_end=True) for source in sources)
+    patterns = schema.get("patternProperties", ())
+    return any(pattern_occurs(pattern, key, strict_end=True) for pattern in patterns)
 
 
 def _without_patterned_keys(check: _KeywordCheck) -> _KeywordCheck:
@@ -177,7 +196,7 @@ def _evaluated_keys(validator: Any, instance: dict[str, Any], schema: Any) -> It
         return
     yield from schema.get("properties", ())
     yield from (key for key in instance if _matches_key_pattern(key, schema))
-    for keyword in schema.keys() & validator.VALIDATORS & {"$ref", "$dynamicRef", "$recursiveRef"}:
+    for keyword in schema.keys() & validator.VALIDATORS & set(REFERENCES):
         resolver = validator._resolver  # A keyword has no public way to follow a reference.
         recursive = keyword == "$recursiveRef"
         target = lookup_recursive_ref(resolver) if recursive else resolver.lookup(schema[keyword])
@@ -222,3 +241,51 @@ def _multiple_of(validator: Any, step: Any, instance: Any, schema: Any) -> _Erro
         in_decimal = Fraction(repr(instance)) % Fraction(repr(step))
         if in_decimal and Fraction(instance) % Fraction(step):
             yield ValidationError(f"{instance!r} is not a multiple of {step}")
+
+
+def _conforms(name: str, text: str) -> bool:
+    # Several of the checkers use a pattern whose `$` lets a final line break through.
+    return (name in _MAY_END_A_LINE or not text.endswith("\n")) and _STOCK_FORMATS.conforms(
+        text, name
+    )
+
+
+def _is_email(text: str) -> bool:
+    """Whether the text is one bare address. jsonschema only looks for an `@`."""
+    try:
+        address = Address(addr_spec=text)
+    except (MessageError, ValueError, IndexError, AttributeError):  # Its parser raises all four.
+        return False
+    local_part, _, domain = text.rpartition("@")
+    # The parser skips comments and blanks, which belong to a mail header and not to the address.
+    is_bare = domain == address.domain and (
+        local_part == address.username or local_part[0] == local_part[-1] == '"'
+    )
+    return text.isascii() and is_bare and (domain[0] == "[" or _conforms("hostname", domain))
+
+
+def _conforms_in_ascii(check: Callable[[str], bool], stand_in: str, text: str) -> bool:
+    """Check an international form, in which any character may take the place of `stand_in`."""
+    return check(_NOT_ASCII.sub(stand_in, text))
+
+
+def _check_string(check: Callable[[str], bool], value: object) -> bool:
+    return not isinstance(value, str) or check(value)
+
+
+def _format_checker() -> FormatChecker:
+    checks: dict[str, Callable[[str], bool]] = {
+        **{name: partial(_conforms, name) for name in _STOCK_FORMATS.checkers},
+        "email": _is_email,
+        "idn-email": partial(_conforms_in_ascii, _is_email, "a"),
+        # jsonschema's checker for these two refuses an ordinary IPv6 host, and is slow.
+        "iri": partial(_conforms_in_ascii, partial(_conforms, "uri"), "%41"),
+        "iri-reference": partial(_conforms_in_ascii, partial(_conforms, "uri-reference"), "%41"),
+    }
+    checker = FormatChecker(())
+    for name, check in checks.items():
+        checker.checks(name)(partial(_check_string, check))
+    return checker
+
+
+FORMAT_CHECKER = _format_checker()
