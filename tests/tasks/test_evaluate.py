@@ -21,8 +21,8 @@ from asyncsdk import (
     Quote,
     RequestError,
 )
+from asyncsdk.tasks.evaluation.report import Judgement, Report
 from asyncsdk.tasks.examples import prompt_key
-from asyncsdk.tasks.report import Judgement, Report
 from asyncsdk.testing import ScriptedEngine
 
 

@@ -18,7 +18,7 @@ from asyncsdk import (
     SchemaError,
     TruncatedOutputError,
 )
-from asyncsdk.tasks.pieces import cut
+from asyncsdk.tasks.extraction.pieces import cut
 from asyncsdk.testing import ScriptedEngine
 
 DOCUMENT = "We met Ann. Then came Bob Lee.\nIt rained. Later Ann left with Cy. All went home."

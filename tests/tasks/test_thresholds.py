@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from asyncsdk.tasks.thresholds import Verdict, curve_of, growth_needed, loosest_safe
+from asyncsdk.tasks.evaluation.thresholds import Verdict, curve_of, growth_needed, loosest_safe
 
 FITS = 150
 
