@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial, wraps
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 import anyio
@@ -70,14 +71,14 @@ def _run(function: Callable[[], Awaitable[T]]) -> T:
         future.cancel()  # Ctrl-C aborts the request.
 
 
-def _iterate(source: AsyncIterable[T]) -> Iterator[T]:
+def _iterate(iterable: AsyncIterable[T]) -> Iterator[T]:
     """Iterate from another thread. One task reads every item, as task groups need, on demand."""
     items: queue.SimpleQueue[tuple[T, Wakeup] | None] = queue.SimpleQueue()
     finished = threading.Event()
     wanted = True
 
     async def pump() -> None:
-        iterator = source if isinstance(source, AsyncIterator) else aiter(source)
+        iterator = iterable if isinstance(iterable, AsyncIterator) else aiter(iterable)
         try:
             while wanted:
                 item, resume = await anext(iterator), Wakeup()
@@ -140,16 +141,18 @@ def _derived_constructor(constructor: Callable[..., Any]) -> Any:
 
 
 class _Facade:
-    """A subclass gets a blocking form of each public method of `source`. `aclose` is `close`."""
+    """A subclass gets a blocking form of each public member of `like`. `aclose` is `close`."""
 
     _target: Any
 
-    def __init_subclass__(cls, source: type | None = None) -> None:
+    def __init_subclass__(cls, like: type | None = None) -> None:
         super().__init_subclass__()
-        for name, member in inspect.getmembers(source, inspect.isroutine):
+        for name, member in inspect.getmembers(like, inspect.isroutine):
             if not name.startswith("_"):
                 derive = _derived_constructor if inspect.ismethod(member) else _derived_method
                 setattr(cls, "close" if name == "aclose" else name, derive(member))
+        for name, member in inspect.getmembers(like, lambda each: isinstance(each, property)):
+            setattr(cls, name, property(attrgetter(f"_target.{name}"), doc=member.__doc__))
 
     def __enter__(self) -> Self:
         _run(self._target.__aenter__)
@@ -163,7 +166,7 @@ class _Facade:
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
-class BlockingStream(_Facade, Generic[T], source=Stream):
+class BlockingStream(_Facade, Generic[T], like=Stream):
     """A `Stream`, for `with` and `for`."""
 
     def __init__(self, stream: Stream[T]) -> None:
@@ -172,16 +175,13 @@ class BlockingStream(_Facade, Generic[T], source=Stream):
     def __iter__(self) -> Iterator[Delta]:
         return _iterate(self._target)
 
-    @property
-    def messages(self) -> list[Message]:
-        return list(self._target.messages)
-
     if TYPE_CHECKING:
+        messages: list[Message]
 
         def result(self) -> Result[T]: ...
 
 
-class BlockingClient(_Facade, source=Client):
+class BlockingClient(_Facade, like=Client):
     """A `Client` for scripts and WSGI apps, with all of its methods and no `await`.
 
     Write `with`, `for` and `close()` in place of `async with`, `async for` and `aclose()`. Any
@@ -213,6 +213,8 @@ class BlockingClient(_Facade, source=Client):
         return f"Blocking{self._target!r}"
 
     if TYPE_CHECKING:  # Type checkers cannot see derived methods, so the typed ones are declared.
+        model: str
+        defaults: Options
 
         @overload
         def generate(

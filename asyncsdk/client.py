@@ -36,7 +36,7 @@ from asyncsdk.schemas.forms import Choice, Form
 from asyncsdk.support.checks import positive_int, reject_unknown
 from asyncsdk.support.threads import import_in_thread
 from asyncsdk.tasks.report import Report
-from asyncsdk.tasks.tools import DEFAULT_MAX_STEPS, Conversation
+from asyncsdk.tasks.tools.conversation import DEFAULT_MAX_STEPS, Conversation
 from asyncsdk.types import (
     Backend,
     Options,
@@ -133,7 +133,17 @@ class Client:
         return cls(engine, defaults=defaults, max_in_flight=max_in_flight)
 
     def __repr__(self) -> str:
-        return f"Client({self._engine.model!r})"
+        return f"Client({self.model!r})"
+
+    @property
+    def model(self) -> str:
+        """The model's name. If a server chooses it, it is the server's URL until `start`."""
+        return self._engine.model
+
+    @property
+    def defaults(self) -> Options:
+        """A copy of the options for every call that does not set them itself."""
+        return self._defaults.copy()
 
     async def start(self) -> Self:
         """Start the engine unless it is running, and return the client. `async with` calls this.
@@ -853,6 +863,21 @@ class Client:
             check=check,
         )
         return generation, settings
+
+
+async def stream_step(
+    client: Client,
+    prompt: PromptInput,
+    tools: Sequence[Tool],
+    *,
+    schema: object,
+    tool_choice: str,
+    several: bool,
+    options: Mapping[str, Any],
+) -> Stream[Any]:
+    """`Client.step` as a stream, for an integration with an agent that runs the tools itself."""
+    conversation = client._conversation(prompt, schema, options, tools, tool_choice)
+    return await conversation.stream_step(several=several)
 
 
 def _with_evidence(options: Mapping[str, Any], call: str) -> dict[str, Any]:

@@ -24,8 +24,6 @@ from asyncsdk.types import (
     DEFAULT_MAX_TOKENS,
     Backend,
     BackendName,
-    CallDelta,
-    CallPiece,
     Delta,
     Event,
     Plan,
@@ -35,13 +33,14 @@ from asyncsdk.types import (
     Stats,
     Summary,
     ToolCall,
+    ToolCallPiece,
     Usage,
 )
 from asyncsdk.types.messages import texts_of
 
 __all__ = ["Request", "ScriptedEngine", "writable"]
 
-_Part = str | Delta | Exception | threading.Event
+_Segment = str | Delta | Exception | threading.Event
 
 _POLL_SECONDS = 0.002
 _TOKENS_PER_TURN = 32  # With no delay, yield to other requests and aborts this often.
@@ -112,11 +111,11 @@ class ScriptedEngine(Engine):
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self._check_alive()
         self.requests.append(request)
-        budget = request.options.get("max_tokens") or DEFAULT_MAX_TOKENS
+        max_tokens = request.options.get("max_tokens") or DEFAULT_MAX_TOKENS
         if self.context_length is not None:
             if (size := self._count_prompt(request)) >= self.context_length:
                 raise too_long(size, self.context_length)
-            budget = min(budget, self.context_length - size)
+            max_tokens = min(max_tokens, self.context_length - size)
         reply = self._next_reply(request)
         written, cut_off = 0, False
         for token in self._tokens(reply, request.options.get("stop") or ()):
@@ -124,7 +123,7 @@ class ScriptedEngine(Engine):
                 while not token.is_set():  # noqa: ASYNC110  # It is set from another thread.
                     await asyncio.sleep(_POLL_SECONDS)
                 continue
-            if cut_off := written == budget:
+            if cut_off := written == max_tokens:
                 break
             if self._delay or written % _TOKENS_PER_TURN == 0:
                 await asyncio.sleep(self._delay)
@@ -171,11 +170,11 @@ class ScriptedEngine(Engine):
             raise EngineError(f"The script has no reply left for request {len(self.requests)}.")
         return self._respond(request)
 
-    def _tokens(self, reply: object, stop: str | Sequence[str]) -> Iterator[_Part]:
+    def _tokens(self, reply: object, stop: str | Sequence[str]) -> Iterator[_Segment]:
         """Split a reply into tokens, up to the first stop string."""
         is_calls = isinstance(reply, list) and reply and isinstance(reply[0], ToolCall)
         given: Any = reply if type(reply) is tuple or is_calls else (reply,)
-        parts = [_as_part(part, position) for position, part in enumerate(given)]
+        parts = [_as_segment(part, position) for position, part in enumerate(given)]
         whole = "".join(part for part in parts if isinstance(part, str))
         stops = [stop] if isinstance(stop, str) else stop
         room = min((whole.index(text) for text in stops if text in whole), default=len(whole))
@@ -251,13 +250,13 @@ def writable(schema: object, text: str, backend: Backend = "auto") -> bool:
     return masks_allow(constraint_for(schema).spec, backend, text)
 
 
-def _as_part(value: Any, position: int) -> _Part:
+def _as_segment(value: Any, position: int) -> _Segment:
     if isinstance(value, ToolCall):
         arguments = json.dumps(as_written(value.arguments), ensure_ascii=False)
-        return CallDelta(pieces=(CallPiece(position, value.name, arguments),))
+        return Delta(tool_call_pieces=(ToolCallPiece(position, value.name, arguments),))
     if isinstance(value, type) and issubclass(value, Exception):
         return value("The script raised this.")
-    if isinstance(value, _Part):
+    if isinstance(value, _Segment):
         return value
     return json.dumps(as_written(value), ensure_ascii=False)
 

@@ -3,17 +3,18 @@
 from collections.abc import Set
 from typing import Any, NamedTuple
 
-from asyncsdk.calls.tools import Toolbox, WrittenCalls
+from asyncsdk.calls.tools import Toolbox
 from asyncsdk.errors import InvalidOutputError, TruncatedOutputError
 from asyncsdk.schemas.constraint import Constraint
-from asyncsdk.types import Options, Summary
+from asyncsdk.types import Options, Summary, ToolCall
 from asyncsdk.types.paths import Path
 
 
 class Output(NamedTuple):
     text: str
     reasoning: str | None
-    calls: WrittenCalls
+    tool_calls: list[tuple[str, str]]
+    """The name of each, and its arguments as the model wrote them."""
     summary: Summary
     context_length: int | None
 
@@ -24,6 +25,8 @@ class Answer(NamedTuple):
     value: Any
     changed: Set[Path] = frozenset()
     """The fields that closing ended early or left out."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Those that the model made in place of giving a value."""
 
 
 async def answer_in(
@@ -34,21 +37,21 @@ async def answer_in(
     options: Options,
 ) -> Answer:
     text, reasoning, calls, summary, _ = output
-    must_call = tools is not None and tools.use.required
+    must_call = tools is not None and tools.required
     is_whole = summary.finish_reason == "stop"
     if not is_whole:
         is_unanswered = calls or must_call or (reasoning and not text.strip())
         if is_unanswered or (constraint and options.get("on_limit") != "close"):
             raise _truncated(output, options)
     if tools and calls:
-        called = await tools.validate(calls, text)
+        validated = tuple([await tools.validate(name, arguments) for name, arguments in calls])
         if summary.steered_at:
             from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
 
             name, arguments = calls[-1]
             if may_lack_arguments(tools.constraints[name], arguments):
                 raise _truncated(output, options)
-        return Answer(text, called)
+        return Answer(text, None, tool_calls=validated)
     if must_call:
         raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
     if constraint is None and reasoning and not (text or options.get("stop")):

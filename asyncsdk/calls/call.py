@@ -7,15 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import anyio
-
 from asyncsdk.calls.answers import Answer, Output, answer_in
 from asyncsdk.calls.evidence import evidence_for
 from asyncsdk.calls.images import has_images, with_images_salted
 from asyncsdk.calls.model_input import ModelInput, build_input, source_for
 from asyncsdk.calls.options import chooses_sampling
+from asyncsdk.calls.overflow import for_rendering
 from asyncsdk.calls.prompt import with_feedback
-from asyncsdk.calls.tools import Toolbox, assistant_turn, calls_as_text, calls_in
+from asyncsdk.calls.tools import Toolbox, as_text, assistant_turn, written_in
 from asyncsdk.calls.tracing import RequestSpan, start_span
 from asyncsdk.engines.host import EngineHost, Mailbox
 from asyncsdk.errors import (
@@ -38,8 +37,10 @@ from asyncsdk.types import (
     Result,
     Spec,
     Summary,
+    ToolCall,
     Usage,
 )
+from asyncsdk.types.request import new_id
 from asyncsdk.types.result import Check
 
 T = TypeVar("T")
@@ -72,6 +73,11 @@ class Call(Generic[T]):
         deadline: Deadline | None = None,
         samples: bool = False,
     ) -> None:
+        self.tool_calls: tuple[ToolCall, ...] = ()
+        """Those that the model has made in place of an answer. The result then has no value."""
+        self.turn: Message = {}
+        """Once there is a result, the message that stands for it in a conversation."""
+
         self._host = host
         self._prompt = prompt
         self._schema = schema
@@ -114,7 +120,7 @@ class Call(Generic[T]):
             self._span = start_span(self._host.model, self._prompt, self._options)
         if self._schema is not None and self._constraint is None:
             with self._failing_on_error():
-                self._constraint = await self._before_deadline(resolve(self._schema))
+                self._constraint = await self._deadline.enforce(resolve(self._schema))
             self._raise_if_failed()  # Another task may have aborted the call meanwhile.
         return self._constraint
 
@@ -132,18 +138,20 @@ class Call(Generic[T]):
         model_input = await self.compose()
         if self._mailbox is None:
             with self._failing_on_error():
-                self._mailbox = self._submit(model_input)
+                self._mailbox = self._submit(model_input.request)
         return self._mailbox
 
     async def result(self, retries: int = 0, check: Check | None = None) -> Result[T]:
         """Wait for the output and validate it. An invalid one is asked for `retries` more times."""
         while self._outcome is None:
             try:
-                result = await self._validated_result(await self.send())
+                mailbox = await self.send()
+                result = await self._validated_result(mailbox)
                 if check:
                     await self.validate_in_time(check(result))
                 self._end_span(result)
-                self._remember(result)
+                self.turn = assistant_turn(result, self.tool_calls, mailbox.deltas)
+                self._remember_salt()
                 self._finish(replace(result, usage=self._earlier_usage + result.usage))
             except OutputError as error:
                 self._retry_or_fail(error, retries)
@@ -165,11 +173,13 @@ class Call(Generic[T]):
     async def render(self) -> Rendering:
         """Return what the model would be given. Nothing is generated, so nothing is traced."""
         model_input = await self._compose_untraced()
-        rendering = await self._before_deadline(self._host.render(model_input.to_render))
+        rendering = await self._deadline.enforce(
+            self._host.render(for_rendering(model_input.request))
+        )
         return replace(rendering, dropped_messages=model_input.dropped_messages)
 
     async def quoted_text(self) -> str | None:
-        return (await self.compose()).source
+        return (await self.compose()).request.source
 
     @property
     def has_images(self) -> bool:
@@ -185,7 +195,7 @@ class Call(Generic[T]):
         shown = await self._compose_untraced()
         pairs = [(example.prompt.messages, example.answer) for example in shown.examples]
         # Rounded, since the last digits of an embedding vary from one machine to the next.
-        votes = {label: round(prior, 2) for label, prior in (shown.labels or {}).items()}
+        votes = {label: round(prior, 2) for label, prior in (shown.request.labels or {}).items()}
         if votes and not self._options.get("evidence"):  # A label that was written had no votes.
             return [(pairs, votes), (pairs, {})]
         return [(pairs, votes)]
@@ -225,28 +235,20 @@ class Call(Generic[T]):
             waiting_since = max(mailbox.ended_at, self._last_validated_at)
             self._deadline = self._deadline.postponed(time.monotonic() - waiting_since)
         try:
-            return await self._before_deadline(validation)
+            return await self._deadline.enforce(validation)
         finally:
             self._last_validated_at = time.monotonic()
 
     def messages_so_far(self) -> list[Message]:
-        answer = [assistant_turn(self._outcome)] if isinstance(self._outcome, Result) else []
+        answer = [self.turn] if isinstance(self._outcome, Result) else []
         return [*(self._prompt.messages or ()), *answer]
 
     def usage_so_far(self) -> Usage:
         return self._mailbox.usage_so_far() if self._mailbox else Usage()
 
-    async def _before_deadline(self, work: Awaitable[Value]) -> Value:
-        with anyio.move_on_after(self._deadline.seconds_left()):
-            value = await work
-            # Work that blocks this loop cannot be interrupted, so check again afterwards.
-            if not self._deadline.has_passed():
-                return value
-        raise self._deadline.error()
-
     async def _wait_for_end(self, mailbox: Mailbox) -> Summary:
         try:
-            return await self._before_deadline(mailbox.summary())
+            return await self._deadline.enforce(mailbox.summary())
         except TimeoutError:
             if mailbox.ended_at is None:
                 raise
@@ -257,7 +259,7 @@ class Call(Generic[T]):
         self._deadline = Deadline.after(self._options.get("timeout"))
         constraint = None
         if self._schema is not None:
-            constraint = await self._before_deadline(resolve(self._schema))
+            constraint = await self._deadline.enforce(resolve(self._schema))
         self._input = await self._build_input(constraint)
         return self._input
 
@@ -265,10 +267,6 @@ class Call(Generic[T]):
     def _could_be_trimmed(self) -> bool:
         has_history = any(each["role"] == "assistant" for each in self._prompt.messages or ())
         return has_history and self._options.get("on_overflow") != "trim"
-
-    @property
-    def _must_call(self) -> bool:
-        return self._tools is not None and self._tools.use.required
 
     async def _build_input(self, constraint: Constraint | None) -> ModelInput:
         building = build_input(
@@ -280,33 +278,36 @@ class Call(Generic[T]):
             samples=self._samples,
             failure=self._last_failure,
         )
-        model_input = await self._before_deadline(building)
+        model_input = await self._deadline.enforce(building)
         self._tools = model_input.tools
         return model_input
 
-    def _submit(self, model_input: ModelInput) -> Mailbox:
+    def _submit(self, composed: Request) -> Mailbox:
+        """Add to a composed request all that belongs to one attempt, and send it."""
         if self._deadline.has_passed():
             raise self._deadline.error()
-        prompt, options = model_input.prompt, model_input.options
+        prompt, spec, options = composed.prompt, composed.spec, composed.options
         if self._last_failure is not None:
             prompt = with_feedback(prompt, self._last_failure)
-        if options.get("evidence") and not model_input.labels:
+        if options.get("evidence") and not composed.labels:
             options = {"logprobs": 0, **options}
-        spec = self._constraint.spec if self._constraint and not self._must_call else None
+        if self._tools and self._tools.required:  # No answer is to come.
+            spec = None
         if "thinking_budget" in options and not (spec or self._tools):
             spec = _ANY_TEXT  # The mask is what ends the thinking.
         is_typed = self._constraint is not None or self._tools is not None
         self._salt = self._salt or self._host.salts.choose(options, self._prompt)
         request = replace(
-            Request.new(with_images_salted(prompt, self._salt), spec, options, self._deadline),
-            source=model_input.source,
-            labels=model_input.labels,
-            blanks=model_input.blanks,
-            tools=self._tools.use if self._tools else None,
+            composed,
+            id=new_id(),
+            prompt=with_images_salted(prompt, self._salt),
+            spec=spec,
+            options=options,
+            deadline=self._deadline,
+            tools=self._tools,
             greedy=is_typed and not (self._samples or chooses_sampling(options)),
             streamed=self._streamed,
             salt=self._salt,
-            stand_ins=model_input.stand_ins,
         )
         self._request_id = request.id
         if self._span:
@@ -320,25 +321,26 @@ class Call(Generic[T]):
             summary = await self._wait_for_end(mailbox)
         except UnquotableError as error:
             assert self._tools is not None
-            error.arguments = self._tools.quoted_arguments(calls_in(mailbox.deltas))
+            error.arguments = self._tools.quoted_arguments(mailbox.deltas)
             raise
         text = "".join(delta.text for delta in mailbox.deltas)
         logprobs = tuple(entry for delta in mailbox.deltas for entry in delta.logprobs or ())
         reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None
-        calls = calls_in(mailbox.deltas) if self._tools else []
+        written = written_in(mailbox.deltas) if self._tools else []
         try:
-            output = Output(text, reasoning, calls, summary, self._host.context_length)
-            source = self._input.source
+            output = Output(text, reasoning, written, summary, self._host.context_length)
+            source = self._input.request.source
             answering = answer_in(output, self._constraint, self._tools, source, self._options)
             answer = await self.validate_in_time(answering)
         except OutputError as error:
-            error.text, error.reasoning = text + calls_as_text(calls), reasoning
+            error.text, error.reasoning = text + as_text(written), reasoning
             error.usage = summary.usage
-            if calls and self._tools:  # A retry must correct the call, and not answer instead.
-                self._tools = replace(self._tools, use=replace(self._tools.use, required=True))
+            if written and self._tools:  # A retry must correct the tool call, and not answer.
+                self._tools = replace(self._tools, required=True)
             raise
+        self.tool_calls = answer.tool_calls
         evidence: dict[str, Any] = {}
-        if not calls and (self._options.get("evidence") or self._input.labels):
+        if not written and (self._options.get("evidence") or self._input.request.labels):
             evidence = await self.validate_in_time(self._evidence(answer, mailbox, summary))
         return Result(
             value=answer.value,
@@ -360,8 +362,8 @@ class Call(Generic[T]):
     async def _evidence(self, answer: Answer, mailbox: Mailbox, summary: Summary) -> dict[str, Any]:
         """Return the fields of a result that scoring and the `evidence` option fill."""
         assert self._input is not None
-        constraint, source = self._constraint, self._input.source
-        if constraint and (labels := self._input.labels):
+        constraint, source = self._constraint, self._input.request.source
+        if constraint and (labels := self._input.request.labels):
             # A scripted engine writes its label, and gives no shares.
             shares = summary.shares or {label: float(label == answer.text) for label in labels}
             evidence = {"": Evidence(shares[answer.text])} if self._options.get("evidence") else {}
@@ -370,10 +372,10 @@ class Call(Generic[T]):
         finding = partial(evidence_for, shape, answer.text, mailbox.deltas, source, answer.changed)
         return {"evidence": await offload(finding), "source": source}
 
-    def _remember(self, result: Result[Any]) -> None:
+    def _remember_salt(self) -> None:
         if self._salt and self._prompt.messages and "cache_salt" not in self._options:
-            turn, is_typed = assistant_turn(result), self._constraint is not None
-            self._host.salts.remember(self._salt, self._prompt, turn, is_typed=is_typed)
+            is_typed = self._constraint is not None
+            self._host.salts.remember(self._salt, self._prompt, self.turn, is_typed=is_typed)
 
     def _retry_or_fail(self, error: OutputError, retries: int) -> None:
         self._end_span(error)

@@ -1,7 +1,6 @@
 """Puts together all that an engine is given for a call."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -22,24 +21,12 @@ from asyncsdk.types import ExamplePool, Options, Prompt, Request
 
 @dataclass(frozen=True)
 class ModelInput:
-    prompt: Prompt
-    """With the system text, the shown schema and the examples in place."""
-    stand_ins: tuple[Prompt, ...]
-    """The same, with other texts in place of all that depends on the user."""
-    options: Options
-    """The call's, adapted if its labels are scored."""
-    examples: list[Example]
-    source: str | None
-    """The text to quote from, if the schema has a quote."""
-    labels: Mapping[str, float] | None
-    """For classification, each label's log-weight before the model is asked."""
-    blanks: tuple[Prompt, ...]
-    """As in a `Request`."""
+    request: Request
+    """Its prompt is composed, and its options are adapted if its labels are scored."""
     tools: Toolbox | None
     """With the text that their arguments may quote."""
+    examples: list[Example]
     dropped_messages: int
-    to_render: Request
-    """All of this that the chat template reads."""
 
 
 async def build_input(
@@ -81,9 +68,9 @@ async def build_input(
     shown = [
         Example(await with_images_loaded(each.prompt), each.answer) for each in chosen.examples
     ]
-    # Beside tools, a template is told whether the answer has a schema.
-    spec = constraint.spec if constraint and tools and not tools.use.required else None
-    to_render = replace(Request.new(prompt, spec, options), tools=tools.use if tools else None)
+    request = replace(Request.new(prompt, None, options), tools=tools)
+    if constraint and not (tools and tools.required):
+        request = replace(request, spec=constraint.spec)
     given_count, context = len(prompt.messages or ()), host.context_length
     if context and options.get("on_overflow") == "trim":
 
@@ -92,24 +79,24 @@ async def build_input(
             return with_feedback(composed, failure) if failure else composed
 
         sizes = tokens_for_history(options, context, can_think=host.can_think)
-        prompt = await trimmed(prompt, as_sent, [Room(host, to_render, size) for size in sizes])
+        prompt = await trimmed(prompt, as_sent, [Room(host, request, size) for size in sizes])
     if context and isinstance(given, ExamplePool):
-        room = Room(host, to_render, tokens_beside_examples(options, context))
+        room = Room(host, request, tokens_beside_examples(options, context))
         while shown and not await room.holds(wording.compose(prompt, shown)):
             shown = shown[1:]
-    composed = wording.compose(prompt, shown)
     fixed = [] if isinstance(given, ExamplePool) else shown  # The nearest depend on the text.
     return ModelInput(
-        prompt=composed,
-        stand_ins=tuple(wording.compose(each, fixed) for each in stand_ins(prompt)),
-        options=options,
-        examples=chosen.examples[len(chosen.examples) - len(shown) :],
-        source=source,
-        labels=chosen.priors or dict.fromkeys(labels, 0.0) or None,
-        blanks=wording.blanks(prompt),
+        replace(
+            request,
+            prompt=wording.compose(prompt, shown),
+            stand_ins=tuple(wording.compose(each, fixed) for each in stand_ins(prompt)),
+            source=source,
+            labels=chosen.priors or dict.fromkeys(labels, 0.0) or None,
+            blanks=wording.blanks(prompt),
+        ),
         tools=tools.quoting(prompt.messages or ()) if tools else None,
+        examples=chosen.examples[len(chosen.examples) - len(shown) :],
         dropped_messages=given_count - len(prompt.messages or ()),
-        to_render=replace(to_render, prompt=composed),
     )
 
 

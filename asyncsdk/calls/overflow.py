@@ -33,11 +33,16 @@ class Room:
             return False
         request = replace(self.request, prompt=with_images_salted(prompt, self.request.salt))
         try:
-            return (await self.host.render(request)).tokens <= self.tokens
+            return (await self.host.render(for_rendering(request))).tokens <= self.tokens
         except RequestError as error:
             if error.limit is None:
                 raise
             return False
+
+
+def for_rendering(request: Request) -> Request:
+    """Keep what a chat template reads. Beside tools, it is told whether there is a schema."""
+    return replace(request, spec=request.spec if request.tools else None, source=None, labels=None)
 
 
 def tokens_beside_examples(options: Options, context: int) -> int:

@@ -2,42 +2,39 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.schemas.constraint import Constraint
-from asyncsdk.types import CallDelta, Delta, Message, Result, ToolCall, ToolUse
+from asyncsdk.types import Delta, Message, Result, ToolCall, ToolUse
 from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT, texts_of
 from asyncsdk.types.tools import REFUSAL, joined_calls, new_call_id
 
-WrittenCalls = list[tuple[str, str]]
-"""The name of each call, and its arguments as the model wrote them."""
-
 
 @dataclass(frozen=True)
-class CalledTools:
-    """The value of a turn that holds calls in place of an answer."""
+class Toolbox(ToolUse):
+    """The tools of a call, with the constraint of each one's arguments, by its name."""
 
-    calls: tuple[ToolCall, ...]
-    message: Message
-
-
-@dataclass(frozen=True)
-class Toolbox:
-    use: ToolUse
-    constraints: Mapping[str, Constraint]
-    """Those of each tool's arguments, by its name."""
+    constraints: Mapping[str, Constraint] = field(kw_only=True, compare=False, repr=False)
 
     @property
     def has_quotes(self) -> bool:
-        return any(self.constraints[name].has_quotes for name in self.use.callable_schemas())
+        return any(self.constraints[name].has_quotes for name in self.callable_schemas())
 
-    def quoted_arguments(self, begun: WrittenCalls) -> list[str]:
-        """Name those of the last call that was begun, or with none, those of every tool."""
+    def offered(self) -> "Toolbox":
+        """The same tools, which the model may use as it likes."""
+        return Toolbox(self.definitions, constraints=self.constraints)
+
+    def withdrawn(self) -> "Toolbox":
+        """No tools, so that the model must answer. It still sees the earlier tool calls."""
+        return Toolbox((), constraints=self.constraints)
+
+    def quoted_arguments(self, deltas: Iterable[Delta]) -> list[str]:
+        """Name those of the last tool call that was begun, or with none, those of every tool."""
         from asyncsdk.schemas.json import reachable  # Slow to import.
 
-        tools = [name for name, _ in begun[-1:] if name] or self.use.callable_schemas()
+        tools = [name for name, _ in written_in(deltas)[-1:] if name] or self.callable_schemas()
         shapes = (self.constraints[tool].shape for tool in tools)
         members = (member for shape in shapes if shape for member in shape.properties.items())
         names = (name for name, shape in members if any(x.quoted for x in reachable(shape)))
@@ -49,48 +46,43 @@ class Toolbox:
             return self
         said = (each.get("content") for each in messages if each["role"] in ("user", "tool"))
         texts = ("\n".join(texts_of(content)) for content in said if content != REFUSAL)
-        source = BETWEEN_TEXTS.join(filter(str.strip, texts)) or NOT_TEXT
-        return replace(self, use=replace(self.use, source=source))
+        return replace(self, source=BETWEEN_TEXTS.join(filter(str.strip, texts)) or NOT_TEXT)
 
-    async def validate(self, written: WrittenCalls, text: str) -> CalledTools:
-        """Check a turn's calls. `text` is what the model said before them."""
-        calls, as_sent = [], []
-        for name, arguments in written:
-            with privately():
-                call = ToolCall(new_call_id(), name, await self._arguments(name, arguments))
-            function = {"name": name, "arguments": arguments}
-            calls.append(call)
-            as_sent.append({"id": call.id, "type": "function", "function": function})
-        message = {"role": "assistant", "content": text.strip() or None, "tool_calls": as_sent}
-        return CalledTools(tuple(calls), message)
-
-    async def _arguments(self, name: str, text: str) -> Any:
-        if name not in self.use.callable_schemas():  # The mask rules it out, but not a script.
-            raise InvalidOutputError(f"The model called {name!r}, which it may not call here.")
-        try:
-            return await self.constraints[name].validate(text, self.use.source)
-        except InvalidOutputError as error:
-            message = f"The call of {name!r} does not fit its signature. {error}"
-            raise InvalidOutputError(message, errors=error.errors) from error
+    async def validate(self, name: str, arguments: str) -> ToolCall:
+        with privately():
+            if name not in self.callable_schemas():  # The mask rules it out, but not a script.
+                raise InvalidOutputError(f"The model called {name!r}, which it may not call here.")
+            try:
+                values = await self.constraints[name].validate(arguments, self.source)
+            except InvalidOutputError as error:
+                message = f"The call of {name!r} does not fit its signature. {error}"
+                raise InvalidOutputError(message, errors=error.errors) from error
+        return ToolCall(new_call_id(), name, values)
 
 
-def assistant_turn(result: Result[Any]) -> Message:
-    if isinstance(result.value, CalledTools):
-        # Within a run of calls, a thinking model's template shows the model its earlier thoughts.
-        return {
-            **result.value.message,
-            **({"reasoning": result.reasoning} if result.reasoning else {}),
-        }
-    return {"role": "assistant", "content": result.text}
+def written_in(deltas: Iterable[Delta]) -> list[tuple[str, str]]:
+    """Return the name of each tool call, and its arguments as the model wrote them."""
+    return joined_calls(piece for delta in deltas for piece in delta.tool_call_pieces)
 
 
-def calls_in(deltas: Iterable[Delta]) -> WrittenCalls:
-    pieces = (piece for delta in deltas if isinstance(delta, CallDelta) for piece in delta.pieces)
-    return joined_calls(pieces)
-
-
-def calls_as_text(written: WrittenCalls) -> str:
-    """Spell calls for an error's `text`, whatever format the model wrote them in."""
+def as_text(written: Iterable[tuple[str, str]]) -> str:
+    """Spell tool calls for an error's `text`, whatever format the model wrote them in."""
     return "\n".join(
         f'{{"name": {json.dumps(name)}, "arguments": {text}}}' for name, text in written
     )
+
+
+def assistant_turn(
+    result: Result[Any], tool_calls: Sequence[ToolCall], deltas: Iterable[Delta]
+) -> Message:
+    """Return the message that stands for a result in the rest of its conversation."""
+    if not tool_calls:
+        return {"role": "assistant", "content": result.text}
+    sent = [
+        {"id": tool_call.id, "type": "function", "function": {"name": name, "arguments": text}}
+        for tool_call, (name, text) in zip(tool_calls, written_in(deltas), strict=True)
+    ]
+    turn = {"role": "assistant", "content": result.text.strip() or None, "tool_calls": sent}
+    if result.reasoning:  # Within a run, a thinking model's template shows it its earlier thoughts.
+        turn["reasoning"] = result.reasoning
+    return turn

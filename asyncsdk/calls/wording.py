@@ -65,7 +65,7 @@ class Wording:
             # From a list, a small model takes the first label. It does follow examples.
             schema_prompt = None
             samples = tuple((text, label) for label, text in constraint.descriptions)
-        if schema_prompt and tools and tools.use.definitions:  # Or it makes up an answer at once.
+        if schema_prompt and tools and tools.definitions:  # Or it makes up an answer at once.
             schema_prompt = f"{_TOOLS_FIRST}\n{schema_prompt}"
         return cls(
             options,

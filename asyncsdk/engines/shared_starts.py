@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import date
 from itertools import takewhile
 
+from cachetools import LRUCache
+
 from asyncsdk.engines.rules import template_arguments
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol.cache_salts import mark_for
@@ -19,7 +21,7 @@ class SharedStarts:
 
     def __init__(self, tokenize: Callable[[Request], Awaitable[list[int]]]) -> None:
         self._tokenize = tokenize
-        self._marks: dict[bytes, str] = {}
+        self._marks: LRUCache[bytes, str] = LRUCache(_MAX_MARKS)
 
     async def cache_salt(self, request: Request) -> str:
         """Return the request's salt, marked with the start that it shares with all others."""
@@ -27,10 +29,7 @@ class SharedStarts:
             return request.salt
         key = _key(request)
         if (mark := self._marks.get(key)) is None:
-            mark = await self._find_mark(request)
-            if len(self._marks) >= _MAX_MARKS:
-                self._marks.clear()
-            self._marks[key] = mark
+            mark = self._marks[key] = await self._find_mark(request)
         return mark + request.salt
 
     async def _find_mark(self, request: Request) -> str:
@@ -39,9 +38,8 @@ class SharedStarts:
         except RequestError:  # The real prompt may still be fine, and then shares nothing.
             return ""
         same = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*prompts, strict=False))
-        return mark_for(
-            [tokens[0] for tokens in same][:-1]
-        )  # The last token may merge with the user's.
+        start = [tokens[0] for tokens in same]
+        return mark_for(start[:-1])  # The last token may merge with the user's.
 
 
 def _key(request: Request) -> bytes:

@@ -9,7 +9,7 @@ import re
 
 from asyncsdk.formats.calls import CallRules, pattern_of
 from asyncsdk.formats.members import read_members
-from asyncsdk.types import CallPiece
+from asyncsdk.types import ToolCallPiece
 
 _DECODER = json.JSONDecoder()
 _END_OF_NAME = r"(?=[^\w.-])"
@@ -41,7 +41,7 @@ class CallReader:
         self._arguments: str | None = None
         """Those of the unfinished call, so far."""
 
-    def read(self, output: str, *, is_last: bool = False) -> tuple[str, tuple[CallPiece, ...]]:
+    def read(self, output: str, *, is_last: bool = False) -> tuple[str, tuple[ToolCallPiece, ...]]:
         """Take more output, and return the text and the pieces of calls that are now certain."""
         self._unread += output
         self._new = len(output)
@@ -51,7 +51,7 @@ class CallReader:
             pieces.append(piece)
         if is_last and self._is_calling and not self.call_count:  # It was cut off before its name.
             self.call_count, self._arguments = 1, ""
-            pieces.append(CallPiece(0, "", ""))
+            pieces.append(ToolCallPiece(0, "", ""))
         return text, tuple(pieces)
 
     def _read_text(self, is_last: bool) -> str:
@@ -69,13 +69,13 @@ class CallReader:
         self._unread = unread[end:]
         return unread[:end]
 
-    def _read_piece(self) -> CallPiece | None:
+    def _read_piece(self) -> ToolCallPiece | None:
         if self._arguments is None:
             return self._read_name()
         if not self._unread:
             return None
         piece = self._read_members() if self._format.members else self._read_json(self._arguments)
-        return None if piece is None else CallPiece(self.call_count - 1, None, piece)
+        return None if piece is None else ToolCallPiece(self.call_count - 1, None, piece)
 
     def _read_json(self, earlier: str) -> str:
         written = earlier + self._unread
@@ -98,7 +98,7 @@ class CallReader:
         self._arguments = None
         return arguments
 
-    def _read_name(self) -> CallPiece | None:
+    def _read_name(self) -> ToolCallPiece | None:
         format = self._format
         if not self.call_count:
             heads = [(start.name, start.text) for start in self._starts]
@@ -113,5 +113,5 @@ class CallReader:
             if found := re.match(pattern, self._unread):
                 self._unread, self._name, self._arguments = self._unread[found.end() :], name, ""
                 self.call_count += 1
-                return CallPiece(self.call_count - 1, name, "")
+                return ToolCallPiece(self.call_count - 1, name, "")
         return None

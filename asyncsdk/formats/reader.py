@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from asyncsdk.formats.call_reader import CallReader
 from asyncsdk.formats.framing import CONTROL, Framing, start_of_partial
 from asyncsdk.formats.turn import Turn
-from asyncsdk.types import CallPiece
+from asyncsdk.types import ToolCallPiece
 
 _MOST_TOKENS_IN_A_CHARACTER = 8  # Four bytes, and tokens that end inside the next character.
 
@@ -17,7 +17,7 @@ _MOST_TOKENS_IN_A_CHARACTER = 8  # Four bytes, and tokens that end inside the ne
 class Written(NamedTuple):
     reasoning: str
     text: str
-    pieces: tuple[CallPiece, ...]
+    pieces: tuple[ToolCallPiece, ...]
 
 
 class TurnReader:
@@ -67,7 +67,7 @@ class TurnReader:
             thought += move.thought
             answer += move.answer
         text = self._answer(answer, is_last)
-        pieces: tuple[CallPiece, ...] = ()
+        pieces: tuple[ToolCallPiece, ...] = ()
         if self._calls is not None:
             text, pieces = self._calls.read(text, is_last=is_last or self.has_stopped)
         return Written(self._thought(thought), text, pieces)

@@ -182,9 +182,7 @@ def _enforcement_of(request: Any) -> hook.Enforcement | None:
 
 def _plan_of(compiled: Future[Compiled]) -> hook.Enforcement:
     if compiled.cancelled():
-        return (
-            hook.Enforcement()
-        )  # Nobody reads it, but vLLM's client keeps a call until its answer.
+        return hook.Enforcement()  # Nobody reads it, but vLLM's client waits for an answer.
     if (error := compiled.exception()) is not None:
         return hook.Enforcement.of_failure(error)
     return hook.Enforcement(compiled.result().backend, compiled.result().program.unenforced)

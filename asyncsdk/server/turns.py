@@ -23,7 +23,7 @@ from asyncsdk.formats.model import ModelFormat
 from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.server import HAS_SCHEMA, SHOWN_TOOLS
-from asyncsdk.types import CallPiece, Message, ToolUse
+from asyncsdk.types import Message, ToolCallPiece, ToolUse
 from asyncsdk.types.tools import joined_calls, new_call_id
 
 
@@ -186,7 +186,7 @@ class TurnParser(Parser):  # type: ignore[misc]
         return TurnReader.for_turn(self._turn, dict(request)) if self._turn else None
 
 
-def _as_openai_delta(piece: CallPiece) -> dict[str, Any]:
+def _as_openai_delta(piece: ToolCallPiece) -> dict[str, Any]:
     if piece.name is None:
         return {"index": piece.position, "function": {"arguments": piece.arguments}}
     function = {"name": piece.name, "arguments": piece.arguments}

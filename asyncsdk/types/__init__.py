@@ -8,6 +8,7 @@ from asyncsdk.types.events import (
     Partial,
     Summary,
     ToolCall,
+    ToolCallPiece,
     ToolResult,
     Usage,
 )
@@ -18,14 +19,12 @@ from asyncsdk.types.options import DEFAULT_MAX_TOKENS, LoRA, MaskOptions, Option
 from asyncsdk.types.request import Deadline, Request
 from asyncsdk.types.result import Evidence, Rendering, Result, Stats
 from asyncsdk.types.spec import Backend, BackendName, Kind, Plan, Rule, Spec
-from asyncsdk.types.tools import CallDelta, CallPiece, Step, ToolUse
+from asyncsdk.types.tools import Step, ToolUse
 
 __all__ = [
     "DEFAULT_MAX_TOKENS",
     "Backend",
     "BackendName",
-    "CallDelta",
-    "CallPiece",
     "Deadline",
     "Delta",
     "Event",
@@ -54,6 +53,7 @@ __all__ = [
     "Step",
     "Summary",
     "ToolCall",
+    "ToolCallPiece",
     "ToolResult",
     "ToolUse",
     "Usage",

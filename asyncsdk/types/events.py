@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 FinishReason = Literal["stop", "length"]
 
@@ -48,6 +48,14 @@ class ToolCall:
     arguments: Mapping[str, Any] = field(hash=False)
 
 
+class ToolCallPiece(NamedTuple):
+    """Unvalidated text of the tool call at `position` in its turn. Only the first has its name."""
+
+    position: int
+    name: str | None
+    arguments: str
+
+
 @dataclass(frozen=True)
 class ToolResult:
     """How a call ended.
@@ -76,6 +84,8 @@ class Delta:
     logprobs: tuple[Logprob, ...] | None = None
     tool_call: ToolCall | None = None
     tool_result: ToolResult | None = None
+    tool_call_pieces: tuple[ToolCallPiece, ...] = field(default=(), repr=False)
+    """How an engine passes tool calls on. `Client.stream` gives each whole, as `tool_call`."""
 
 
 @dataclass(frozen=True, kw_only=True)

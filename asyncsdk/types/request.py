@@ -4,14 +4,22 @@ import math
 import secrets
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
+
+import anyio
 
 from asyncsdk.types.messages import Prompt
 from asyncsdk.types.options import Options
 from asyncsdk.types.spec import Spec
 from asyncsdk.types.tools import ToolUse
+
+T = TypeVar("T")
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
 
 
 def new_salt() -> str:
@@ -41,6 +49,15 @@ class Deadline:
 
     def error(self) -> TimeoutError:
         return TimeoutError(f"The request did not finish within its timeout of {self.timeout} s.")
+
+    async def enforce(self, work: Awaitable[T]) -> T:
+        """Await some work, or raise `error` if it does not end in time."""
+        with anyio.move_on_after(self.seconds_left()):
+            value = await work
+            # Work that blocks this loop cannot be interrupted, so check again afterwards.
+            if not self.has_passed():
+                return value
+        raise self.error()
 
 
 @dataclass(frozen=True)
@@ -85,4 +102,4 @@ class Request:
         deadline: Deadline = Deadline(),  # It is frozen.
     ) -> Self:
         """A request with a fresh id."""
-        return cls(uuid.uuid4().hex, prompt, spec, options, deadline)
+        return cls(new_id(), prompt, spec, options, deadline)

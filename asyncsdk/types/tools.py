@@ -3,9 +3,9 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
-from asyncsdk.types.events import Delta, ToolCall, Usage
+from asyncsdk.types.events import ToolCall, ToolCallPiece, Usage
 from asyncsdk.types.messages import Message
 from asyncsdk.types.result import Result
 
@@ -67,31 +67,10 @@ def new_call_id() -> str:
     return uuid.uuid4().hex[:9]  # Mistral's templates take only nine letters or digits.
 
 
-class CallPiece(NamedTuple):
-    """A part of the call at `position` in its turn. Only a call's first piece has its name."""
-
-    position: int
-    name: str | None
-    arguments: str
-
-
-def joined_calls(pieces: Iterable[CallPiece]) -> list[tuple[str, str]]:
+def joined_calls(pieces: Iterable[ToolCallPiece]) -> list[tuple[str, str]]:
     """Return the name and the JSON text of each call."""
     calls: dict[int, tuple[str, str]] = {}
     for position, name, arguments in pieces:
         known_name, earlier = calls.get(position, (name or "", ""))
         calls[position] = (known_name, earlier + arguments)
     return list(calls.values())
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CallDelta(Delta):
-    """A step in which the model wrote parts of tool calls."""
-
-    pieces: tuple[CallPiece, ...] = ()
-
-    @staticmethod
-    def of(delta: Delta, pieces: tuple[CallPiece, ...]) -> Delta:
-        """Add any pieces to a delta."""
-        parts = {name: getattr(delta, name) for name in Delta.__slots__}
-        return CallDelta(**parts, pieces=pieces) if pieces else delta

@@ -23,8 +23,15 @@ def echo():
 def test_it_has_every_method_of_the_client_with_its_signature_and_docs():
     for name in (name for name in dir(Client) if not name.startswith("_")):
         derived = getattr(BlockingClient, "close" if name == "aclose" else name)
-        assert inspect.signature(derived) == inspect.signature(getattr(Client, name))
+        if not isinstance(derived, property):
+            assert inspect.signature(derived) == inspect.signature(getattr(Client, name))
         assert derived.__doc__ == getattr(Client, name).__doc__
+
+
+def test_the_model_and_the_defaults_can_be_read_and_not_changed():
+    client = BlockingClient(echo(), defaults={"seed": 1})
+    client.defaults["seed"] = 2
+    assert (client.model, client.defaults) == ("scripted", {"seed": 1})
 
 
 def test_calls_and_views():

@@ -10,7 +10,7 @@ from vllm.tool_parsers import ToolParserManager
 from asyncsdk import Client
 from asyncsdk.engines.embedded import vllm_api
 from asyncsdk.protocol.tool_definitions import checked_definition
-from asyncsdk.tasks.signatures import describe_function
+from asyncsdk.tasks.tools.definitions import describe_function
 from tests.formats import checkpoints
 from tests.formats.checks import CHECKS, TOOLS, Model
 from tests.formats.families import FAMILIES, TWO

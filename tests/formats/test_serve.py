@@ -10,7 +10,7 @@ import pytest
 from asyncsdk import BlockingClient
 from asyncsdk.engines.embedded import vllm_api
 from asyncsdk.protocol.tool_definitions import checked_definition
-from asyncsdk.tasks.signatures import describe_function
+from asyncsdk.tasks.tools.definitions import describe_function
 from tests.formats import checkpoints
 from tests.formats.checks import CHECKS, QUESTION, TEXT, THOUGHT, TOOLS, VALUE, Model, Note
 from tests.formats.families import FAMILIES, ONE, TWO

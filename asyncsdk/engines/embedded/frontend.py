@@ -22,13 +22,12 @@ from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import ConfigError
 from asyncsdk.formats.model import OVERRIDE_THINKING, UNREAD_THOUGHT
-from asyncsdk.formats.reader import TurnReader, Written
+from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
 from asyncsdk.types import (
     Backend,
-    CallDelta,
     Delta,
     Event,
     Logprob,
@@ -257,16 +256,20 @@ def _missing_features(args: EngineArgs, *, speculates: bool) -> dict[rules.Featu
 
 def _delta(completion: Any, reader: TurnReader | None, sampling: Mapping[str, Any]) -> Delta:
     token_ids = tuple(completion.token_ids)
-    written = Written("", completion.text, ())
-    if reader is not None:
-        written = reader.read(token_ids, is_last=completion.finish_reason is not None)
     logprobs = None
     if completion.logprobs is not None:
         positions = zip(token_ids, completion.logprobs, strict=False)
         logprobs = tuple(_logprob(token_id, entries, sampling) for token_id, entries in positions)
-    reasoning, text, pieces = written
-    delta = Delta(text=text, reasoning=reasoning, token_ids=token_ids, logprobs=logprobs)
-    return CallDelta.of(delta, pieces) if pieces else delta
+    if reader is None:
+        return Delta(text=completion.text, token_ids=token_ids, logprobs=logprobs)
+    reasoning, text, pieces = reader.read(token_ids, is_last=completion.finish_reason is not None)
+    return Delta(
+        text=text,
+        reasoning=reasoning,
+        token_ids=token_ids,
+        logprobs=logprobs,
+        tool_call_pieces=pieces,
+    )
 
 
 def _logprob(token_id: int, entries: Mapping[int, Any], sampling: Mapping[str, Any]) -> Logprob:

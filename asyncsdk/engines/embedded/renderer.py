@@ -13,6 +13,8 @@ from datetime import date
 from functools import partial
 from typing import Any, TypeVar
 
+from cachetools import LRUCache
+
 from asyncsdk.engines import prompt_rules
 from asyncsdk.engines.embedded import vllm_api
 from asyncsdk.engines.embedded.chat_templates import (
@@ -70,7 +72,7 @@ class RenderSteps:
         self._tokenize_blocking = renderer.tokenize_prompt
         # Other templates are asked for text, so that its size is known before it is tokenized.
         self._renders_tokens = vllm_api.must_render_tokens(self._tokenizer)
-        self._findings: dict[str, Any] = {}
+        self._findings: LRUCache[str, Any] = LRUCache(_MOST_FINDINGS)
         self._probing = asyncio.Lock()
         self._long_work = asyncio.Lock()
 
@@ -257,8 +259,6 @@ class RenderSteps:
         if key not in self._findings:
             async with self._probing:
                 if key not in self._findings:
-                    if len(self._findings) >= _MOST_FINDINGS:
-                        self._findings.clear()
                     self._findings[key] = await probe(render)
         finding: T = self._findings[key]
         return finding

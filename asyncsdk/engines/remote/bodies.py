@@ -3,17 +3,19 @@
 Throughout, `features` is `None` for a stock vLLM server.
 """
 
+import asyncio
+import warnings
+from functools import lru_cache
 from typing import Any
 
 from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.extra import AT_ODDS_WITH_A_SCHEMA, check_extra
-from asyncsdk.engines.remote.stock_constraints import for_stock_server
-from asyncsdk.errors import ConfigError
+from asyncsdk.errors import ConfigError, SchemaError
 from asyncsdk.formats.history import with_calls_as_json
 from asyncsdk.formats.model import SystemSupport
 from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import HookFields, ServerFeatures
-from asyncsdk.types import DEFAULT_MAX_TOKENS, Options, Request, ToolUse
+from asyncsdk.types import DEFAULT_MAX_TOKENS, Options, Request, Spec, ToolUse
 from asyncsdk.types.options import mask_options
 
 Body = dict[str, Any]
@@ -66,7 +68,7 @@ async def common_fields(request: Request, features: ServerFeatures | None) -> Bo
         fields = _hook_fields(request).model_dump_json(exclude_defaults=True)
         body["vllm_xargs"] = {**(body.get("vllm_xargs") or {}), hook.KEY: fields}
     if (spec := request.spec) is not None:
-        text = spec.source if features else await for_stock_server(spec)
+        text = spec.source if features else await _for_stock_server(spec)
         body["structured_outputs"] = {_FIELD_OF_KIND[spec.kind]: text}
     return body | (_tool_fields(request.tools) if request.tools else {})
 
@@ -150,3 +152,37 @@ def _hook_fields(request: Request) -> HookFields:
         greedy=request.greedy,
         answer_tokens=None if "max_tokens" in options else DEFAULT_MAX_TOKENS,
     )
+
+
+async def _for_stock_server(spec: Spec) -> str:
+    """Return the constraint's text to send. Warn if `asyncsdk serve` would enforce more of it.
+
+    A stock server keeps the backend that its first constraint chose, usually xgrammar. So a client
+    cannot count on a rule that only llguidance enforces.
+    """
+    text, loss = await asyncio.to_thread(_rewrite, spec)
+    if loss is not None:
+        warnings.warn(
+            f"A stock vLLM server {loss}. An answer that breaks the rule is an "
+            "InvalidOutputError: pass `retries`, or use `asyncsdk serve`.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return text
+
+
+@lru_cache(maxsize=256)
+def _rewrite(spec: Spec) -> tuple[str, str | None]:
+    """Write for xgrammar, or else llguidance, as the server tries them. Say what that risks."""
+    from asyncsdk.schemas.programs import program_for  # Slow to import.
+
+    try:
+        return program_for(spec, "xgrammar").text, None
+    except SchemaError as refusal:
+        if refusal.backend is None:
+            raise
+        keyword, path = refusal.keyword, refusal.path
+    program = program_for(spec, "llguidance")
+    if program.also:  # vLLM's `regex` field takes one pattern.
+        return program.text, f"does not enforce the look-ahead in {spec.source!r:.80}"
+    return program.text, keyword and f"may not enforce `{keyword}` at {path}"

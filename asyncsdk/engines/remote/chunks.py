@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from asyncsdk.engines.remote.connection import Connection
-from asyncsdk.engines.remote.retries import retrying
+from asyncsdk.engines.remote.failures import retrying
 from asyncsdk.engines.rules import summarise
 from asyncsdk.errors import EngineDeadError, EngineError, RequestError
 from asyncsdk.protocol.hook import Enforcement
-from asyncsdk.types import CallDelta, CallPiece, Delta, Logprob, Summary, Usage
+from asyncsdk.types import Delta, Logprob, Summary, ToolCallPiece, Usage
 
 _IMPOSSIBLE = -9999.0  # vLLM sends this for minus infinity, which JSON lacks.
 _LOOKUPS_AT_ONCE = 32
@@ -77,7 +77,7 @@ class ChunkReader:
             reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
             token_ids = tuple(choice.get("token_ids") or ())
             pieces = tuple(
-                CallPiece(
+                ToolCallPiece(
                     call["index"], call["function"].get("name"), call["function"]["arguments"]
                 )
                 for call in message.get("tool_calls") or ()
@@ -86,8 +86,13 @@ class ChunkReader:
                 return None
             self.parses_reasoning |= bool(reasoning)
             logprobs = await self._logprobs(given) if (given := choice.get("logprobs")) else None
-        delta = Delta(text=text, reasoning=reasoning, token_ids=token_ids, logprobs=logprobs)
-        return CallDelta.of(delta, pieces)
+        return Delta(
+            text=text,
+            reasoning=reasoning,
+            token_ids=token_ids,
+            logprobs=logprobs,
+            tool_call_pieces=pieces,
+        )
 
     def summary(self) -> Summary:
         if self._final_choice is None or self._usage is None:

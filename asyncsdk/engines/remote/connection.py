@@ -13,7 +13,7 @@ from typing import Any, cast
 import httpx2
 from pydantic import SecretStr
 
-from asyncsdk.engines.remote.failures import error_from_response
+from asyncsdk.engines.remote.failures import RetryAfter, error_from_response
 from asyncsdk.errors import AsyncSDKError, ConfigError, EngineDeadError, EngineError, RequestError
 
 _CONNECT_SECONDS = 5.0
@@ -121,14 +121,6 @@ class Connection:
             if isinstance(error, httpx2.SSEError | httpx2.DecodingError):
                 raise EngineError(f"{self._url} did not send an event stream: {why}") from None
             raise EngineDeadError(f"The connection to {self._url} failed: {why}") from None
-
-
-class RetryAfter(Exception):
-    """A `Retry-After` header. It is attached to the response's error as its `__cause__`."""
-
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"The server asks for a pause of {seconds:g} s.")
-        self.seconds = seconds
 
 
 def _http_client(key: SecretStr) -> httpx2.AsyncClient:

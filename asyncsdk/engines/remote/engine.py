@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from asyncsdk.engines import prompt_rules, rules
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.remote import bodies, templates
+from asyncsdk.engines.remote import bodies
 from asyncsdk.engines.remote.bodies import Body
 from asyncsdk.engines.remote.chunks import ChunkReader, TokenTexts, parsing
 from asyncsdk.engines.remote.connection import Connection, checked_key, checked_url
-from asyncsdk.engines.remote.retries import new_backoff, pause_or_raise, retrying
+from asyncsdk.engines.remote.failures import new_backoff, pause_or_raise, retrying
 from asyncsdk.engines.remote.tokens import ServerTokens, is_all_text
 from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.errors import ConfigError, EngineError, EngineStartError, RequestError, private
@@ -233,7 +233,7 @@ class RemoteEngine(Engine):
         if self._is_vllm and self._features is None:  # A gateway has no `/tokenize`.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    return await templates.find_system_support(self._connection, self.model)
+                    return await self._tokens.system_support(self.model)
         return "anywhere"
 
     def _served_name(self, adapter: LoRA | None) -> str:
@@ -253,6 +253,6 @@ async def _until_it_says_something(events: AsyncGenerator[Event, None]) -> list[
     opening = []
     async for event in events:
         opening.append(event)
-        if type(event) is not Delta or event.text or event.reasoning:
+        if not isinstance(event, Delta) or event.text or event.reasoning or event.tool_call_pieces:
             break
     return opening

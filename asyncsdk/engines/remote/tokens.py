@@ -4,13 +4,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from asyncsdk.engines.prompt_rules import find_system_support
 from asyncsdk.engines.remote.bodies import Body
 from asyncsdk.engines.remote.chunks import parsing, positions_in, token_id_of
 from asyncsdk.engines.remote.connection import Connection
-from asyncsdk.engines.remote.retries import retrying
+from asyncsdk.engines.remote.failures import retrying
 from asyncsdk.engines.scoring import LabelScorer, Reading
-from asyncsdk.errors import ConfigError
-from asyncsdk.types import Delta, Prompt, Request, Summary
+from asyncsdk.errors import AsyncSDKError, ConfigError
+from asyncsdk.formats.model import SystemSupport
+from asyncsdk.types import Delta, Message, Prompt, Request, Summary
 from asyncsdk.types.messages import parts_of, text_field
 
 _PROMPT_FIELDS = ("model", "messages", "prompt", "chat_template_kwargs")
@@ -32,6 +34,19 @@ class ServerTokens:
     async def of_prompt(self, body: Body) -> list[int]:
         """Tokenize the prompt of a completion's body, through the chat template if it has one."""
         return await self._tokenize({name: body[name] for name in _PROMPT_FIELDS if name in body})
+
+    async def system_support(self, model: str) -> SystemSupport:
+        """Ask vLLM's `/tokenize` which system messages are skipped. With no answer, assume none."""
+
+        async def tokens(messages: list[Message]) -> object:
+            body = {"model": model, "messages": messages}
+            try:
+                answer = await self._connection.post("../tokenize", body)
+            except AsyncSDKError:
+                return None
+            return answer.get("tokens") if isinstance(answer, dict) else None
+
+        return await find_system_support(tokens)
 
     async def decode(self, tokens: list[int]) -> str:
         with parsing("answer"):

@@ -26,8 +26,9 @@ from asyncsdk import (
     Stream,
     TruncatedOutputError,
 )
+from asyncsdk.client import stream_step
 from asyncsdk.integrations.pydantic_ai.requests import as_messages, as_options, as_schema, as_tools
-from asyncsdk.types.tools import CallDelta, new_call_id
+from asyncsdk.types.tools import new_call_id
 
 _SYSTEM = "asyncsdk"
 _PROFILE = ModelProfile(
@@ -60,7 +61,7 @@ class LocalModel(Model[Any]):
 
     @property
     def model_name(self) -> str:
-        return self._client._engine.model
+        return self._client.model
 
     @property
     def system(self) -> str:
@@ -101,14 +102,21 @@ class LocalModel(Model[Any]):
         messages = as_messages(history, (part.content for part in instructions))
         options = as_options(settings, parameters)
         conversation_id = history[-1].conversation_id
-        if conversation_id and self._client._defaults.get("cache_salt") is None:
+        if conversation_id and self._client.defaults.get("cache_salt") is None:
             options["cache_salt"] = f"Pydantic AI {conversation_id}"
         schema = as_schema(parameters)
         tools, choice = as_tools(settings.get("tool_choice"), parameters)
         if tools:
-            conversation = self._client._conversation(messages, schema, options, tools, choice)
             several = settings.get("parallel_tool_calls", True)
-            stream = await conversation.stream_step(several=several)
+            stream = await stream_step(
+                self._client,
+                messages,
+                tools,
+                schema=schema,
+                tool_choice=choice,
+                several=several,
+                options=options,
+            )
         else:
             stream = self._client.stream(messages, schema=schema, **options)
         async with stream:
@@ -148,7 +156,7 @@ class _Response(StreamedResponse):
         has_calls = False
         try:
             async for delta in self._stream:
-                has_calls |= isinstance(delta, CallDelta)
+                has_calls |= bool(delta.tool_call_pieces)
                 for event in self._events(delta):
                     yield event
             result = await self._stream.result()
@@ -172,7 +180,7 @@ class _Response(StreamedResponse):
         if text := delta.text if self._has_text else delta.text.lstrip():
             self._has_text = True
             yield from parts.handle_text_delta(vendor_part_id="text", content=text)
-        for position, name, arguments in delta.pieces if isinstance(delta, CallDelta) else ():
+        for position, name, arguments in delta.tool_call_pieces:
             yield from parts.handle_tool_call_delta_events(
                 vendor_part_id=position,
                 tool_name=name,

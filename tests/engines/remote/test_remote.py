@@ -21,7 +21,7 @@ from asyncsdk import (
     RequestError,
     SchemaError,
 )
-from asyncsdk.engines.remote import connection, retries
+from asyncsdk.engines.remote import connection, failures
 from asyncsdk.protocol.hook import Enforcement
 from tests.engines.remote.fake_server import (
     HANG_UP,
@@ -40,7 +40,7 @@ KEY = "sk-very-secret"
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.0001)
+    monkeypatch.setattr(failures, "FIRST_PAUSE_SECONDS", 0.0001)
 
 
 @pytest.fixture

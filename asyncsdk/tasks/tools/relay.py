@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import anyio
 
 from asyncsdk.calls.call import Call
-from asyncsdk.calls.tools import CalledTools
 from asyncsdk.engines.host import Mailbox
 from asyncsdk.errors import ClosedError
 from asyncsdk.schemas.constraint import Constraint, resolve
 from asyncsdk.support.background import start_in_background
 from asyncsdk.support.threads import Wakeup, wait_for
-from asyncsdk.types import CallDelta, Delta, Message, Result, Summary, Usage
+from asyncsdk.types import Delta, Message, Result, Summary, Usage
 
 Value = TypeVar("Value")
 
@@ -57,7 +56,7 @@ class Relay:
             mailbox = await call.send()
             self._call, self._mailbox.turn_start = call, len(self._mailbox.deltas)
             while (delta := await mailbox.receive()) is not None:
-                is_calling |= isinstance(delta, CallDelta)
+                is_calling |= bool(delta.tool_call_pieces)
                 if is_calling and (delta.text or delta.reasoning):
                     self.put(Delta(text=delta.text, reasoning=delta.reasoning))
                     delta = replace(delta, text="", reasoning="")
@@ -67,7 +66,7 @@ class Relay:
             result = await call.result()
         finally:
             call.abort()
-        if not isinstance(result.value, CalledTools):
+        if not call.tool_calls:
             self.release_held()
         return result
 

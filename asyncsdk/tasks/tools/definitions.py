@@ -1,8 +1,14 @@
-"""Turns a Python function into a tool: a definition for the model, and a type for its arguments."""
+"""Turns functions and definitions into a toolbox: what the model sees, and what validates it.
 
+Equal tools get equal definitions, whatever wrote their schemas.
+"""
+
+import copy
 import inspect
+import json
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NotRequired, Union, cast, get_args, get_origin, get_type_hints
@@ -10,15 +16,77 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from pydantic.fields import FieldInfo
+from referencing.jsonschema import DRAFT202012
 from typing_extensions import TypedDict
 
-from asyncsdk.errors import ConfigError
+from asyncsdk.calls.tools import Toolbox
+from asyncsdk.errors import ConfigError, SchemaError
+from asyncsdk.protocol.tool_definitions import checked_definition, tool_use
 from asyncsdk.schemas.constraint import Constraint, constraint_for
 from asyncsdk.schemas.json.pydantic_types import json_schema_with_defaults
-from asyncsdk.tasks.docstrings import Docstring, read_docstring
-from asyncsdk.types.tools import Function
+from asyncsdk.schemas.source import single_spaced
+from asyncsdk.support.threads import take_turns
+from asyncsdk.tasks.tools.docstrings import Docstring, read_docstring
+from asyncsdk.types.tools import Function, Tool
+
+# The order of most published definitions, and so of those that models were trained on.
+_PLACES = {"type": -2, "description": -1, "default": 1, "$defs": 2}
 
 _described: WeakKeyDictionary[Function, tuple[dict[str, Any], Constraint]] = WeakKeyDictionary()
+
+
+def toolbox_for(tools: Sequence[Tool], choice: object) -> Toolbox:
+    """This blocks."""
+    definitions: list[Mapping[str, Any]] = []
+    constraints: dict[str, Constraint] = {}
+    for tool in tools:
+        take_turns()
+        function = checked_definition({"name": name_of(tool)} if callable(tool) else tool)
+        function = function["function"]
+        name = function["name"]
+        try:
+            if callable(tool):
+                function, constraints[name] = describe_function(tool)
+                parameters = copy.deepcopy(function["parameters"])
+            else:
+                constraints[name] = constraint_for(function["parameters"])
+                parameters = json.loads(constraints[name].spec.source)
+        except SchemaError as error:
+            raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from error
+        _tidy(parameters, name)
+        description = single_spaced(function["description"])
+        definitions.append({"name": name, "description": description, "parameters": parameters})
+    return Toolbox(**vars(tool_use(definitions, choice)), constraints=constraints)
+
+
+def _tidy(parameters: dict[str, Any], tool: str) -> None:
+    """Take out what tells the model nothing, and put the rest in one order. No rule changes."""
+    _drop_title(parameters, tool)
+    if "properties" in parameters and parameters.get("additionalProperties") is False:
+        del parameters["additionalProperties"]  # The mask allows no other key anyway.
+    if isinstance(parameters.get("$defs"), dict):
+        parameters["$defs"] = dict(sorted(parameters["$defs"].items()))
+    pending: list[Any] = [parameters]
+    for schema in (each for each in pending if isinstance(each, dict)):
+        if isinstance(schema.get("description"), str):
+            schema["description"] = single_spaced(schema["description"])
+        for keyword in sorted(schema, key=lambda keyword: (_PLACES.get(keyword, 0), keyword)):
+            schema[keyword] = schema.pop(keyword)
+        with suppress(AttributeError, TypeError):  # To an older draft, such a keyword is any data.
+            pending += DRAFT202012.subresources_of(schema)
+            for keyword in ("properties", "$defs"):
+                for name, part in schema.get(keyword, {}).items():
+                    _drop_title(part, name)
+
+
+def _drop_title(schema: object, name: str) -> None:
+    """Pydantic gives `order_id` the title "Order Id"."""
+    if isinstance(schema, dict) and _letters(str(schema.get("title"))) == _letters(name):
+        schema.pop("title", None)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
 
 
 def describe_function(function: Function) -> tuple[dict[str, Any], Constraint]:
