@@ -8,21 +8,29 @@ import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from asyncsdk.calls.json_text import Mark, marks_in
 from asyncsdk.errors import InvalidOutputError
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.schemas.json import Fitting, Shape, branches_of
 from asyncsdk.schemas.source import Source
 from asyncsdk.schemas.values import as_written
+from asyncsdk.support.json_text import JsonScanner, Mark, marks_in
 from asyncsdk.types.paths import Path
 from asyncsdk.types.spec import Spec
 
 _MAX_WORDS_LEFT_OUT = 8
 _NUMBER_CHARACTERS = "0123456789.,'"
+
+
+class Kept(NamedTuple):
+    """What can be kept of an output."""
+
+    text: str
+    value: Any
+    changed: set[Path]
+    """The fields that closing ended early or left out."""
 
 
 async def what_is_left(
@@ -32,34 +40,44 @@ async def what_is_left(
     steered_at: Sequence[int],
     *,
     is_whole: bool,
-) -> tuple[str, Any, set[Path]] | None:
-    """Return the text that can be kept, its value and the changed fields, or `None` if none can."""
+) -> Kept | None:
+    """Return as much of the output as can be kept, or `None` if none of it can."""
     shape = constraint.shape
+    if shape is None:
+        return await _left_of_text(constraint, text, source, is_whole=is_whole)
     if is_whole:
         value = await constraint.validate(text, source)
-        if shape is None:
-            return None if constraint.labels else (text, value, {()})
         changes = _Changes(shape, text, steered_at, value)
         if changes.made_up_at is None:
-            return text, value, changes.paths
+            return Kept(text, value, changes.paths)
         text = text[: changes.made_up_at + 1]
-    if shape is None:
-        for start in () if constraint.labels else _whole_word_starts(text, constraint.spec):
-            with suppress(InvalidOutputError):
-                return start, await constraint.validate(start, source), {()}
-        return None
     for cut in _cuts(text):
         with suppress(InvalidOutputError):
             value = await constraint.validate(cut.text, source)
             offsets = [*(offset for offset in steered_at if offset < cut.offset), cut.offset]
             changes = _Changes(shape, cut.text, offsets, value)
             if changes.made_up_at is None and cut.begun not in changes.left_out:
-                return cut.text, value, changes.paths
+                return Kept(cut.text, value, changes.paths)
+    return None
+
+
+async def _left_of_text(
+    constraint: Constraint, text: str, source: str | None, *, is_whole: bool
+) -> Kept | None:
+    """Judge an output that is not JSON. A label is an exact value, so closing cannot choose one."""
+    if is_whole:
+        value = await constraint.validate(text, source)
+        return None if constraint.labels else Kept(text, value, {()})
+    if constraint.labels:
+        return None
+    for start in _whole_word_starts(text, constraint.spec):
+        with suppress(InvalidOutputError):
+            return Kept(start, await constraint.validate(start, source), {()})
     return None
 
 
 def may_lack_arguments(constraint: Constraint, arguments: str) -> bool:
-    """Say whether closing a tool's call may have left out its last, optional arguments."""
+    """Say whether closing a tool call may have left out its last, optional arguments."""
     assert constraint.shape is not None
     return bool(_Changes(constraint.shape, arguments, [len(arguments) - 1], None).left_out)
 
@@ -67,64 +85,51 @@ def may_lack_arguments(constraint: Constraint, arguments: str) -> bool:
 def _whole_word_starts(text: str, spec: Spec) -> list[str]:
     """Return the text without its last word or number, then without the last two, and so on."""
     before_number = text.rstrip(_NUMBER_CHARACTERS)
-    ends = Source(before_number).edges()[1 : None if before_number != text else -1]
+    ends = Source(before_number).edges()[1:]
+    if before_number == text:  # It ends in a word, which may be unfinished.
+        ends = ends[:-1]
     if spec.kind == "regex":  # Its words hold together, as `2026-03-13` does.
         ends = [end for end in ends if text[end].isspace() or text[end] in ",;"]
     return [text[:end] for end in reversed(ends[-_MAX_WORDS_LEFT_OUT:])]
 
 
 class _Cut(NamedTuple):
+    """Unfinished JSON that is cut at `offset`, and closed with brackets."""
+
     text: str
     offset: int
     begun: Path | None
     """The member of an object whose value had begun, and is left out."""
 
 
-@dataclass
-class _Unclosed:
-    bracket: str
-    finished_at: int
-    """The end of its last finished member."""
-    key: Mark | None = None
-    """That of an object's unfinished member."""
-
-
 def _cuts(text: str) -> list[_Cut]:
     """Return the ways to close unfinished JSON by leaving out its end. List items go first."""
-    stack: list[_Unclosed] = []
-    try:
-        for mark in marks_in(text):
-            if mark.kind == "open":
-                stack.append(_Unclosed("]" if text[mark.start] == "[" else "}", mark.end))
-            elif mark.kind == "key":
-                stack[-1].key = mark
-            else:
-                if mark.kind == "close":
-                    stack.pop()
-                if stack and _ends_member(text, mark, stack[-1]):
-                    stack[-1].finished_at, stack[-1].key = mark.end, None
-    except (IndexError, ValueError):  # A scripted reply need not be JSON.
+    scanner = JsonScanner()
+    marks = scanner.feed(text)
+    if scanner.is_broken:  # A scripted reply need not be JSON.
         return []
-    if not stack:  # Only the stop token may be missing.
+    # For each open bracket: where its last finished member ends, and any key since then.
+    unclosed: dict[Mark, tuple[int, Mark | None]] = {}
+    for mark in marks:
+        if mark.kind == "close":
+            unclosed.popitem()
+        if mark.kind == "open":
+            unclosed[mark] = mark.end, None
+        elif mark.parent and mark.kind == "key":
+            unclosed[mark.parent] = unclosed[mark.parent][0], mark
+        elif mark.parent:
+            unclosed[mark.parent] = mark.end, None
+    if not unclosed:  # Only the stop token may be missing.
         return [_Cut(text, len(text), None)] if text.endswith(("]", "}", '"')) else []
-    brackets = accumulate((each.bracket for each in stack), lambda outer, inner: inner + outer)
-    cuts = [
-        _Cut(text[: each.finished_at] + closing, each.finished_at, each.key and each.key.path)
-        for each, closing in zip(stack, brackets, strict=True)
-    ]
-    in_lists = [cut for cut in cuts if cut.text[cut.offset] == "]"]
-    return [*in_lists, *(cut for cut in reversed(cuts) if cut not in in_lists)]
-
-
-def _ends_member(text: str, mark: Mark, parent: _Unclosed) -> bool:
-    """At the end of the text, a number may go on, and a string may be a key or be unfinished."""
-    if mark.kind == "close" or mark.end < len(text):
-        return True
-    try:
-        is_number = type(json.loads(text[mark.start :])) in (int, float)
-    except ValueError:
-        return False
-    return not is_number and (parent.bracket == "]" or parent.key is not None)
+    in_lists, in_objects, closing = [], [], ""
+    for bracket, (end, key) in unclosed.items():
+        if bracket.value == "[":
+            closing = "]" + closing
+            in_lists.append(_Cut(text[:end] + closing, end, None))
+        else:
+            closing = "}" + closing
+            in_objects.append(_Cut(text[:end] + closing, end, key.path if key else None))
+    return [*in_lists, *reversed(in_objects)]
 
 
 class _Changes:
@@ -136,52 +141,57 @@ class _Changes:
         self.made_up_at: int | None = None
         """The offset of the first exact value that is not the model's own."""
         self._text, self._offsets, self._value = text, offsets, value
-        self._parts = {part.path: part for part in Fitting().parts(shape, json.loads(text))}
-        since = 0  # One token can end a leaf and all that holds it, so each answers for the last.
+        self._fitted = {each.path: each for each in Fitting().parts(shape, json.loads(text))}
+        # One token can end a leaf and all that holds it, so each mark answers for the last leaf.
+        last_leaf_start = 0
         for mark in marks_in(text):
-            if mark.kind != "open" and self._steered(since, mark.end):
+            if mark.kind != "open" and self._steered(last_leaf_start, mark.end):
                 self._judge(mark)
-            since = mark.start if mark.kind == "leaf" else since
+            if mark.is_leaf:
+                last_leaf_start = mark.start
 
     def _judge(self, mark: Mark) -> None:
-        part = self._parts.get(mark.path)
-        if part is None:  # The model wrote a key twice.
+        path = mark.path
+        if path not in self._fitted:  # The model wrote a key twice.
             return
+        _, value, shape = self._fitted[path]
         if mark.kind == "key":
-            parent = self._parts[mark.path[:-1]].shape
-            skipped = self._leave_out(mark.path[:-1], mark)
-            is_needed = skipped and parent and mark.path[-1] in parent.required
+            parent = self._fitted[path[:-1]].shape
+            skipped = self._leave_out(path[:-1], mark.start, before=mark.step)
+            is_needed = skipped and parent and mark.step in parent.required
             if not is_needed and self._steered(mark.start, mark.end - 1):
-                self._change(mark.path, mark.end)
-        elif isinstance(part.value, list | dict):
-            shape = part.shape or Shape("#")
-            self._leave_out(mark.path, mark)
-            if not part.value or shape.rest or shape.pattern_properties or not shape.is_nested:
-                self.paths.add(mark.path)
-        elif self._steered(mark.start - self._text.endswith(" ", 0, mark.start), mark.end):
-            self._change(mark.path, mark.start)
+                self._change(path, mark.end)
+        elif isinstance(value, list | dict):
+            self._leave_out(path, mark.start if mark.is_leaf else mark.end - 1)
+            has_fixed_members = (
+                shape and shape.is_nested and not (shape.rest or shape.pattern_properties)
+            )
+            if not value or not has_fixed_members:
+                self.paths.add(path)
+        else:
+            has_space = self._text.endswith(" ", 0, mark.start)  # The value's first token has it.
+            if self._steered(mark.start - has_space, mark.end):
+                self._change(path, mark.start)
 
     def _change(self, path: Path, offset: int) -> None:
         self.paths.add(path)
-        _, value, shape = self._parts[path]
+        _, value, shape = self._fitted[path]
         is_word = isinstance(value, str) and shape and (shape.quoted or shape.values)
         if is_word or isinstance(value, int | float):  # A pattern may be that of free text.
             self._make_up(offset)
 
-    def _leave_out(self, path: Path, before: Mark) -> bool:
-        """Note the declared keys that an object skips just before a key, or before its end."""
-        _, written, shape = self._parts[path]
+    def _leave_out(self, path: Path, offset: int, before: str | int | None = None) -> bool:
+        """Note the declared keys that an object skips at `offset`: `before` a key, or its end."""
+        _, written, shape = self._fitted[path]
         if not isinstance(written, dict) or shape is None:
             return False
-        keys = list(shape.properties)
-        if before.kind == "key" and before.path[-1] in shape.properties:
-            keys = keys[: keys.index(str(before.path[-1]))]
-        skipped = list(takewhile(lambda key: key not in written, reversed(keys)))
+        earlier = list(takewhile(lambda key: key != before, shape.properties))
+        skipped = list(takewhile(lambda key: key not in written, reversed(earlier)))
         for key in skipped:
             self.left_out.add((*path, key))
             self.paths.add((*path, key))
             if _is_exact(self._default((*path, key)), shape.properties[key]):
-                self._make_up(before.start - 1)
+                self._make_up(offset - 1)
         return bool(skipped)
 
     def _default(self, path: Path) -> Any:
@@ -193,7 +203,8 @@ class _Changes:
         return None
 
     def _make_up(self, offset: int) -> None:
-        self.made_up_at = offset if self.made_up_at is None else self.made_up_at
+        if self.made_up_at is None:
+            self.made_up_at = offset
 
     def _steered(self, start: int, end: int) -> bool:
         return bisect_left(self._offsets, start) < bisect_left(self._offsets, end)

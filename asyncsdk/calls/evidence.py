@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from asyncsdk.calls.json_text import marks_in
+from asyncsdk.support.json_text import marks_in
 from asyncsdk.types import Delta, Evidence, Logprob
 from asyncsdk.types.paths import Path, pointer_of
 
@@ -46,9 +46,9 @@ def evidence_for(
 
 def _leaves(text: str) -> Iterator[tuple[Path, float]]:
     """Yield each scalar, empty list and empty object, with the offset at which it is decided."""
-    for kind, path, _, end in marks_in(text):
-        if kind == "leaf":  # Only what follows a number says that it has no more digits.
-            yield path, end + text[end - 1].isdigit()
+    for mark in marks_in(text):
+        if mark.is_leaf:  # Only what follows a number says that it has no more digits.
+            yield mark.path, mark.end + text[mark.end - 1].isdigit()
 
 
 def _token_starts(deltas: Sequence[Delta]) -> Iterator[tuple[int, float]]:
@@ -59,8 +59,11 @@ def _token_starts(deltas: Sequence[Delta]) -> Iterator[tuple[int, float]]:
     """
     delta_start = 0
     for delta in deltas:
-        offset, entries = 0, delta.logprobs or ()
-        for entry in entries if delta_start else _after_preamble(entries, delta):
+        entries: Sequence[Logprob] = delta.logprobs or ()
+        if delta_start == 0:
+            entries = _after_preamble(entries, delta)
+        offset = 0
+        for entry in entries:
             yield delta_start + offset, entry.logprob
             piece = entry.token.replace("\ufffd", "")
             if (found := delta.text.find(piece, offset)) >= 0:
@@ -72,10 +75,15 @@ def _after_preamble(entries: Sequence[Logprob], delta: Delta) -> Sequence[Logpro
     """Leave out the tokens of a thought and its markers, up to the answer's first text."""
     texts = [entry.token.replace("\ufffd", "") for entry in entries]
     if not delta.text:
-        return () if delta.reasoning or any(texts) else entries  # Those begin a character.
+        begins_a_character = not delta.reasoning and not any(texts)
+        return entries if begins_a_character else ()
     answer = delta.text.lstrip()
-    starts = (at for at in range(len(texts)) if "".join(texts[at:]).lstrip().startswith(answer))
-    return entries[max(starts, default=0) if any(texts[:1]) and answer else 0 :]
+    if not answer or not any(texts[:1]):
+        return entries
+    for start in reversed(range(len(texts))):
+        if "".join(texts[start:]).lstrip().startswith(answer):
+            return entries[start:]
+    return entries
 
 
 def _spans(shape: "Shape", text: str, source: str) -> dict[Path, tuple[int, int]]:

@@ -1,6 +1,7 @@
 """The iterators that a stream returns, and the readers that parse its JSON for them."""
 
 import io
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +9,7 @@ import anyio
 
 from asyncsdk.engines.host import Mailbox
 from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.support.json_text import JsonScanner, Mark
 from asyncsdk.support.threads import offload
 
 if TYPE_CHECKING:
@@ -53,24 +55,25 @@ class View(AsyncIterator[Item]):
 class JsonReader:
     """Feeds a parser the latest turn up to the stream's cursor, whichever view has read it."""
 
-    def __init__(self, structure: "JsonStructure", watch: tuple[str, ...] | None = None) -> None:
-        self._structure, self._watch = structure, watch
-        self._start_at(0)
+    def __init__(self, structure: "JsonStructure") -> None:
+        self._structure = structure
+        self._turn_start = self._deltas_read = 0
+        self._start_turn()
 
     @property
     def ready(self) -> bool:
         return self.parser.changed
 
     def catch_up(self, mailbox: Mailbox) -> None:
-        if self._start < mailbox.turn_start:
-            self._start_at(mailbox.turn_start)
+        if self._turn_start < mailbox.turn_start:
+            self._turn_start = self._deltas_read = mailbox.turn_start
+            self._start_turn()
         while self._deltas_read < mailbox.cursor:
             self._feed(mailbox.deltas[self._deltas_read].text)
             self._deltas_read += 1
 
-    def _start_at(self, index: int) -> None:
-        self.parser = self._structure.new_parser(self._watch)
-        self._start = self._deltas_read = index
+    def _start_turn(self) -> None:
+        self.parser = self._structure.new_parser()
 
     def _feed(self, text: str) -> None:
         self.parser.feed(text)
@@ -80,23 +83,22 @@ class ItemReader(JsonReader):
     """Returns each element of one list once, validated from the exact text that was written."""
 
     def __init__(self, structure: "JsonStructure", elements: "Elements") -> None:
-        super().__init__(structure, elements.path)
+        super().__init__(structure)
         self._elements = elements
 
     @property
     def ready(self) -> bool:
-        return bool(self.parser.spans)
+        return bool(self._finished)
 
     @property
     def text(self) -> str:
         return self._text.getvalue()
 
     async def take(self, constraint: Constraint, source: str | None) -> Any:
-        start, end = self.parser.spans.popleft()
-        self._text.seek(start)
-        index, text = self._taken, self._text.read(end - start)
+        element = self._finished.popleft()
+        self._text.seek(element.start)
+        index, text = int(element.step), self._text.read(element.end - element.start)
         self._text.seek(0, io.SEEK_END)
-        self._taken += 1
 
         def parse() -> Any:
             value = self._elements.parse(index, text)
@@ -109,15 +111,17 @@ class ItemReader(JsonReader):
         try:
             return await offload(parse)
         except anyio.get_cancelled_exc_class():  # The element is kept for the next read.
-            self.parser.spans.appendleft((start, end))
-            self._taken -= 1
+            self._finished.appendleft(element)
             raise
 
-    def _start_at(self, index: int) -> None:
-        super()._start_at(index)
+    def _start_turn(self) -> None:
+        super()._start_turn()
+        self._scanner = JsonScanner()  # Items need no snapshots, so the parser is not fed.
         self._text = io.StringIO(newline="")
-        self._taken = 0
+        self._finished: deque[Mark] = deque()
 
     def _feed(self, text: str) -> None:
         self._text.write(text)
-        super()._feed(text)
+        for mark in self._scanner.feed(text):
+            if self._elements.is_element(mark):
+                self._finished.append(mark)

@@ -4,19 +4,18 @@ vLLM's parsers are not used for this. They guess where the mask has already deci
 values: `3` behind a `$ref` becomes `"3"`, and a call whose text holds `</tool_call>` is dropped.
 """
 
-import json
 import re
 
 from asyncsdk.formats.calls import CallRules, pattern_of
 from asyncsdk.formats.members import read_members
+from asyncsdk.support.json_text import JsonScanner
 from asyncsdk.types import ToolCallPiece
 
-_DECODER = json.JSONDecoder()
 _END_OF_NAME = r"(?=[^\w.-])"
 
 
 class CallReader:
-    """Splits one turn into its text and its calls. The mask has kept the calls well formed.
+    """Splits one turn into its text and its tool calls, which the mask has kept well formed.
 
     JSON arguments are given as they are written. Others are given as JSON, once they are whole.
     """
@@ -33,24 +32,25 @@ class CallReader:
         }
         self._tags = {start.trigger for start in self._starts if start.is_tag and rules.allows_text}
         self._unread = ""
-        self._new = 0
-        """How much of it came with the latest output."""
+        self._latest_length = 0
+        """How much of the unread text came with the latest output."""
         self._has_text = False
         self._is_calling = False
-        self._name = ""
-        self._arguments: str | None = None
-        """Those of the unfinished call, so far."""
+        self._name: str | None = None
+        """The tool whose arguments are being read."""
+        self._scanner = JsonScanner()
+        self._scanned_length = 0
 
     def read(self, output: str, *, is_last: bool = False) -> tuple[str, tuple[ToolCallPiece, ...]]:
         """Take more output, and return the text and the pieces of calls that are now certain."""
         self._unread += output
-        self._new = len(output)
+        self._latest_length = len(output)
         text = "" if self._is_calling else self._read_text(is_last)
         pieces = []
         while self._is_calling and (piece := self._read_piece()):
             pieces.append(piece)
         if is_last and self._is_calling and not self.call_count:  # It was cut off before its name.
-            self.call_count, self._arguments = 1, ""
+            self.call_count, self._name = 1, ""
             pieces.append(ToolCallPiece(0, "", ""))
         return text, tuple(pieces)
 
@@ -58,7 +58,8 @@ class CallReader:
         """Take the text up to where calls start, or may turn out to."""
         unread, end = self._unread, len(self._unread)
         for offset in range(len(unread)):
-            triggers = self._tags if offset or self._has_text else self._triggers
+            is_first = offset == 0 and not self._has_text
+            triggers = self._triggers if is_first else self._tags
             self._is_calling = unread.startswith(tuple(triggers), offset)
             if self._is_calling or (
                 not is_last and any(trigger.startswith(unread[offset:]) for trigger in triggers)
@@ -70,32 +71,35 @@ class CallReader:
         return unread[:end]
 
     def _read_piece(self) -> ToolCallPiece | None:
-        if self._arguments is None:
+        if self._name is None:
             return self._read_name()
         if not self._unread:
             return None
-        piece = self._read_members() if self._format.members else self._read_json(self._arguments)
+        piece = self._read_members(self._name) if self._format.members else self._read_json()
         return None if piece is None else ToolCallPiece(self.call_count - 1, None, piece)
 
-    def _read_json(self, earlier: str) -> str:
-        written = earlier + self._unread
-        try:
-            end = _DECODER.raw_decode(written)[1]
-            piece, self._arguments = written[len(earlier) : end], None
-        except (ValueError, RecursionError):  # They are not finished.
-            piece, self._arguments = self._unread, written
-        self._unread = self._unread[len(piece) :]
+    def _read_json(self) -> str:
+        """Take as much of the text as belongs to the arguments."""
+        self._scanner.feed(self._unread)
+        if self._scanner.end is None:
+            length = len(self._unread)
+            self._scanned_length += length
+        else:
+            length = self._scanner.end - self._scanned_length
+            self._name, self._scanner, self._scanned_length = None, JsonScanner(), 0
+        piece, self._unread = self._unread[:length], self._unread[length:]
         return piece
 
-    def _read_members(self) -> str | None:
+    def _read_members(self, name: str) -> str | None:
+        """Take all of the arguments as JSON, or nothing if they are unfinished."""
         endings = filter(None, (self._format.closing, self._format.separator))
-        if not any(ending in self._unread[-self._new - len(ending) :] for ending in endings):
+        if not any(end in self._unread[-self._latest_length - len(end) :] for end in endings):
             return None  # Parsing at every token would take quadratic time.
-        found = read_members(self._unread, self._format, self._rules.schemas[self._name])
+        found = read_members(self._unread, self._format, self._rules.schemas[name])
         if found is None:
             return None
         arguments, self._unread = found
-        self._arguments = None
+        self._name = None
         return arguments
 
     def _read_name(self) -> ToolCallPiece | None:
@@ -111,7 +115,7 @@ class CallReader:
                 continue
             pattern = pattern_of(head) + ("" if format.infix else _END_OF_NAME)
             if found := re.match(pattern, self._unread):
-                self._unread, self._name, self._arguments = self._unread[found.end() :], name, ""
+                self._unread, self._name = self._unread[found.end() :], name
                 self.call_count += 1
                 return ToolCallPiece(self.call_count - 1, name, "")
         return None

@@ -23,7 +23,6 @@ from asyncsdk import (
     TruncatedOutputError,
 )
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.partial.parser import PartialParser
 from asyncsdk.testing import ScriptedEngine
 from tests.hard_types import CASES
 
@@ -44,7 +43,7 @@ DOCUMENTS = st.builds(
 
 
 def snapshots(schema, pieces):
-    parser = PartialParser(constraint_for(schema).structure.root)
+    parser = constraint_for(schema).structure.new_parser()
     seen = []
     for piece in [*pieces, None]:
         parser.finish() if piece is None else parser.feed(piece)

@@ -4,7 +4,7 @@ import itertools
 import json
 
 from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.partial.parser import PartialParser
+from asyncsdk.support.json_text import JsonScanner
 
 SEEDS = [
     b"\x01\x03" + seed.encode()
@@ -24,10 +24,12 @@ _SCHEMAS = ({}, {"items": {"anyOf": [{"enum": ["ab", [1]]}, {}]}})
 def check(data):
     text = data[2:].decode(errors="ignore")
     sizes = itertools.cycle([1 + byte % 8 for byte in data[:2]] or [1])
-    root = constraint_for(_SCHEMAS[sum(data[:1]) // 128]).structure.root
-    parser, shown, position = PartialParser(root, watch=()), [], 0
+    parser = constraint_for(_SCHEMAS[sum(data[:1]) // 128]).structure.new_parser()
+    scanner, marks, shown, position = JsonScanner(), [], [], 0
     while position < len(text):
-        parser.feed(text[position : (position := position + next(sizes))])
+        piece = text[position : (position := position + next(sizes))]
+        marks += scanner.feed(piece)
+        parser.feed(piece)
         shown += [parser.snapshot().data] if parser.changed else []
     parser.finish()
     shown += [parser.snapshot().data] if parser.changed else []
@@ -38,7 +40,8 @@ def check(data):
     assert repr(shown[-1]) == repr(whole), text
     assert all(_leads_to(part, whole) for part in shown), text
     if isinstance(whole, list):
-        assert repr([json.loads(text[start:end]) for start, end in parser.spans]) == repr(whole)
+        items = [mark for mark in marks if mark.kind != "open" and len(mark.path) == 1]
+        assert repr([json.loads(text[item.start : item.end]) for item in items]) == repr(whole)
 
 
 def _without_repeats(pairs):

@@ -47,15 +47,19 @@ class SchemaPosition:
 
     def hides_string(self, start: str) -> bool:
         """Whether to hide an unfinished string: part of an enum member, a date or an amount."""
+        if self._formatted:
+            return True
         index = bisect_left(self._enum_strings, start)
-        nearest = self._enum_strings[index : index + 1]
-        return self._formatted or any(member.startswith(start) for member in nearest)
+        return index < len(self._enum_strings) and self._enum_strings[index].startswith(start)
 
     def child(self, step: str | int) -> "SchemaPosition":
         """Return the position under a key or an index."""
         # Steps that the schema treats alike share one entry, so output cannot grow the cache.
-        slot = min(step, self.fixed_items) if isinstance(step, int) else step
-        key = slot if isinstance(slot, int) or slot in self.keys else None
+        key: str | int | None = step
+        if isinstance(step, int):
+            key = min(step, self.fixed_items)
+        elif step not in self.keys:
+            key = None
         if key not in self._children:
             below = [child for node in self._nodes for child in self._subschemas_at(node, key)]
             nodes = _with_branches(self._document, below)
@@ -111,7 +115,10 @@ def _get(keywords: Any, keyword: str, kind: type) -> Any:
 
 
 def _enum_members(keywords: Any) -> list[Any]:
-    return [*_get(keywords, "enum", list), *([keywords["const"]] if "const" in keywords else ())]
+    members = list(_get(keywords, "enum", list))
+    if "const" in keywords:
+        members.append(keywords["const"])
+    return members
 
 
 def _is_formatted(keywords: Any) -> bool:
@@ -122,7 +129,7 @@ def _is_formatted(keywords: Any) -> bool:
 
 
 def _is_list(keywords: Any) -> bool:
-    kinds = keywords.get(
-        "type", ["array"] if "items" in keywords or "prefixItems" in keywords else []
-    )
-    return "array" in (kinds if isinstance(kinds, list) else [kinds])
+    if "type" not in keywords:
+        return "items" in keywords or "prefixItems" in keywords
+    kinds = keywords["type"]
+    return "array" in kinds if isinstance(kinds, list) else kinds == "array"

@@ -13,14 +13,16 @@ from pydantic import ValidationError
 
 from asyncsdk.errors import InvalidOutputError
 from asyncsdk.schemas import budget, limits
-from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS, Document
+from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS, Document, Fitting, Shape
 from asyncsdk.schemas.json.validators import is_about_patterns
 from asyncsdk.schemas.regex import timed_match
-from asyncsdk.schemas.validate.earley import Recogniser
-from asyncsdk.schemas.validate.typed import TypeValidator
+from asyncsdk.schemas.source import Source
+from asyncsdk.schemas.validate.grammars import Recogniser
+from asyncsdk.schemas.validate.python_types import TypeValidator
 from asyncsdk.types.paths import Path
 
 _MAX_ERRORS = 20
+_ERRORS_IN_MESSAGE = 5
 _MAX_UNION_ERRORS = 5_000
 _HUGE_NUMBER = regex.compile(r"[0-9][eE]\+?[0-9]{3}|[0-9]{200}")
 
@@ -34,25 +36,25 @@ def parse_typed(validator: TypeValidator, pattern_guard: Document | None, text: 
     if validator.has_nested_unions:
         validator = _within_step_limit(validator, text)
     if pattern_guard is not None:
-        errors = _schema_errors(pattern_guard, load_json(text))
+        errors = _schema_errors(pattern_guard, _load_json(text))
         _raise_if_any([error for error in errors if is_about_patterns(error)])
     elif _HUGE_NUMBER.search(text):
-        load_json(text)  # Pydantic would read `1e999` as infinity.
+        _load_json(text)  # Pydantic would read `1e999` as infinity.
     try:
-        with nullcontext() if pattern_guard is None else within_limits():
+        with nullcontext() if pattern_guard is None else _within_limits():
             return validator.validate(text)
     except ValidationError as error:
         count = error.error_count()
         if not validator.has_nested_unions or count <= _MAX_UNION_ERRORS:
             details = error.errors(include_url=False, include_context=False)
-            raise invalid_output(details) from error
+            raise _invalid_output(details) from error
     # Pydantic lists all of its errors or none. Raising outside the handler lets go of them.
-    raise _single_error("union", f"it fits no choice of its unions, which gave {count:,} errors")
+    raise error_at((), "union", f"it fits no choice of its unions, which gave {count:,} errors")
 
 
 def parse_json(document: Document, text: str) -> Any:
     """Validate JSON against a JSON Schema, and return it as plain data."""
-    value = load_json(text)
+    value = _load_json(text)
     _raise_if_any(_schema_errors(document, value))
     return value
 
@@ -64,7 +66,7 @@ def with_distinct_keys(parse: Callable[[str], Any], text: str) -> Any:
         found: dict[str, Any] = {}
         for key, member in members:
             if found.setdefault(key, member) != member:
-                raise _single_error("repeated_key", f"the key {key!r:.100} has two values")
+                raise error_at((), "repeated_key", f"the key {key!r:.100} has two values")
         return found
 
     value = parse(text)
@@ -75,32 +77,50 @@ def with_distinct_keys(parse: Callable[[str], Any], text: str) -> Any:
 
 def parse_regex(pattern: regex.Pattern[str], text: str) -> str:
     """Return the text, if all of it matches the pattern."""
-    with within_limits():
+    with _within_limits():
         if not timed_match(pattern.fullmatch, text):
-            raise _single_error("pattern", f"it does not match {pattern.pattern!r:.200}")
+            raise error_at((), "pattern", f"it does not match {pattern.pattern!r:.200}")
     return text
 
 
 def parse_choice(values: Mapping[str, object], text: str) -> object:
     """Return the option that the text spells."""
     if text not in values:
-        raise _single_error("choice", f"{text!r:.100} is not one of the options")
+        raise error_at((), "choice", f"{text!r:.100} is not one of the options")
     return values[text]
 
 
 def parse_grammar(recogniser: Recogniser, text: str) -> str:
     """Return the text, if it is a sentence of the grammar."""
-    with within_limits():
+    with _within_limits():
         if reason := recogniser.find_error(text):
-            raise _single_error("grammar", reason)
+            raise error_at((), "grammar", reason)
     return text
 
 
+def check_quotes(shape: Shape, text: str, source: str, path: Path = ()) -> None:
+    """Raise `InvalidOutputError` if JSON text has a quote that the source does not hold."""
+    fitting = Fitting(Source(source).holds)
+    with _within_limits():
+        errors = [
+            {
+                "type": "quote",
+                "loc": part.path,
+                "msg": f"{quote!r:.100} is not a stretch of whole words in the text",
+            }
+            for part in fitting.parts(shape, _load_json(text), path)
+            for quote in fitting.false_quotes(part)
+        ]
+    if errors:
+        raise _invalid_output(errors)
+
+
 def _within_step_limit(validator: TypeValidator, text: str) -> TypeValidator:
-    with within_limits():
+    with _within_limits():
         affordable = validator.within_step_limit(text)
     if affordable is None:
-        raise _single_error(
+        raise error_at(
+            (),
             "too_complex",
             f"its unions nest too deeply to be checked: the limit is {limits.UNION_STEPS:,} "
             "steps. Nest less, or give each union a `discriminator`",
@@ -108,7 +128,7 @@ def _within_step_limit(validator: TypeValidator, text: str) -> TypeValidator:
     return affordable
 
 
-def load_json(text: str) -> Any:
+def _load_json(text: str) -> Any:
     """Parse JSON, refusing NaN and numbers that overflow to infinity."""
 
     def finite(number: str) -> float:
@@ -123,54 +143,45 @@ def load_json(text: str) -> Any:
     try:
         return json.loads(text, parse_float=finite, parse_int=whole, parse_constant=finite)
     except (ValueError, RecursionError) as error:
-        raise _single_error("json_invalid", f"it is not JSON: {error}") from None
+        raise error_at((), "json_invalid", f"it is not JSON: {error}") from None
 
 
 def _schema_errors(document: Document, value: Any) -> list[jsonschema.ValidationError]:
-    with within_limits():
+    with _within_limits():
         try:
             return list(islice(document.errors(value), _MAX_ERRORS))
         except BROKEN_SCHEMA_ERRORS as error:
-            raise _single_error("unchecked", f"it could not be checked: {error}") from error
+            raise error_at((), "unchecked", f"it could not be checked: {error}") from error
 
 
 def _raise_if_any(errors: Sequence[jsonschema.ValidationError]) -> None:
-    if errors:
-        raise invalid_output(
-            [
-                {
-                    "type": str(error.validator),
-                    "loc": tuple(error.absolute_path),
-                    "msg": error.message,
-                }
-                for error in errors
-            ]
-        )
+    details = [
+        {"type": str(error.validator), "loc": tuple(error.absolute_path), "msg": error.message}
+        for error in errors
+    ]
+    if details:
+        raise _invalid_output(details)
 
 
 @contextmanager
-def within_limits() -> Iterator[None]:
+def _within_limits() -> Iterator[None]:
     """Treat an output as not valid if checking it runs out of time or stack."""
     try:
         with budget.time_limit(limits.VALIDATION_SECONDS):
             yield
     except TimeoutError:
-        raise _single_error("timeout", "it could not be checked within the time limit") from None
+        raise error_at((), "timeout", "it could not be checked within the time limit") from None
     except (RecursionError, OverflowError) as error:
-        raise _single_error("too_complex", f"it could not be checked: {error}") from None
-
-
-def _single_error(kind: str, message: str) -> InvalidOutputError:
-    return error_at((), kind, message)
+        raise error_at((), "too_complex", f"it could not be checked: {error}") from None
 
 
 def error_at(path: Path, kind: str, message: str) -> InvalidOutputError:
-    return invalid_output([{"type": kind, "loc": path, "msg": message}])
+    return _invalid_output([{"type": kind, "loc": path, "msg": message}])
 
 
-def invalid_output(errors: Sequence[Mapping[str, Any]]) -> InvalidOutputError:
-    lines = [
-        (".".join(map(str, error["loc"])) + ": " if error["loc"] else "") + f"{error['msg']:.300}"
-        for error in errors[:5]
-    ]
+def _invalid_output(errors: Sequence[Mapping[str, Any]]) -> InvalidOutputError:
+    lines = []
+    for error in errors[:_ERRORS_IN_MESSAGE]:
+        location, message = ".".join(map(str, error["loc"])), f"{error['msg']:.300}"
+        lines.append(f"{location}: {message}" if error["loc"] else message)
     return InvalidOutputError(f"The output is not valid: {'; '.join(lines)}", errors=errors)

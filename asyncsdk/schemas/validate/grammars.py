@@ -1,6 +1,7 @@
 """Checks that a text is a sentence of a grammar, with Earley's algorithm.
 
-Lark's own parser accepts the same texts, but takes cubic time to set up and cannot be stopped.
+Lark's own parser accepts the same texts, but cannot be stopped at a time limit. It also builds a
+parse forest, and took 13 to 90 times as long on the grammars that were measured.
 """
 
 from collections import defaultdict
@@ -38,6 +39,7 @@ class Recogniser:
             terminal.name: compile_pattern(terminal.pattern.to_regexp())
             for terminal in grammar.terminals
         }
+        # Rule 0 is our own: the grammar's `start`, and then the end of the text.
         self._heads = ["", *(rule.origin.name for rule in grammar.rules)]
         self._bodies = [["start", _END]]
         self._bodies += [[symbol.name for symbol in rule.expansion] for rule in grammar.rules]
@@ -48,16 +50,18 @@ class Recogniser:
     def find_error(self, text: str) -> str | None:
         """Say why the text is not a sentence, or return `None`. May raise `TimeoutError`."""
         # The first pass tries one match of each terminal, which is quick and usually enough.
-        failure = self._read(text, thorough=False) and self._read(text, thorough=True)
-        if failure is None:
+        if self._read(text, thorough=False) is None:
             return None
-        position, expected = failure
-        line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-        found = f"{text[position : position + 20]!r}" if text[position:] else "the end"
-        wanted = (
-            " or ".join(sorted(self._display_names.get(name, name) for name in expected)[:8])
-            or "nothing"
-        )
+        failure = self._read(text, thorough=True)
+        return None if failure is None else self._describe(failure, text)
+
+    def _describe(self, failure: _Failure, text: str) -> str:
+        position = failure.position
+        line = text.count("\n", 0, position) + 1
+        column = position - text.rfind("\n", 0, position)
+        found = repr(text[position : position + 20]) if position < len(text) else "the end"
+        names = sorted(self._display_names.get(name, name) for name in failure.expected)
+        wanted = " or ".join(names[:8]) or "nothing"
         return f"at line {line}, column {column}, found {found} but expected {wanted}"
 
     def _read(self, text: str, *, thorough: bool) -> _Failure | None:
@@ -93,14 +97,14 @@ class Recogniser:
             budget.spend()
             rule, dot, start = item = pending.pop()
             found: list[_Item] = []
-            if dot == len(self._bodies[rule]):
+            if dot == len(self._bodies[rule]):  # The rule is finished, so its parents move on.
                 if start == position:
                     empty.add(self._heads[rule])
                 parents = waiting[start].get(self._heads[rule], ())
                 found = [(parent, read + 1, began) for parent, read, began in parents]
             elif (name := self._bodies[rule][dot]) not in self._rule_numbers:
                 wanted.setdefault(name, []).append(item)
-            else:
+            else:  # It waits for another rule, which begins here.
                 if name not in here:
                     found = [(number, 0, position) for number in self._rule_numbers[name]]
                 here.setdefault(name, []).append(item)
@@ -113,8 +117,10 @@ class Recogniser:
     def _match_ends(self, name: str, text: str, position: int, *, thorough: bool) -> Iterator[int]:
         """Yield where a terminal's match ends. If `thorough`, also try each prefix of the match."""
         pattern = self._terminals.get(name)
-        if pattern and (longest := timed_match(pattern.match, text, position)):
-            yield longest.end()
-            for end in range(position + 1, longest.end()) if thorough else ():
+        if pattern is None or not (longest := timed_match(pattern.match, text, position)):
+            return
+        yield longest.end()
+        if thorough:
+            for end in range(position + 1, longest.end()):
                 if found := timed_match(pattern.match, text[position:end]):
                     yield position + found.end()
