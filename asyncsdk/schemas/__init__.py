@@ -15,6 +15,9 @@ Five packages do the work. Each imports only those listed before it.
 - `validate`: turns a finished output into its value, or says why it is not valid.
 - `partial`: reads JSON while it is being written.
 
-`limits` and `budget` bound the size and time of all this work. The packages are slow to import, so
-`constraint` and `forms`, which `import asyncsdk` loads, do not import them until first use.
+`answers` goes the other way, from a value to the text that a model would write for it. `source`
+finds quotes in a text. `limits` bounds the size and time of all this work.
+
+The packages are slow to import. So `base`, `constraint`, `forms`, `limits` and `values`, which
+`import asyncsdk` or the test kit loads, do not import them until first use.
 """

@@ -12,21 +12,28 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, limits, validate
+from asyncsdk.schemas import limits, validate
 from asyncsdk.schemas.base import Constraint
 from asyncsdk.schemas.forms import Choice, Grammar, Regex, label_text
 from asyncsdk.schemas.grammar import detect_syntax, load_grammar
-from asyncsdk.schemas.json import UNENFORCED, Document, Shape, json_schema_of, reachable, rewrite
+from asyncsdk.schemas.json import (
+    UNENFORCED,
+    Document,
+    Shape,
+    json_schema_of,
+    reachable,
+    rewrite,
+    unwrap,
+)
 from asyncsdk.schemas.partial import JsonStructure
-from asyncsdk.schemas.regex import compile_pattern, source_with_flags
+from asyncsdk.schemas.regex import compile_pattern, text_with_flags
 from asyncsdk.schemas.schema_prompt import describe_choice, describe_schema
-from asyncsdk.schemas.wrappers import unwrapped_source
 from asyncsdk.types import Spec
 
 
 def build(schema: object) -> Constraint:
     """Check a schema and build its constraint. Raises `SchemaError` if it cannot be used."""
-    with budget.for_rewriting():
+    with limits.for_rewriting():
         schema = _convert_outlines_term(schema)
         match schema:
             case Mapping():
@@ -84,7 +91,7 @@ def _refuse_functions(core_schema: validate.CoreSchema) -> None:
 
 def _from_json_schema(given: dict[str, Any]) -> Constraint:
     original = _json_spec(given)
-    document = Document(unwrapped_source(original.source))
+    document = Document(unwrap(original.source))
     return _json_constraint(
         document,
         partial(validate.parse_json, document),
@@ -124,7 +131,7 @@ def _to_json_text(schema: object) -> str:
 
 def _from_regex(pattern: object) -> Constraint:
     if isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str):
-        pattern = source_with_flags(pattern)
+        pattern = text_with_flags(pattern)
     if not isinstance(pattern, str):
         raise SchemaError(f"A pattern is a string, not {pattern!r:.60}.")
     parse = partial(validate.parse_regex, compile_pattern(pattern))

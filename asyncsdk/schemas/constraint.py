@@ -1,8 +1,9 @@
 """Finds the `Constraint` for a `schema=` argument: in a cache, or by building it."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
+
+from cachetools import LRUCache
 
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
@@ -12,10 +13,9 @@ from asyncsdk.support.threads import offload
 
 __all__ = ["Constraint", "constraint_for", "resolve"]
 
-_CACHE_ENTRIES = 256
 _MAX_CHARACTERS_ON_LOOP = 50_000  # For a larger schema, even the cache key is made in a thread.
-_cache: OrderedDict[Hashable, Constraint] = OrderedDict()
-_cache_lock = threading.Lock()
+_cache: LRUCache[Hashable, Constraint] = LRUCache(maxsize=256)
+_cache_lock = threading.Lock()  # Even a look-up changes the order of the entries.
 
 
 async def resolve(schema: object) -> Constraint:
@@ -36,8 +36,6 @@ def constraint_for(schema: object) -> Constraint:
         if key is not None:
             with _cache_lock:
                 _cache[key] = constraint
-                if len(_cache) > _CACHE_ENTRIES:
-                    _cache.popitem(last=False)
     return constraint
 
 
@@ -60,6 +58,4 @@ def _cache_key(schema: object, max_length: int) -> Hashable | None:
 
 def _cached(key: Hashable | None) -> Constraint | None:
     with _cache_lock:
-        if key in _cache:
-            _cache.move_to_end(key)
         return _cache.get(key)

@@ -1,11 +1,11 @@
-"""`Regex`, `Choice` and `Grammar`: the constraints on output that is not JSON."""
+"""The public types for `schema=`: `Regex`, `Choice`, `Grammar`, `Quote`."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Annotated, Any, Generic, Literal, TypeVar, overload
 
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
@@ -13,9 +13,11 @@ from asyncsdk.schemas import limits
 T_co = TypeVar("T_co", covariant=True)
 E = TypeVar("E", bound=Enum)
 
+QUOTE_FORMAT = "quote"
+
 
 class Form(Generic[T_co]):
-    """Base of the three constraints. Its parameter gives type checkers the type of the value."""
+    """Base of the constraints that are not JSON. Its parameter is the type of the value."""
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,24 @@ class Grammar(Form[str]):
 def label_text(option: Any) -> Any:
     """Return what the model writes for an option of a `Choice`."""
     return str(option.value) if isinstance(option, Enum) else option
+
+
+@dataclass(frozen=True)
+class _Quoted:
+    """Marks the JSON Schema only, so the type stays a plain `str` everywhere else."""
+
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any) -> dict[str, Any]:
+        return {**handler(core_schema), "format": QUOTE_FORMAT}
+
+
+Quote = Annotated[str, _Quoted()]
+"""A `str` that holds one unbroken stretch of the last user message, from word edge to word edge.
+
+A run of whitespace is written as one space. In a JSON Schema, it is a string whose `format` is
+`quote`.
+
+Example:
+    class Receipt(BaseModel):
+        company: Quote
+        total: Quote | None
+"""

@@ -1,9 +1,20 @@
-"""Limits on constraints, set well above real use, so that an absurd one is refused quickly."""
+"""Limits on constraints, set well above real use, so that an absurd one is refused quickly.
 
-from collections.abc import Collection, Mapping
+Limits on size cannot catch every constraint that grows exponentially, and a thread cannot be
+stopped from outside. So long loops also call `check_time`, `count_text` or `count_steps`, which
+raise once the work has gone on for too long.
+"""
+
+import math
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import get_args
 
 from asyncsdk.errors import SchemaError
+from asyncsdk.support.threads import take_turns
 
 SCHEMA_CHARACTERS = 1_000_000
 SCHEMA_DEPTH = 100
@@ -100,3 +111,83 @@ def minimum_length(schema: object, limit: int) -> int:
                 message = f"The schema is nested too deeply: the limit is {SCHEMA_DEPTH} levels."
                 raise SchemaError(message)
     return size
+
+
+@dataclass(slots=True)
+class _Work:
+    """What one rewriting or validation has used so far, and when it must end."""
+
+    cpu_deadline: float
+    """On the thread's CPU clock, so that load on the machine does not cause a timeout."""
+    wall_deadline: float
+    """On the wall clock, which is cheaper to read and so is checked first."""
+    characters: int = 0
+    steps_left: float = math.inf
+
+
+_current_work: ContextVar[_Work | None] = ContextVar("asyncsdk_work", default=None)
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Give the block `seconds` of CPU time, and count its text from zero."""
+    token = _current_work.set(_Work(time.thread_time() + seconds, time.monotonic() + seconds))
+    try:
+        yield
+    finally:
+        _current_work.reset(token)
+
+
+@contextmanager
+def for_rewriting(backend: str | None = None) -> Iterator[None]:
+    """Give the block the time for rewriting. Out of time or stack, it raises `SchemaError`."""
+    try:
+        with time_limit(REWRITE_SECONDS):
+            yield
+    except RecursionError:
+        raise SchemaError("The constraint is nested too deeply.", backend=backend) from None
+    except TimeoutError:
+        message = "The constraint is too complex: it could not be rewritten within the time limit."
+        raise SchemaError(message, backend=backend) from None
+
+
+@contextmanager
+def step_limit() -> Iterator[None]:
+    """Hold the block to `REWRITE_STEPS`. This has an effect only inside a `time_limit`."""
+    work = _current_work.get() or _Work(math.inf, math.inf)
+    work.steps_left = REWRITE_STEPS
+    try:
+        yield
+    finally:
+        work.steps_left = math.inf
+
+
+def check_time() -> None:
+    """Raise `TimeoutError` if the enclosing `time_limit` has passed.
+
+    This also gives other offloaded work its turn, and stops work that nobody awaits any more.
+    """
+    take_turns()
+    work = _current_work.get()
+    if work and time.monotonic() > work.wall_deadline and time.thread_time() > work.cpu_deadline:
+        raise TimeoutError
+
+
+def count_text(characters: int) -> None:
+    """Check the time, and count produced text. Raises `SchemaError` if there is too much."""
+    check_time()
+    if work := _current_work.get():
+        work.characters += characters
+        check("rewritten constraint", work.characters, REWRITTEN_CHARACTERS, "characters")
+
+
+def count_steps(count: int = 1) -> None:
+    """Check the time, and count steps, each about as costly as a visit to a subschema."""
+    check_time()
+    if work := _current_work.get():
+        work.steps_left -= count
+        if work.steps_left < 0:
+            raise SchemaError(
+                "The schema is too complex: its rules take over the limit of "
+                f"{REWRITE_STEPS:,} steps to combine."
+            )

@@ -38,7 +38,7 @@ def gbnf_to_lark(text: str) -> str:
         raise SchemaError("The GBNF grammar defines a rule twice.")
     names = {name: f"r{index}" for index, name in enumerate(defined)} | {"root": "start"}
     try:
-        translated: str = _Translator(names).transform(tree)
+        translated: str = _LarkWriter(names).transform(tree)
     except lark.exceptions.VisitError as error:
         raise error.orig_exc from None
     return translated
@@ -49,7 +49,7 @@ def _parser() -> lark.Lark:
     return lark.Lark(_SYNTAX, parser="lalr")
 
 
-class _Translator(lark.Transformer[lark.Token, str]):
+class _LarkWriter(lark.Transformer[lark.Token, str]):
     """Has one method for each rule of `_SYNTAX`, which returns that part as Lark text."""
 
     def __init__(self, names: dict[str, str]) -> None:
@@ -103,20 +103,25 @@ class _Translator(lark.Transformer[lark.Token, str]):
 
 def _code_point(piece: str) -> int:
     """Return the code point of one character or escape."""
+    if len(piece) == 1:
+        return ord(piece)
     if len(piece) > 2:
         return int(piece[2:], 16)
-    if len(piece) == 2 and piece[1].isalnum() and piece[1] not in _ESCAPES:
+    escaped = piece[1]
+    if escaped.isalnum() and escaped not in _ESCAPES:
         raise SchemaError(f"GBNF has no escape `{piece}`.")
-    return ord(_ESCAPES.get(piece[1], piece[1]) if len(piece) == 2 else piece)
+    return ord(_ESCAPES.get(escaped, escaped))
 
 
 def _terminal(sets: list[charsets.Charset]) -> str:
     """Write a Lark terminal that matches one character from each set in turn."""
+
+    def in_octal(escape: re.Match[str]) -> str:
+        if escape[1]:
+            return f"\\{int(escape[1], 16):03o}"
+        return _OCTAL.get(escape[0], escape[0])
+
     # Lark undoes `\x` escapes before it compiles a pattern, so they are given in octal.
     pattern = "".join(map(charsets.to_regex, sets))
-    escaped = re.sub(
-        r'\\x([0-9a-f]{2})|\\\\|"|\\.',
-        lambda match: f"\\{int(match[1], 16):03o}" if match[1] else _OCTAL.get(match[0], match[0]),
-        pattern,
-    )
+    escaped = re.sub(r'\\x([0-9a-f]{2})|\\\\|"|\\.', in_octal, pattern)
     return f"/{escaped}/"

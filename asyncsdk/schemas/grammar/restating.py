@@ -9,7 +9,7 @@ from typing import NamedTuple
 import lark
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, limits
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.grammar.loading import LoadedGrammar, load_grammar
 from asyncsdk.schemas.regex import Dialect, restate_pattern
 from asyncsdk.types import Rule, Spec
@@ -55,7 +55,7 @@ def restate_grammar(spec: Spec, *, by_character: bool) -> RestatedGrammar:
         lines.append(f"gap: ({' | '.join(names[name] for name in grammar.ignored)})*")
     alternatives = defaultdict(list)
     for rule in _finite_rules(grammar, {name: len(text) for name, text in examples.items()}):
-        budget.spend()
+        limits.check_time()
         name = rule.origin.name
         names.setdefault(name, f"r{len(names)}")
         body = " ".join(names[symbol.name] + gap * symbol.is_term for symbol in rule.expansion)

@@ -18,6 +18,7 @@ from asyncsdk.schemas.json.pydantic_types import json_schema_of
 from asyncsdk.schemas.json.rewriting import rewrite
 from asyncsdk.schemas.json.shapes import Shape, dumps, reachable
 from asyncsdk.schemas.json.subschemas import JsonSchema, Node, walk
+from asyncsdk.schemas.json.wrappers import unwrap
 
 __all__ = [
     "BROKEN_SCHEMA_ERRORS",
@@ -39,5 +40,6 @@ __all__ = [
     "lower",
     "reachable",
     "rewrite",
+    "unwrap",
     "walk",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.keywords import ABSENT, TYPES
 from asyncsdk.schemas.json.shapes import dumps
 from asyncsdk.schemas.json.subschemas import Node
@@ -85,7 +85,7 @@ class Brancher:
     def _exclusions(self, chosen: Node, options: list[Node]) -> Iterator[Node]:
         """Yield subschemas that rule out each option but the chosen one, where that is possible."""
         for option in options:
-            budget.spend(64)
+            limits.count_text(64)
             if option is not chosen:
                 yield from self._opposite(option) or ()
 
@@ -144,6 +144,6 @@ class Brancher:
 
     def _synthetic_node(self, origin: Node, keywords: dict[str, Any]) -> Node:
         """Make a subschema that is not in the document. It takes the path of `origin`."""
-        budget.step()
+        limits.count_steps()
         # Nodes are compared by identity, so equal keywords must be the same object.
         return origin._replace(keywords=self._synthetic.setdefault(dumps(keywords), keywords))

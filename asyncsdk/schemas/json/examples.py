@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.numbers import has_value
 from asyncsdk.schemas.json.shapes import Shape, dumps, integer_limits, reachable
 from asyncsdk.schemas.regex import Dialect, restate_pattern
@@ -19,11 +19,11 @@ def add_examples_and_prune(root: Shape) -> None:
         changed = False
         for shape in shapes:
             example = _example(shape)
-            budget.spend()
+            limits.check_time()
             if example is not None:
                 example = example[:_MAX_EXAMPLE_LENGTH]
                 if shape.example is None or len(example) < len(shape.example):
-                    budget.spend(len(example) if shape.example is None else 0)
+                    limits.count_text(len(example) if shape.example is None else 0)
                     shape.example, changed = example, True
     for shape in shapes:
         if shape.example is not None:

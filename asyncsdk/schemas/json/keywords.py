@@ -1,13 +1,13 @@
 """Reads keywords from subschemas, allowing for the differences between drafts."""
 
+from asyncsdk.schemas.forms import QUOTE_FORMAT
 from asyncsdk.schemas.json import formats
 from asyncsdk.schemas.json.subschemas import Node
-from asyncsdk.schemas.quote import QUOTE_FORMAT
 
 ABSENT = "$absent"
 """An internal keyword. Its value is a key that the object must not have."""
 NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_TYPE_KEYWORDS = {
+TYPE_KEYWORDS = {
     "object": (
         *("properties", "required", "additionalProperties", "patternProperties"),
         *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", ABSENT),
@@ -32,7 +32,7 @@ def common_types(nodes: list[Node]) -> list[str] | None:
     stated = [names for node in nodes if (names := _type_names(node)) is not None]
     if not stated:
         present = {keyword for node in nodes for keyword in node.keywords}
-        implied = [kind for kind, words in _TYPE_KEYWORDS.items() if present.intersection(words)]
+        implied = [kind for kind, words in TYPE_KEYWORDS.items() if present.intersection(words)]
         if any(node.keywords.get("format") in (*formats.PATTERNS, QUOTE_FORMAT) for node in nodes):
             implied = implied or ["string"]
         return implied or None

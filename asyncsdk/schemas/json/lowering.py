@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.features import BACKEND_FEATURES
 from asyncsdk.schemas.json import formats
 from asyncsdk.schemas.json.numbers import short_decimals
@@ -18,7 +18,7 @@ from asyncsdk.schemas.json.subschemas import JsonSchema
 from asyncsdk.schemas.regex import charsets, restate_pattern
 from asyncsdk.types import BackendName, Rule
 
-_CHARACTERS_PER_PART = 32  # What the budget is charged for each part that is written.
+_CHARACTERS_PER_PART = 32  # The text that is counted for each part that is written.
 _MAX_INLINE_DEPTH = 24
 _MAX_INLINED_SHAPES = 20_000
 
@@ -80,7 +80,7 @@ class _SchemaWriter:
 
     def body(self, shape: Shape, depth: int) -> JsonSchema:
         """Write a shape itself, never as a reference."""
-        budget.spend(_CHARACTERS_PER_PART + sum(map(len, shape.properties)))
+        limits.count_text(_CHARACTERS_PER_PART + sum(map(len, shape.properties)))
         match shape.kind:
             case "any":
                 return {} if self._features.supports_recursion else _any_value(nested=True)
@@ -104,7 +104,7 @@ class _SchemaWriter:
         scalars: dict[str, list[Any]] = {}
         options = []
         for value in values:
-            budget.spend(_CHARACTERS_PER_PART + (len(value) if isinstance(value, str) else 0))
+            limits.count_text(_CHARACTERS_PER_PART + (len(value) if isinstance(value, str) else 0))
             if isinstance(value, list):
                 if value and "prefixItems" in self._features.lacks:
                     raise self._unsupported(shape, "enum", "listed arrays")
@@ -158,7 +158,7 @@ class _SchemaWriter:
         if self._features.dialect.ascii_words:  # The backend is slow on large sets.
             source = formats.SMALLER_PATTERNS.get(source, source)
         restated = restate_pattern(source, self._features.dialect, searching=True)
-        budget.spend(sum(map(len, restated.parts)))
+        limits.count_text(sum(map(len, restated.parts)))
         if not restated.exact:
             self.unenforced.append(Rule(shape.path, keyword))
         # Leaving out the characters that JSON escapes may have emptied a set.
@@ -308,7 +308,7 @@ def _any_value(*, nested: bool) -> JsonSchema:
 def _tuple(items: list[JsonSchema]) -> JsonSchema:
     if not items:
         return {"type": "array", "items": {"type": "null"}, "maxItems": 0}
-    budget.spend(_CHARACTERS_PER_PART * len(items))
+    limits.count_text(_CHARACTERS_PER_PART * len(items))
     sizes = {"minItems": len(items), "maxItems": len(items)}
     return {"type": "array", "prefixItems": items, "items": False, **sizes}
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget, limits
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.forms import QUOTE_FORMAT
 from asyncsdk.schemas.json import formats
 from asyncsdk.schemas.json.document import Document
 from asyncsdk.schemas.json.enums import EnumFilter
 from asyncsdk.schemas.json.keywords import ABSENT, NUMBER_BOUNDS, states_type
 from asyncsdk.schemas.json.shapes import Shape, StringPattern
 from asyncsdk.schemas.json.subschemas import ANYTHING, NOTHING, Node, children_of_all, flatten
-from asyncsdk.schemas.quote import QUOTE_FORMAT
 from asyncsdk.schemas.regex import pattern_occurs
 from asyncsdk.types import Rule
 
@@ -180,7 +180,7 @@ class Merger:
 
     def _subschemas_for(self, node: Node, name: str) -> list[Node]:
         """Return the subschemas that one node applies to the value under a key."""
-        budget.step()
+        limits.count_steps()
         if node.keywords.get(ABSENT) == name:
             return [node._replace(keywords=NOTHING)]
         subschemas = []

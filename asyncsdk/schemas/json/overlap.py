@@ -1,6 +1,6 @@
 """Decides whether the branches of a `oneOf` exclude each other, which makes it a plain union."""
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.shapes import Shape
 from asyncsdk.schemas.json.validators import comparable
 
@@ -16,7 +16,7 @@ def all_disjoint(options: list[Shape]) -> bool:
 
 def _disjoint(a: Shape, b: Shape, depth: int = 3) -> bool:
     """Whether types, enum members or required keys show that no value fits both shapes."""
-    budget.step()
+    limits.count_steps()
     if not depth or "any" in (a.kind, b.kind):
         return False
     if "union" in (a.kind, b.kind):

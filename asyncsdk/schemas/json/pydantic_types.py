@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.keywords import UNENFORCED
 from asyncsdk.schemas.json.shapes import Shape
 from asyncsdk.schemas.json.subschemas import JsonSchema
-from asyncsdk.schemas.regex import source_with_flags
+from asyncsdk.schemas.regex import text_with_flags
 
 _BOUND_KEYWORDS = {
     "ge": "minimum",
@@ -54,7 +54,7 @@ class _SchemaGenerator(GenerateJsonSchema):
         return value
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        budget.spend()
+        limits.check_time()
         # On a union, or after a validator, Pydantic writes `ge` for `minimum`, and so on.
         generated = super().generate_inner(schema)
         for name in generated.keys() & _BOUND_KEYWORDS.keys():
@@ -68,7 +68,7 @@ class _SchemaGenerator(GenerateJsonSchema):
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         generated = super().str_schema(schema)
         if isinstance(pattern := schema.get("pattern"), re.Pattern):
-            generated["pattern"] = source_with_flags(pattern)
+            generated["pattern"] = text_with_flags(pattern)
         return generated
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.forms import QUOTE_FORMAT
 from asyncsdk.schemas.json.branching import Brancher
 from asyncsdk.schemas.json.document import Document, refusing_broken_parts
 from asyncsdk.schemas.json.enums import EnumFilter
@@ -22,7 +23,6 @@ from asyncsdk.schemas.json.merging import Merger
 from asyncsdk.schemas.json.overlap import all_disjoint
 from asyncsdk.schemas.json.shapes import Shape
 from asyncsdk.schemas.json.subschemas import Node, flatten
-from asyncsdk.schemas.quote import QUOTE_FORMAT
 from asyncsdk.types import Rule
 
 _MAX_SHAPES = 100_000
@@ -38,7 +38,7 @@ def rewrite(document: Document) -> tuple[Shape, list[Rule]]:
     Raises `SchemaError` if the schema is broken, is too large, or allows no value.
     """
     rewriter = _Rewriter(document)
-    with refusing_broken_parts(), budget.step_limit():
+    with refusing_broken_parts(), limits.step_limit():
         root = rewriter.run()
     if root.example is None:
         raise SchemaError("No value can satisfy this schema: its rules contradict each other.")
@@ -80,7 +80,7 @@ class _Rewriter:
         `branches` is how many alternatives the decided splits have made at this position.
         """
         flat = flatten(nodes)
-        budget.spend(8 * len(flat))
+        limits.count_text(8 * len(flat))
         nullable = {(id(node.keywords), "nullable") for node in flat if node.is_nullable} - decided
         adds_null = bool(nullable) and all(self._document.allows(node, None) for node in nodes)
         key = (tuple(id(node.keywords) for node in flat), decided, adds_null)

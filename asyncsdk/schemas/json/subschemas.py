@@ -13,7 +13,7 @@ from referencing import jsonschema as drafts
 from referencing.exceptions import Unresolvable
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 
 JsonSchema = dict[str, Any]
 
@@ -122,7 +122,7 @@ class Node(NamedTuple):
 
     def child(self, *route: str | int) -> "Node":
         """Return the subschema that some keys and indexes lead to."""
-        budget.step()
+        limits.count_steps()
         schema: Any = self.keywords
         for key in route:
             schema = schema[key]
@@ -165,7 +165,7 @@ class Node(NamedTuple):
         return self.targets() + self.children(*keywords)
 
     def _target(self, keyword: str, reference: str) -> "Node":
-        budget.step()
+        limits.count_steps()
         try:
             found = self.resolver.lookup(reference)
         except (Unresolvable, ValueError, TypeError, AttributeError):

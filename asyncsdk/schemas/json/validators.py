@@ -20,7 +20,7 @@ from jsonschema import (
 )
 from referencing.jsonschema import lookup_recursive_ref
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.subschemas import REFERENCES
 from asyncsdk.schemas.regex import pattern_occurs
 
@@ -61,7 +61,7 @@ class EnumValues(list[Any]):
 
 @cache
 def bounded_validator_class(stock: Any, *, any_draft: bool = False, strict_end: bool = True) -> Any:
-    """Extend a draft's validator class to obey the budget and never use Python's `re`.
+    """Extend a draft's validator class to obey the time limit and never use Python's `re`.
 
     With `any_draft`, it also checks the keywords of other drafts. Without `strict_end`, the `$` of
     a `pattern` matches before a final line break, as in Python.
@@ -86,8 +86,8 @@ def bounded_validator_class(stock: Any, *, any_draft: bool = False, strict_end: 
     stock_evolve = extended.evolve
 
     def evolve(validator: Any, **changes: Any) -> Any:
-        """Check the budget. jsonschema calls this for each subschema."""
-        budget.step()
+        """Count a step. jsonschema calls this for each subschema."""
+        limits.count_steps()
         # On seeing `$schema`, jsonschema would switch back to its own class.
         if isinstance(schema := changes.get("schema"), dict) and "$schema" in schema:
             changes["schema"] = {key: value for key, value in schema.items() if key != "$schema"}

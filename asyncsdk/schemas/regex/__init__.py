@@ -4,14 +4,17 @@ The `json` and `grammar` packages use it for the patterns inside schemas and gra
 """
 
 from asyncsdk.schemas.regex import charsets
-from asyncsdk.schemas.regex.expansion import check_unrolled_size, unrolled_size
 from asyncsdk.schemas.regex.matching import (
+    check_unrolled_size,
     compile_pattern,
     pattern_occurs,
-    source_with_flags,
+    text_with_flags,
     timed_match,
+    unrolled_size,
 )
 from asyncsdk.schemas.regex.restating import Dialect, restate_pattern
+
+source_with_flags = text_with_flags  # MOVED
 
 __all__ = [
     "Dialect",
@@ -20,7 +23,7 @@ __all__ = [
     "compile_pattern",
     "pattern_occurs",
     "restate_pattern",
-    "source_with_flags",
+    "text_with_flags",
     "timed_match",
     "unrolled_size",
 ]

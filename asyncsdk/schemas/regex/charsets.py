@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 import regex
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 
 Charset = tuple[tuple[int, int], ...]
 
@@ -43,7 +43,7 @@ def from_characters(characters: str) -> Charset:
 @lru_cache(maxsize=64)
 def matching(pattern: str) -> Charset:
     r"""Return the characters that a one-character pattern such as `\p{Lu}` matches."""
-    budget.spend(_LAST_LETTER)
+    limits.count_text(_LAST_LETTER)
     runs = regex.finditer(f"(?:{pattern})+", _all_characters())
     found = [(run.start(), run.end() - 1) for run in runs]
     if found and found[-1][1] == _LAST_LETTER + 1:
@@ -59,7 +59,7 @@ def with_both_cases(charset: Charset) -> Charset:
         chr(code) for low, high in charset for code in range(low, min(high, _LAST_CASED) + 1)
     )
     others = "".join(other for letter in letters if len(other := letter.swapcase()) == 1)
-    budget.spend(32 * len(others))  # Each becomes a range of its own before they are joined.
+    limits.count_text(32 * len(others))  # Each becomes a range of its own before they are joined.
     return union((*charset, *from_characters(others)))
 
 

@@ -7,7 +7,7 @@ character class with classes nested in it, which Python reserves for that use.
 import re
 from dataclasses import dataclass, field
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.regex import charsets
 
 UNICODE_PROPERTY = r"\\[pP](?:\{\^?[A-Za-z0-9 &_.:=/-]{0,99}\}|[CLMNPSZ])"
@@ -44,7 +44,7 @@ _MAX_NESTED_CLASS_LENGTH = 1000
 def in_python_syntax(pattern: str, *, strict_end: bool = False) -> str:
     """Translate a pattern. With `strict_end`, `$` does not match before a final line break."""
     pattern = _ESCAPES.sub(_translate_escape, pattern)
-    translator = _Translator(strict_end)
+    translator = _PatternTranslator(strict_end)
     position = 0
     while token := _TOKEN.match(pattern, position):
         position = translator.read(token)
@@ -74,7 +74,7 @@ class _Group:
     """An opening such as `(?i:` for each change of flags so far. They last to the group's end."""
 
 
-class _Translator:
+class _PatternTranslator:
     """Rewrites what depends on a pattern's structure: flags, repeats of repeats and classes."""
 
     def __init__(self, strict_end: bool) -> None:
@@ -99,7 +99,7 @@ class _Translator:
             item_start = self._item_start
             if self._after_repeat:
                 self._pieces[item_start] = "(?:" + self._pieces[item_start]
-                budget.spend(len(self._pieces[item_start]))
+                limits.count_text(len(self._pieces[item_start]))
                 text = ")" + text
         elif text.startswith("(") and not text.startswith("(?#"):
             if name := token["name"]:
@@ -111,7 +111,7 @@ class _Translator:
             text += ")" * len(group.scopes)
         elif text == "|":
             text = ")" * len(group.scopes) + "|" + "".join(group.scopes)
-            budget.spend(len(text))
+            limits.count_text(len(text))
         elif text == "$" and self._strict_end and "m" not in group.flags:
             text = r"\Z"
         elif text.startswith("[") and (nested := _nested_class(token.string, token.start())):
