@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from asyncsdk.decoding.backends.llguidance import LAYOUT
 from asyncsdk.formats.calls import BARE_KEY, Members
 from asyncsdk.schemas.json import JsonSchema
-from asyncsdk.schemas.json.as_grammar import QUOTABLE, GrammarWriter, literal
+from asyncsdk.schemas.json.as_grammar import GrammarWriter, length_count, literal, pattern_terminals
 from asyncsdk.schemas.json.shapes import QUOTED
 from asyncsdk.schemas.json.subschemas import definition_name
 from asyncsdk.schemas.programs import Program
-from asyncsdk.schemas.source import Source
 
 ANY = "/(?s:.*)/"
 _NAME = r"/[\w.-]+/"
 _PYTHON_TEXT = r"/([^\x27\x5c\x00-\x1f]|\x5c[\x22\x27\x5cnrt])*/"
 _PLAIN_PYTHON_TEXT = r"/[^\x27\x5c\x00-\x1f]*/"
 _WORDS = {True: '"true" | "True"', False: '"false" | "False"', None: '"null" | "None"'}
+_FREE_STRING = {"type": "string"}
 _ANY_VALUE = {
     "anyOf": [
         *({"type": kind} for kind in ("string", "number", "boolean", "null")),
@@ -35,21 +35,25 @@ def members_lark(program: Program, members: Members) -> str:
 
 
 def by_character(text: str) -> str:
-    """llguidance's lexer is greedy. It would follow one fixed text too far to take another."""
+    """Write a fixed text as one literal for each character.
+
+    llguidance's lexer is greedy. It would follow one whole text too far to take another.
+    """
     return " ".join(map(literal, text)) or '""'
 
 
-def up_to(end: str, text: str = ANY) -> str:
+def _up_to(end: str, text: str = ANY) -> str:
     """Return a terminal's body for a text and then `end`, which the text does not hold."""
     return f"(({text}) {literal(end)}) & ~({ANY} {literal(end)} /(?s:.+)/)"
 
 
 class _MembersWriter(GrammarWriter):
+    """Writes values in the notation that `members` describes."""
+
     def __init__(self, members: Members, definitions: JsonSchema, source: str | None) -> None:
         super().__init__(LAYOUT, source)
         self._members = members
         self._definitions = definitions
-        self._source = source
         if members.quote:
             self.comma = '","'
 
@@ -62,12 +66,11 @@ class _MembersWriter(GrammarWriter):
         quote = self._members.quote
         match schema:
             case {"type": "string"} if quote:
-                text = self.named(up_to(quote, self._text_rules(schema)), "TEXT")
+                text = self.named(_up_to(quote, self._text_rules(schema)), "TEXT")
                 return self.named(f"{literal(quote)} {text}", "STRING")
             case {"type": "string"}:
-                is_free = schema == {"type": "string"}
-                text = f"{_PLAIN_PYTHON_TEXT} & {self._text_rules(schema)}"
-                single = self.named(f'"\'" ({_PYTHON_TEXT if is_free else text}) "\'"', "STRING")
+                rules = [_PLAIN_PYTHON_TEXT, self._text_rules(schema)]
+                single = self._single_quoted([_PYTHON_TEXT] if schema == _FREE_STRING else rules)
                 return self.named(f"{super().value(schema)} | {single}")
             case {"type": "boolean"}:
                 return self.named(" | ".join(_WORDS[x] for x in schema.get("enum", (True, False))))
@@ -85,17 +88,22 @@ class _MembersWriter(GrammarWriter):
     def other_key(self, rules: list[str]) -> str:
         if quote := self._members.quote:
             bare = self.named(" & ".join([f"/{BARE_KEY}/", *rules]), "KEY")
-            quoted = self.named(up_to(quote, " & ".join(rules)), "TEXT")
+            quoted = self.named(_up_to(quote, " & ".join(rules)), "TEXT")
             return self.named(f'({bare} | {by_character(quote)} {quoted}) ":"')
-        single = self.named(f'"\'" ({" & ".join([_PLAIN_PYTHON_TEXT, *rules])}) "\'"', "STRING")
+        single = self._single_quoted([_PLAIN_PYTHON_TEXT, *rules])
         return self.named(f'{super().other_key(rules)} | {single} ": "')
 
     def declared(self, schema: JsonSchema) -> list[tuple[str, JsonSchema | bool]]:
         declared = super().declared(schema)
-        is_sorted = self._members.is_sorted
-        return sorted(declared, key=lambda member: member[0].lower()) if is_sorted else declared
+        if self._members.is_sorted:
+            declared.sort(key=lambda member: member[0].lower())
+        return declared
+
+    def _single_quoted(self, rules: list[str]) -> str:
+        return self.named(f'"\'" ({" & ".join(rules)}) "\'"', "STRING")
 
     def _options(self, schema: JsonSchema | bool) -> Iterator[JsonSchema]:
+        """Follow references and unions to the schemas that state a type."""
         match schema:
             case {"$ref": str(reference)}:
                 yield from self._options(self._definitions[definition_name(reference)])
@@ -108,23 +116,19 @@ class _MembersWriter(GrammarWriter):
                 yield from self._options(_ANY_VALUE)
 
     def _arguments_of(self, schema: JsonSchema) -> str:
-        members, required = self._members, set(schema.get("required", ()))
-        fixed = [
-            (f"{literal(key)} {self._assigned(child)}", key in required)
-            for key, child in self.declared(schema)
-        ]
-        others = [
-            f"{self.named(' & '.join([_NAME, *rules]), 'KEY')} {self._assigned(child)}"
-            for rules, child in self.undeclared(schema)
-        ]
-        further = self.named(" | ".join(others)) if others else None
-        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
-        inner = self.sequence(
-            fixed, further, least, most, by_character(members.between), empty=False
-        )
-        options = [f"{by_character(members.first)} {inner} {by_character(members.last)}"]
-        options = options if inner else []
-        return " | ".join(options if required or least else [*options, by_character(members.empty)])
+        members = self._members
+        between = by_character(members.between)
+        inner = self.members(schema, literal, self._name, self._assigned, between, empty=False)
+        options = []
+        if inner:
+            options.append(f"{by_character(members.first)} {inner} {by_character(members.last)}")
+        if not schema.get("required") and not schema.get("minProperties"):
+            options.append(by_character(members.empty))
+        return " | ".join(options)
+
+    def _name(self, rules: list[str]) -> str:
+        """Return a terminal for the name of an argument that is not declared."""
+        return self.named(" & ".join([_NAME, *rules]), "KEY")
 
     def _assigned(self, schema: JsonSchema | bool) -> str:
         """Return a rule for all that follows a key."""
@@ -134,7 +138,7 @@ class _MembersWriter(GrammarWriter):
         options = []
         for option in self._options(schema):
             if option["type"] == "string":
-                text = self.named(up_to(members.value_end, self._text_rules(option)), "TEXT")
+                text = self.named(_up_to(members.value_end, self._text_rules(option)), "TEXT")
                 options.append(f"{by_character(members.assign_text)} {text}")
             else:
                 end = by_character(members.value_end)
@@ -144,11 +148,9 @@ class _MembersWriter(GrammarWriter):
     def _text_rules(self, schema: JsonSchema) -> str:
         """Return what a string must match, where it is written with no escapes."""
         rules = [f"({' | '.join(map(literal, schema['enum']))})" if "enum" in schema else ANY]
-        if schema.keys() & {"minLength", "maxLength"}:
-            rules.append(f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/")
-        parts = (schema, *schema.get("allOf", ()))
-        rules += [f"/{part['pattern'][1:-1]}/" for part in parts if "pattern" in part]
-        if QUOTED in schema and self._source is not None:
-            stretches = json.dumps({"substring_chunks": list(Source(self._source).units())})
-            rules += [self.named(f"%regex {stretches}", "SOURCE"), QUOTABLE]
+        if count := length_count(schema):
+            rules.append(f"/(?s:.{count})/")
+        rules += pattern_terminals(schema)
+        if QUOTED in schema and self.source_units is not None:
+            rules += self.rules_for_run_of(self.source_units)
         return " & ".join(rules)

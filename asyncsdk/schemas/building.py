@@ -103,8 +103,9 @@ def _from_json_schema(given: dict[str, Any]) -> Constraint:
 
 def _json_constraint(document: Document, parse: Callable[[str], Any], **others: Any) -> Constraint:
     root, _ = rewrite(document)
-    has_quotes = any(shape.quoted or shape.quoted_keys for shape in reachable(root))
-    if any(map(_takes_any_keys, reachable(root))):
+    shapes = reachable(root)
+    has_quotes = any(shape.quoted or shape.quoted_keys for shape in shapes)
+    if any(map(_takes_any_keys, shapes)):
         parse = partial(validate.with_distinct_keys, parse)
     spec = Spec("json", document.text)
     return Constraint(
@@ -113,8 +114,7 @@ def _json_constraint(document: Document, parse: Callable[[str], Any], **others: 
 
 
 def _takes_any_keys(shape: Shape) -> bool:
-    is_open = shape.kind == "object" and (shape.rest or shape.pattern_properties)
-    return bool(is_open) or shape.kind == "any"
+    return shape.kind == "any" or (shape.kind == "object" and shape.is_open)
 
 
 def _json_spec(schema: object) -> Spec:

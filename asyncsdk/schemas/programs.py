@@ -137,7 +137,7 @@ def _longest_optional_part(shape: Shape) -> int:
         for name, child in shape.properties.items()
         if name not in shape.required
     ]
-    parts = (*shape.options, *shape.prefix, *shape.pattern_properties.values(), shape.rest)
-    lengths += [len(part.example or "") for part in parts if part]
+    others = (*shape.options, *shape.prefix, *shape.further_children())
+    lengths += [len(child.example or "") for child in others]
     lengths += [len(str(value)) for value in shape.values]
     return max(lengths, default=0)

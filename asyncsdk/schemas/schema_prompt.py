@@ -98,9 +98,9 @@ def samples_for(root: Shape) -> tuple[tuple[str, str], ...]:
     Told to use null, a small model fills every field all the same. Shown only nulls, it fills none.
     Samples with the schema's own keys have their values copied, so these have others.
     """
-    return (
-        tuple((text, dumps(value)) for text, value in _SAMPLES) if _is_optional_form(root) else ()
-    )
+    if not _is_optional_form(root):
+        return ()
+    return tuple((text, dumps(value)) for text, value in _SAMPLES)
 
 
 class _Outline:
@@ -149,7 +149,7 @@ class _Outline:
                     f"{dumps(key)}: {self._draw(value, prefix + key, ancestors)}"
                     for key, value in shape.properties.items()
                 ]
-                others = [*shape.pattern_properties.values(), *filter(None, [shape.rest])]
+                others = shape.further_children()
                 members += [f"key: {self._draw(value, name, ancestors)}" for value in others]
                 return f"{{{', '.join(members)}}}"
             case "string" if shape.format and not shape.quoted:

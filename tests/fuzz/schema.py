@@ -13,7 +13,7 @@ from asyncsdk import ConfigError, InvalidOutputError, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.features import BACKEND_FEATURES
 from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS
-from asyncsdk.schemas.json.keywords import TYPES
+from asyncsdk.schemas.json.subschemas import TYPES
 from asyncsdk.schemas.partial.parser import PartialParser
 from asyncsdk.schemas.programs import program_for
 from tests.fuzz.inputs import Dice, noise

@@ -111,6 +111,13 @@ def test_a_rule_after_a_validator_is_enforced_or_named(kind, validator, rule, na
     assert "$unenforced" not in program.text
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_renamed_bounds_keep_their_order_since_checkpoints_hash_the_text(order):
+    bounds = dict([("ge", 0), ("multiple_of", 2), ("le", 8)][::order])
+    spec = constraint_for(Annotated[int, WithJsonSchema(bounds)]).spec
+    assert list(json.loads(spec.source)) == ["minimum", "multipleOf", "maximum"][::order]
+
+
 async def test_a_pattern_applies_to_what_the_validator_returns():
     for validator in (AfterValidator(str.lower), PlainValidator(str.lower)):
         schema = Annotated[str, validator, Field(pattern="^a+$")]

@@ -11,13 +11,11 @@ from asyncsdk.schemas.json.as_grammar import (
 )
 from asyncsdk.schemas.json.document import BROKEN_SCHEMA_ERRORS, Document
 from asyncsdk.schemas.json.fitting import Fitting, branches_of, child_of
-from asyncsdk.schemas.json.keywords import UNENFORCED
-from asyncsdk.schemas.json.lowering import lower
-from asyncsdk.schemas.json.probing import Probe
+from asyncsdk.schemas.json.lowering import Probe, lower
 from asyncsdk.schemas.json.pydantic_types import json_schema_of
 from asyncsdk.schemas.json.rewriting import rewrite
 from asyncsdk.schemas.json.shapes import Shape, dumps, reachable
-from asyncsdk.schemas.json.subschemas import JsonSchema, Node, walk
+from asyncsdk.schemas.json.subschemas import UNENFORCED, JsonSchema, Node, walk
 from asyncsdk.schemas.json.wrappers import unwrap
 
 __all__ = [

@@ -6,7 +6,7 @@ scalar stays a schema.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from asyncsdk.schemas.json import numbers
@@ -18,7 +18,7 @@ from asyncsdk.types.messages import NOT_TEXT
 _PLAIN_TEXT = r"/[^\x22\x5c\x00-\x1f]*/"
 # Only the escapes that a key needs, so that a declared key has no second spelling.
 _ANY_TEXT = r"/([^\x22\x5c\x00-\x1f]|\x5c[\x22\x5cbfnrt])*/"
-QUOTABLE = f"/[^ {NOT_TEXT}]([^{NOT_TEXT}]*[^ {NOT_TEXT}])?/"
+_QUOTABLE = f"/[^ {NOT_TEXT}]([^{NOT_TEXT}]*[^ {NOT_TEXT}])?/"
 _ONE_CHARACTER = r"([^\x5c]|\x5c[^u]|\x5cu....)"
 _SIMPLE_KEYWORDS = {
     *("type", "enum", "const", "anyOf", "$ref", "$defs"),
@@ -74,21 +74,20 @@ class GrammarWriter:
     comma = '", "'
 
     def __init__(self, layout: Mapping[str, Any], source: str | None) -> None:
-        self.names: dict[str, str] = {}
+        self._names: dict[str, str] = {}
         """The name of each rule or terminal, by its body."""
         self._layout = layout
+        self.source_units = None if source is None else Source(source).units()
         self._quote_rules: list[str] = []
         """What the text of a quote must match, as it is written inside a JSON string."""
-        if source is not None:
-            units = Source(source).units()
+        if (units := self.source_units) is not None:
             escaped = {unit: dumps(unit)[1:-1] for unit in set(units)}
-            stretches = json.dumps({"substring_chunks": [escaped[unit] for unit in units]})
-            self._quote_rules = [self.named(f"%regex {stretches}", "SOURCE"), QUOTABLE]
+            self._quote_rules = self.rules_for_run_of([escaped[unit] for unit in units])
 
     def grammar(self, rules: Mapping[str, str], root: JsonSchema) -> str:
         """Join some rules, the root's definitions, and all that they name."""
         definitions = {name: self.value(body) for name, body in root.get("$defs", {}).items()}
-        named = {name: body for body, name in self.names.items()}
+        named = {name: body for body, name in self._names.items()}
         return "\n".join(
             f"{name}: {body}" for name, body in {**rules, **definitions, **named}.items()
         )
@@ -121,51 +120,66 @@ class GrammarWriter:
         return self.named(f"%json {json.dumps(schema | {'x-guidance': self._layout})}")
 
     def named(self, body: str, prefix: str = "r") -> str:
-        return self.names.setdefault(body, f"{prefix}{len(self.names)}")
+        return self._names.setdefault(body, f"{prefix}{len(self._names)}")
 
     def _string(self, rules: list[str]) -> str:
         return self.named(f'"\\"" ({" & ".join(rules)}) "\\""', "STRING")
 
+    def rules_for_run_of(self, units: list[str]) -> list[str]:
+        """Return the terminals that hold a text to a quotable run of the units."""
+        runs = json.dumps({"substring_chunks": units})
+        return [self.named(f"%regex {runs}", "SOURCE"), _QUOTABLE]
+
     def _quote(self, schema: JsonSchema) -> str:
         rules = list(self._quote_rules)
-        if schema.keys() & {"minLength", "maxLength"}:
-            least, most = schema.get("minLength", 0), schema.get("maxLength", "")
-            rules.append(f"/{_ONE_CHARACTER}{{{least},{most}}}/")
-        for part in (schema, *schema.get("allOf", ())):
-            if "pattern" in part:  # It describes the text, so that must be free of escapes.
-                rules += [_PLAIN_TEXT, f"/{part['pattern'][1:-1]}/"]
+        if count := length_count(schema):
+            rules.append(f"/{_ONE_CHARACTER}{count}/")
+        for pattern in pattern_terminals(schema):
+            rules += [_PLAIN_TEXT, pattern]  # A pattern describes the text with no escapes.
         return self._string(rules)
 
     def _array(self, schema: JsonSchema) -> str:
         prefix = [(self.value(item), True) for item in schema.get("prefixItems", ())]
         further = self.value(schema["items"]) if schema.get("items", True) is not False else None
         least, most = schema.get("minItems", 0), schema.get("maxItems")
-        items = self.sequence(prefix, further, least, most, self.comma)
+        items = self._sequence(prefix, further, least, most, self.comma)
         return self.named(f'"[" {items} "]"')
 
     def _object(self, schema: JsonSchema) -> str:
+        members = self.members(schema, self.key, self.other_key, self.value, self.comma)
+        return self.named(f'"{{" {members} "}}"')
+
+    def members(
+        self,
+        schema: JsonSchema,
+        key: Callable[[str], str],
+        other_key: Callable[[list[str]], str],
+        value: Callable[[JsonSchema | bool], str],
+        comma: str,
+        *,
+        empty: bool = True,
+    ) -> str:
+        """Join an object's members, given the functions that write their keys and values."""
         required = set(schema.get("required", ()))
-        members = [
-            (f"{self.key(key)} {self.value(child)}", key in required)
-            for key, child in self.declared(schema)
+        fixed = [
+            (f"{key(name)} {value(child)}", name in required)
+            for name, child in self.declared(schema)
         ]
-        others = [
-            f"{self.other_key(rules)} {self.value(child)}"
-            for rules, child in self.undeclared(schema)
-        ]
+        others = [f"{other_key(rules)} {value(child)}" for rules, child in self._undeclared(schema)]
         further = self.named(" | ".join(others)) if others else None
         least, most = schema.get("minProperties", 0), schema.get("maxProperties")
-        return self.named(f'"{{" {self.sequence(members, further, least, most, self.comma)} "}}"')
+        return self._sequence(fixed, further, least, most, comma, empty=empty)
 
     def declared(self, schema: JsonSchema) -> list[tuple[str, JsonSchema | bool]]:
         return [member for member in schema.get("properties", {}).items() if member[1] is not False]
 
-    def undeclared(self, schema: JsonSchema) -> Iterator[tuple[list[str], JsonSchema | bool]]:
+    def _undeclared(self, schema: JsonSchema) -> Iterator[tuple[list[str], JsonSchema | bool]]:
         """Yield the rules for each other kind of key, with the schema of its values."""
         key_rules = [f"~{literal(dumps(key)[1:-1])}" for key in schema.get("properties", {})]
-        key_rules += self._quote_rules if QUOTED_KEYS in schema else []
+        if QUOTED_KEYS in schema:
+            key_rules += self._quote_rules
         for pattern, child in schema.get("patternProperties", {}).items():
-            keys = f"/{pattern[1:-1]}/"  # Without its anchors.
+            keys = _terminal(pattern)
             yield [_PLAIN_TEXT, keys, *key_rules], child
             key_rules.append(f"~{keys}")
         if (child := schema.get("additionalProperties", True)) is not False:
@@ -177,7 +191,7 @@ class GrammarWriter:
     def other_key(self, rules: list[str]) -> str:
         return f'{self._string(rules)} ": "'
 
-    def sequence(
+    def _sequence(
         self,
         fixed: list[tuple[str, bool]],
         further: str | None,
@@ -212,6 +226,23 @@ class GrammarWriter:
             first = either(f"{part} {later}", "" if is_required else first)
             later = either(f"{comma} {part} {later}", "" if is_required else later)
         return first
+
+
+def length_count(schema: JsonSchema) -> str | None:
+    """Return a string's limits on length as the count of a repeat, such as `{2,5}`."""
+    if "minLength" not in schema and "maxLength" not in schema:
+        return None
+    return f"{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}"
+
+
+def pattern_terminals(schema: JsonSchema) -> list[str]:
+    """Return a terminal for each of a string's patterns."""
+    parts = (schema, *schema.get("allOf", ()))
+    return [_terminal(part["pattern"]) for part in parts if "pattern" in part]
+
+
+def _terminal(pattern: str) -> str:
+    return f"/{pattern[1:-1]}/"  # Without its anchors.
 
 
 def literal(text: str) -> str:

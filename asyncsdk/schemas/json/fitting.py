@@ -4,12 +4,11 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from asyncsdk.schemas.json.shapes import Shape
+from asyncsdk.schemas.json.shapes import VALUE_KINDS, Shape
 from asyncsdk.schemas.regex import pattern_occurs
 from asyncsdk.types.paths import Path
 
 _ANY = Shape("#")
-_KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 _NUMBER_TESTS: dict[str, Callable[..., bool]] = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -23,8 +22,8 @@ _SIZE_TESTS: dict[str, Callable[..., bool]] = {
 }
 
 
-class Part(NamedTuple):
-    """A value within a larger one."""
+class FittedValue(NamedTuple):
+    """A value within a larger one, with its shape."""
 
     path: Path
     value: Any
@@ -40,11 +39,11 @@ class Fitting:
         # Without this, each level of nested unions would double the work.
         self._known: dict[tuple[Shape, int, bool], bool] = {}
 
-    def parts(self, shape: Shape | None, value: Any, path: Path = ()) -> Iterator[Part]:
+    def parts(self, shape: Shape | None, value: Any, path: Path = ()) -> Iterator[FittedValue]:
         """Yield the value and all that it holds, in the order in which they are written."""
         shape = shape and self.branch(shape, value)
-        yield Part(path, value, shape)
-        for step, member in members_of(value):
+        yield FittedValue(path, value, shape)
+        for step, member in _members_of(value):
             yield from self.parts(child_of(shape or _ANY, step), member, (*path, step))
 
     def branch(self, shape: Shape, value: Any) -> Shape:
@@ -56,10 +55,10 @@ class Fitting:
             for option in options:
                 if self._fits(option, value, check_quotes):
                     return option
-        same_kind = [option for option in options if option.kind == _KINDS.get(type(value))]
+        same_kind = [option for option in options if option.kind == VALUE_KINDS.get(type(value))]
         return same_kind[0] if len(same_kind) == 1 else _ANY
 
-    def false_quotes(self, part: Part) -> list[str]:
+    def false_quotes(self, part: FittedValue) -> list[str]:
         """Return the part's text, or those of its keys, that should be quotes and are not."""
         shape, value = part.shape or _ANY, part.value
         if shape.quoted_keys and isinstance(value, dict):
@@ -73,17 +72,17 @@ class Fitting:
         if (key := (shape, id(value), check_quotes)) not in self._known:
             self._known[key] = any(
                 _fits_at_top(option, value)
-                and not (check_quotes and self.false_quotes(Part((), value, option)))
+                and not (check_quotes and self.false_quotes(FittedValue((), value, option)))
                 and all(
                     self._fits(child_of(option, step), member, check_quotes)
-                    for step, member in members_of(value)
+                    for step, member in _members_of(value)
                 )
                 for option in branches_of(shape)
             )
         return self._known[key]
 
 
-def members_of(value: Any) -> list[tuple[str | int, Any]]:
+def _members_of(value: Any) -> list[tuple[str | int, Any]]:
     if isinstance(value, dict):
         return list(value.items())
     return list(enumerate(value)) if isinstance(value, list) else []
@@ -112,7 +111,7 @@ def branches_of(shape: Shape) -> list[Shape]:
 
 def _fits_at_top(shape: Shape, value: Any) -> bool:
     """Check the rules that usually tell branches apart. Validation checks the others."""
-    kind = _KINDS.get(type(value), "number")
+    kind = VALUE_KINDS.get(type(value), "number")
     match shape.kind:
         case "any":
             return True
@@ -124,7 +123,7 @@ def _fits_at_top(shape: Shape, value: Any) -> bool:
         case "object" if kind == "object":
             return shape.required <= value.keys() and _within_bounds(shape, len(value), _SIZE_TESTS)
         case "array" | "string" if kind == shape.kind:
-            patterns = (pattern_occurs(source, value) for _, source in shape.patterns)
+            patterns = (pattern_occurs(pattern.text, value) for pattern in shape.patterns)
             return _within_bounds(shape, len(value), _SIZE_TESTS) and all(patterns)
     return kind == shape.kind
 

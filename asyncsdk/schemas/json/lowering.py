@@ -3,22 +3,24 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.features import BACKEND_FEATURES
-from asyncsdk.schemas.json import formats
-from asyncsdk.schemas.json.numbers import short_decimals
-from asyncsdk.schemas.json.probing import Probe, drop_failing_keywords
+from asyncsdk.schemas.json import formats, numbers
 from asyncsdk.schemas.json.shapes import QUOTED, QUOTED_KEYS, Shape, dumps, reachable
 from asyncsdk.schemas.json.subschemas import JsonSchema
 from asyncsdk.schemas.regex import charsets, restate_pattern
 from asyncsdk.types import BackendName, Rule
 
+Probe = Callable[[JsonSchema], bool]
+"""Says whether a backend compiles a schema."""
+
 _CHARACTERS_PER_PART = 32  # The text that is counted for each part that is written.
+_SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _MAX_INLINE_DEPTH = 24
 _MAX_INLINED_SHAPES = 20_000
 
@@ -42,7 +44,9 @@ def lower(
     definitions = {}
     for index, shape in enumerate(writer.shared):  # Writing one definition may append others.
         definitions[f"d{index}"] = writer.body(shape, 0)
-    return schema | ({"$defs": definitions} if definitions else {}), writer.unenforced
+    if definitions:
+        schema["$defs"] = definitions
+    return schema, writer.unenforced
 
 
 class _SchemaWriter:
@@ -114,38 +118,40 @@ class _SchemaWriter:
                 members = {name: self._enum(shape, [item]) for name, item in value.items()}
                 options.append(_closed_object(members, list(members)))
             else:
-                names = {str: "string", bool: "boolean", int: "integer", float: "number"}
-                scalars.setdefault(names.get(type(value), "null"), []).append(value)
+                scalars.setdefault(_SCALAR_TYPES.get(type(value), "null"), []).append(value)
         self._check_escapes(shape, "enum", scalars.get("string", ()))
         for kind, listed in scalars.items():
-            options.append({"type": kind} | ({} if kind == "null" else {"enum": listed}))
+            options.append({"type": "null"} if kind == "null" else {"type": kind, "enum": listed})
         return _any_of(options)
 
     def _number(self, shape: Shape) -> JsonSchema:
+        schema = shape.number_schema()
         for keyword in shape.bounds:
             if keyword in self._features.lacks:
                 # A short range of integers can be listed instead.
-                if (integers := shape.integers()) is None or integers[_MAX_LISTED_VALUES:]:
+                if (integers := numbers.few_integers(schema, _MAX_LISTED_VALUES)) is None:
                     raise self._unsupported(shape, keyword)
                 return self._enum(shape, integers)
-        schema = {"type": shape.kind, **shape.bounds}
         schema = self._probed(shape, schema, ("multipleOf", *shape.bounds))
-        shorter = short_decimals(schema) if self._features.masks_short_decimals else []
-        return _any_of([schema, *shorter])
+        if self._features.masks_short_decimals:
+            return _any_of([schema, *numbers.short_decimals(schema)])
+        return schema
 
     def _string(self, shape: Shape) -> JsonSchema:
-        sources = [part for pattern in shape.patterns for part in self._pattern(shape, *pattern)]
-        if not self._features.intersects and sources and (sources[1:] or shape.bounds):
+        patterns = [part for pattern in shape.patterns for part in self._pattern(shape, *pattern)]
+        if not self._features.intersects and patterns and (patterns[1:] or shape.bounds):
             raise self._unsupported(
                 shape, shape.patterns[0].keyword, "a pattern beside other rules"
             )
         schema = {"type": "string", **shape.bounds}
-        if sources:
-            schema["pattern"] = sources[0]
-        if sources[1:]:
-            schema["allOf"] = [{"pattern": source} for source in sources[1:]]
+        if patterns:
+            schema["pattern"] = patterns[0]
+        if patterns[1:]:
+            schema["allOf"] = [{"pattern": pattern} for pattern in patterns[1:]]
         schema = self._probed(shape, schema, ("allOf", "maxLength", "minLength", "pattern"))
-        return schema | (self._quote_mark(shape, QUOTED, "format") if shape.quoted else {})
+        if shape.quoted:
+            schema |= self._quote_mark(shape, QUOTED, "format")
+        return schema
 
     def _quote_mark(self, shape: Shape, mark: str, keyword: str) -> JsonSchema:
         if self._features.quotes:
@@ -153,11 +159,11 @@ class _SchemaWriter:
         self.unenforced.append(Rule(shape.path, keyword))
         return {}
 
-    def _pattern(self, shape: Shape, keyword: str, source: str) -> list[str]:
+    def _pattern(self, shape: Shape, keyword: str, pattern: str) -> list[str]:
         """Restate a pattern as anchored patterns, all of which a string must match."""
         if self._features.dialect.ascii_words:  # The backend is slow on large sets.
-            source = formats.SMALLER_PATTERNS.get(source, source)
-        restated = restate_pattern(source, self._features.dialect, searching=True)
+            pattern = formats.SMALLER_PATTERNS.get(pattern, pattern)
+        restated = restate_pattern(pattern, self._features.dialect, searching=True)
         limits.count_text(sum(map(len, restated.parts)))
         if not restated.exact:
             self.unenforced.append(Rule(shape.path, keyword))
@@ -166,8 +172,8 @@ class _SchemaWriter:
             raise self._unsupported(shape, keyword, "a character that JSON escapes")
         return [f"^({part})$" for part in restated.parts]
 
-    def _key_pattern(self, shape: Shape, source: str) -> str:
-        first, *lookaheads = self._pattern(shape, "patternProperties", source)
+    def _key_pattern(self, shape: Shape, pattern: str) -> str:
+        first, *lookaheads = self._pattern(shape, "patternProperties", pattern)
         if lookaheads:
             self.unenforced.append(Rule(shape.path, "patternProperties"))
         return first
@@ -180,7 +186,8 @@ class _SchemaWriter:
     def _array(self, shape: Shape, depth: int) -> JsonSchema:
         least = shape.bounds.get("minItems", 0)
         most = shape.bounds.get("maxItems", math.inf)
-        most = most if shape.rest else min(most, len(shape.prefix))
+        if shape.rest is None:
+            most = min(most, len(shape.prefix))
         if shape.unique and most > 1:
             if (values := _item_values(shape)) is not None:
                 most = min(most, len(values))
@@ -199,9 +206,12 @@ class _SchemaWriter:
         if prefix and not self._features.supports_recursion:
             raise self._unsupported(shape, "prefixItems", "further items after a tuple")
         schema: JsonSchema = {"type": "array", "items": self.write(shape.rest, depth)}
-        schema |= {"prefixItems": prefix} if prefix else {}
-        schema |= {"minItems": max(least, len(prefix))} if least or prefix else {}
-        schema |= {"maxItems": most} if most < math.inf else {}
+        if prefix:
+            schema["prefixItems"] = prefix
+        if least or prefix:
+            schema["minItems"] = max(least, len(prefix))
+        if most < math.inf:
+            schema["maxItems"] = most
         return _any_of([*options, self._probed(shape, schema, ("maxItems",))])
 
     def _object(self, shape: Shape, depth: int) -> JsonSchema:
@@ -220,7 +230,7 @@ class _SchemaWriter:
         }
         required = [name for name in members if name in shape.required]
         schema = _closed_object(members, required) | bounds
-        if _is_open(shape) and shape.forbidden_keys:
+        if shape.is_open and shape.forbidden_keys:
             if self._features.intersects:
                 forbidden = dict.fromkeys(shape.forbidden_keys, False)
                 members = schema["properties"] = members | forbidden
@@ -235,15 +245,16 @@ class _SchemaWriter:
             if other_keys and not self._features.intersects:
                 raise self._unsupported(shape, "patternProperties", "patterned keys beside others")
             schema["patternProperties"] = {
-                self._key_pattern(shape, source): self.write(value, depth)
-                for source, value in shape.pattern_properties.items()
+                self._key_pattern(shape, pattern): self.write(value, depth)
+                for pattern, value in shape.pattern_properties.items()
             }
             if not members:
                 schema.pop("properties", None)
         if shape.quoted_keys:
             schema |= self._quote_mark(shape, QUOTED_KEYS, "propertyNames")
-        for keyword in schema.keys() & self._features.lacks:
-            raise self._unsupported(shape, keyword)
+        for keyword in schema:
+            if keyword in self._features.lacks:
+                raise self._unsupported(shape, keyword)
         return self._probed(shape, schema, ("patternProperties", "minProperties", "maxProperties"))
 
     def _can_list_key_choices(self, optional: int, needed: int) -> bool:
@@ -276,7 +287,7 @@ class _SchemaWriter:
     def _probed(self, shape: Shape, schema: JsonSchema, suspects: Iterable[str]) -> JsonSchema:
         """Leave to validation those suspect keywords that the backend fails to compile."""
         if self._probe is not None:
-            for keyword in drop_failing_keywords(schema, suspects, self._probe):
+            for keyword in _drop_failing_keywords(schema, suspects, self._probe):
                 original = "pattern" if keyword == "allOf" else keyword
                 self.unenforced.append(Rule(shape.path, original))
         return schema
@@ -289,6 +300,38 @@ class _SchemaWriter:
             keyword=keyword,
             backend=self._backend,
         )
+
+
+def _drop_failing_keywords(schema: JsonSchema, suspects: Iterable[str], probe: Probe) -> list[str]:
+    """Delete suspect keywords from the schema, in order, until it compiles. Return them."""
+    shallow = _without_children(schema)
+    present = [keyword for keyword in dict.fromkeys(suspects) if keyword in schema]
+    if not present or probe(shallow):
+        return []
+
+    def fails_without(keyword: str) -> bool:
+        return not probe({key: value for key, value in shallow.items() if key != keyword})
+
+    present.sort(key=fails_without)  # If deleting one keyword is enough, the others stay.
+    dropped = []
+    for keyword in present:
+        if not probe(_without_children(schema)):
+            del schema[keyword]
+            if keyword == "patternProperties" and "properties" not in schema:
+                schema["additionalProperties"] = True
+            dropped.append(keyword)
+    return dropped
+
+
+def _without_children(schema: JsonSchema) -> JsonSchema:
+    """Return a copy that has the schema's own rules, and allows anything as a child."""
+    shallow = {key: value for key, value in schema.items() if key not in ("items", "prefixItems")}
+    for keyword in ("properties", "patternProperties"):
+        if keyword in shallow:
+            shallow[keyword] = dict.fromkeys(shallow[keyword], True)
+    if shallow.get("additionalProperties"):
+        shallow["additionalProperties"] = True
+    return shallow
 
 
 def _any_of(options: Iterable[JsonSchema]) -> JsonSchema:
@@ -318,17 +361,12 @@ def _closed_object(members: dict[str, JsonSchema], required: list[str]) -> JsonS
     return schema | {"additionalProperties": False}
 
 
-def _is_open(shape: Shape) -> bool:
-    """Whether an object takes keys beyond its declared ones."""
-    return shape.rest is not None or bool(shape.pattern_properties)
-
-
 def _needed_key_bounds(shape: Shape) -> dict[str, Any]:
     """Return an object's `minProperties` and `maxProperties`, unless they hold in any case."""
     bounds = dict(shape.bounds)
     if bounds.get("minProperties", 0) <= len(shape.required):
         bounds.pop("minProperties", None)
-    if not _is_open(shape) and bounds.get("maxProperties", math.inf) >= len(shape.properties):
+    if not shape.is_open and bounds.get("maxProperties", math.inf) >= len(shape.properties):
         bounds.pop("maxProperties", None)
     return bounds
 
@@ -337,8 +375,8 @@ def _item_values(array: Shape) -> list[Any] | None:
     """Return every value that an array's items can have, if they can be listed."""
     if array.prefix or array.rest is None:
         return None
-    integers = array.rest.integers()
-    if integers is not None and not integers[_MAX_LISTED_VALUES:]:
+    integers = numbers.few_integers(array.rest.number_schema(), _MAX_LISTED_VALUES)
+    if integers is not None:
         return list(integers)
     return {"enum": array.rest.values, "boolean": [True, False]}.get(array.rest.kind)
 

@@ -1,4 +1,4 @@
-"""Exact arithmetic on the schemas of numbers, to get round the values that llguidance masks."""
+"""Arithmetic on the schema of a number: which values it allows, and how to write those."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,38 @@ from fractions import Fraction
 
 from asyncsdk.schemas.json.subschemas import JsonSchema
 
-_MIRRORED = {"minimum": "maximum", "exclusiveMinimum": "exclusiveMaximum"}
-_MIRRORED |= {upper: lower for lower, upper in _MIRRORED.items()}
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum")
+_MIRRORED = dict(zip(_LOWER_BOUNDS + _UPPER_BOUNDS, _UPPER_BOUNDS + _LOWER_BOUNDS, strict=True))
 _MAX_PLACES = 17  # A float has no more digits than this.
+
+
+def few_integers(schema: JsonSchema, most: int) -> range | None:
+    """Return every allowed value, if the schema is of integers and allows at most so many."""
+    integers = _integers(schema)
+    if integers is None or integers[most:]:  # `len` overflows on a huge range.
+        return None
+    return integers
+
+
+def example(schema: JsonSchema) -> str | None:
+    """Return the text of a number that is within the bounds, or `None` if no number is allowed."""
+    if (integers := _integers(schema)) is not None:
+        if not integers:
+            return None
+        return "0" if 0 in integers else str(integers[0])
+    if not has_value(schema):
+        return None
+    low, high = _integer_limits(schema)
+    if low is not None and high is not None and low > high:
+        least = max(schema[key] for key in _LOWER_BOUNDS if key in schema)
+        most = min(schema[key] for key in _UPPER_BOUNDS if key in schema)
+        return str((least + most) / 2)
+    if low is not None and low > 0:
+        return str(low)
+    if high is not None and high < 0:
+        return str(high)
+    return "0"
 
 
 def short_decimals(schema: JsonSchema) -> list[JsonSchema]:
@@ -55,14 +84,37 @@ def has_value(schema: JsonSchema) -> bool:
     """Whether any number satisfies the schema."""
     if "enum" in schema:
         return bool(schema["enum"])
-    lows = [_exact(schema[key]) for key in ("minimum", "exclusiveMinimum") if key in schema]
-    highs = [_exact(schema[key]) for key in ("maximum", "exclusiveMaximum") if key in schema]
+    lows = [_exact(schema[key]) for key in _LOWER_BOUNDS if key in schema]
+    highs = [_exact(schema[key]) for key in _UPPER_BOUNDS if key in schema]
     if not lows or not highs:
         return True
     if step := _step(schema):
         first = math.ceil(max(lows) / step) * step
         return _allows(schema, first) or _allows(schema, first + step)
     return _allows(schema, (max(lows) + min(highs)) / 2)
+
+
+def _integers(schema: JsonSchema) -> range | None:
+    """Return every allowed value, if the schema is of integers with a lower and an upper bound."""
+    low, high = _integer_limits(schema)
+    step = schema.get("multipleOf", 1)
+    if schema["type"] != "integer" or low is None or high is None or step != int(step):
+        return None
+    return range(low + -low % int(step), high + 1, int(step))
+
+
+def _integer_limits(schema: JsonSchema) -> tuple[int | None, int | None]:
+    """Return the least and the greatest integer within the bounds. `None` means no limit."""
+    lows, highs = [], []
+    if "minimum" in schema:
+        lows.append(math.ceil(schema["minimum"]))
+    if "exclusiveMinimum" in schema:
+        lows.append(math.floor(schema["exclusiveMinimum"]) + 1)
+    if "maximum" in schema:
+        highs.append(math.floor(schema["maximum"]))
+    if "exclusiveMaximum" in schema:
+        highs.append(math.ceil(schema["exclusiveMaximum"]) - 1)
+    return max(lows, default=None), min(highs, default=None)
 
 
 def _allows(schema: JsonSchema, value: Fraction) -> bool:

@@ -13,9 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from asyncsdk.schemas import limits
-from asyncsdk.schemas.json.keywords import UNENFORCED
-from asyncsdk.schemas.json.shapes import Shape
-from asyncsdk.schemas.json.subschemas import JsonSchema
+from asyncsdk.schemas.json.numbers import few_integers
+from asyncsdk.schemas.json.subschemas import UNENFORCED, JsonSchema
 from asyncsdk.schemas.regex import text_with_flags
 
 _BOUND_KEYWORDS = {
@@ -57,7 +56,8 @@ class _SchemaGenerator(GenerateJsonSchema):
         limits.check_time()
         # On a union, or after a validator, Pydantic writes `ge` for `minimum`, and so on.
         generated = super().generate_inner(schema)
-        for name in generated.keys() & _BOUND_KEYWORDS.keys():
+        # Not through a set, whose order differs between processes and would change the digests.
+        for name in [name for name in generated if name in _BOUND_KEYWORDS]:
             if type(generated[name]) in (int, float) and math.isfinite(generated[name]):
                 generated[_BOUND_KEYWORDS[name]] = generated.pop(name)
         return generated
@@ -87,7 +87,9 @@ class _SchemaGenerator(GenerateJsonSchema):
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
         generated = super().timedelta_schema(schema)
-        return generated | ({"format": "iso-duration"} if "format" in generated else {})
+        if "format" in generated:
+            generated["format"] = "iso-duration"
+        return generated
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         """Leave the default out of the schema."""
@@ -177,7 +179,9 @@ def _ineffective_rules(schema: JsonSchemaValue) -> list[str]:
 
 
 def _marked(schema: JsonSchemaValue, names: list[str]) -> JsonSchemaValue:
-    return schema | {UNENFORCED: sorted({*schema.get(UNENFORCED, ()), *names})} if names else schema
+    if not names:
+        return schema
+    return schema | {UNENFORCED: sorted({*schema.get(UNENFORCED, ()), *names})}
 
 
 def _property_names(keys: JsonSchemaValue) -> JsonSchemaValue | None:
@@ -186,8 +190,8 @@ def _property_names(keys: JsonSchemaValue) -> JsonSchemaValue | None:
     if kind not in ("boolean", "integer", "number"):
         return None
     values = [True, False] if kind == "boolean" else keys.get("enum")
-    integers = Shape("#", kind, bounds=keys).integers()
-    if values is None and integers is not None and not integers[_MAX_LISTED_KEYS:]:
+    integers = few_integers(keys, _MAX_LISTED_KEYS)
+    if values is None and integers is not None:
         values = list(integers)
     if values is not None:
         return {"enum": [json.dumps(value) for value in values]}
@@ -202,13 +206,18 @@ def _url_scheme_rule(allowed: list[str] | None) -> JsonSchemaValue:
 
 def _decimal_pattern(whole: int | None, fraction: int | None) -> str:
     """Return a pattern with at most so many digits before and after the point. `None` is any."""
-    before = "0" if whole == 0 else f"(?:0|[1-9][0-9]{{0,{'' if whole is None else whole - 1}}})"
     after = "" if fraction == 0 else rf"(?:\.[0-9]{{1,{fraction or ''}}})"
-    # To Pydantic, a lone `0` has a digit before the point, and `0.5` has none.
-    return before + after + ("?" if after and whole != 0 else "")
+    if whole == 0:  # To Pydantic, a lone `0` has a digit before the point, and `0.5` has none.
+        return f"0{after}"
+    further_digits = "" if whole is None else whole - 1
+    before = f"(?:0|[1-9][0-9]{{0,{further_digits}}})"
+    return f"{before}{after}?" if after else before
 
 
 def _time_schema(name: str, zone: object) -> JsonSchemaValue:
     """Return a time format. The zone is forbidden (`local-`), optional (`iso-`) or needed."""
-    prefix = "local-" if zone == "naive" else "iso-" if zone is None else ""
-    return {"type": "string", "format": prefix + name}
+    if zone == "naive":
+        name = f"local-{name}"
+    elif zone is None:
+        name = f"iso-{name}"
+    return {"type": "string", "format": name}

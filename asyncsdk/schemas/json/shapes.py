@@ -2,12 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from asyncsdk.schemas import limits
+from asyncsdk.schemas.json import numbers
+from asyncsdk.schemas.json.subschemas import JsonSchema
+from asyncsdk.schemas.regex import Dialect, restate_pattern
+
 QUOTED, QUOTED_KEYS = "x-quote", "x-quote-keys"
 """Mark a string, and an object's further keys, in a lowered schema. The backends skip them."""
+VALUE_KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
+"""The kind of shape that each type of value has, except the numbers."""
+
+_MAX_EXAMPLE_LENGTH = 20_000
 
 
 class StringPattern(NamedTuple):
@@ -15,7 +24,7 @@ class StringPattern(NamedTuple):
 
     keyword: str
     """Where it comes from: `pattern` or `format`."""
-    source: str
+    text: str
 
 
 @dataclass(eq=False)
@@ -61,10 +70,19 @@ class Shape:
         """Whether it is of a kind that holds other shapes."""
         return self.kind in ("object", "array", "union")
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes keys or items beyond its declared ones."""
+        return self.rest is not None or bool(self.pattern_properties)
+
     def children(self) -> Iterator["Shape"]:
         yield from self.options
         yield from self.prefix
         yield from self.properties.values()
+        yield from self.further_children()
+
+    def further_children(self) -> Iterator["Shape"]:
+        """Yield the shapes of an object's undeclared keys, or that of an array's further items."""
         yield from self.pattern_properties.values()
         if self.rest is not None:
             yield self.rest
@@ -74,13 +92,9 @@ class Shape:
         names = [name for name in self.properties if name in self.required]
         return [f"{dumps(name)}: {self.properties[name].example}" for name in names]
 
-    def integers(self) -> range | None:
-        """Return every allowed value, if this is an integer with both a lower and upper bound."""
-        low, high = integer_limits(self.bounds)
-        step = self.bounds.get("multipleOf", 1)
-        if self.kind != "integer" or low is None or high is None or step != int(step):
-            return None
-        return range(low + -low % int(step), high + 1, int(step))
+    def number_schema(self) -> JsonSchema:
+        """Return the JSON Schema of an integer or a number."""
+        return {"type": self.kind, **self.bounds}
 
 
 def dumps(value: object) -> str:
@@ -100,15 +114,98 @@ def reachable(root: Shape) -> list[Shape]:
     return found
 
 
-def integer_limits(bounds: dict[str, Any]) -> tuple[int | None, int | None]:
-    """Return the least and the greatest integer within the bounds. `None` means no limit."""
-    lows, highs = [], []
-    if "minimum" in bounds:
-        lows.append(math.ceil(bounds["minimum"]))
-    if "exclusiveMinimum" in bounds:
-        lows.append(math.floor(bounds["exclusiveMinimum"]) + 1)
-    if "maximum" in bounds:
-        highs.append(math.floor(bounds["maximum"]))
-    if "exclusiveMaximum" in bounds:
-        highs.append(math.ceil(bounds["exclusiveMaximum"]) - 1)
-    return max(lows, default=None), min(highs, default=None)
+def add_examples_and_prune(root: Shape) -> None:
+    """Give each shape its example, and remove the parts that no value can fit."""
+    shapes = reachable(root)[::-1]
+    changed = True  # Shapes may form cycles, so repeat until no example gets shorter.
+    while changed:
+        changed = False
+        for shape in shapes:
+            limits.check_time()
+            if (example := _example(shape)) is None:
+                continue
+            example = example[:_MAX_EXAMPLE_LENGTH]
+            if shape.example is None:
+                limits.count_text(len(example))
+            if shape.example is None or len(example) < len(shape.example):
+                shape.example, changed = example, True
+    for shape in shapes:
+        if shape.example is not None:
+            _prune(shape)
+
+
+def _prune(shape: Shape) -> None:
+    """Remove the children that have no example."""
+    shape.options = [option for option in shape.options if option.example]
+    shape.forbidden_keys = [name for name, child in shape.properties.items() if not child.example]
+    shape.properties = {name: child for name, child in shape.properties.items() if child.example}
+    if not all(child.example for child in shape.pattern_properties.values()):
+        shape.pattern_properties = {
+            key: child for key, child in shape.pattern_properties.items() if child.example
+        }
+        shape.rest = None
+    for index, item in enumerate(shape.prefix):
+        if item.example is None:
+            shape.prefix, shape.rest = shape.prefix[:index], None
+            break
+    if shape.rest is not None and shape.rest.example is None:
+        shape.rest = None
+
+
+def _example(shape: Shape) -> str | None:
+    """Build an example from those that the children have so far, if that is possible."""
+    bounds = shape.bounds
+    for size in ("Length", "Items", "Properties"):
+        if bounds.get(f"min{size}", 0) > bounds.get(f"max{size}", math.inf):
+            return None
+    match shape.kind:
+        case "union":
+            found = [option.example for option in shape.options if option.example]
+            return min(found, key=len, default=None)
+        case "enum":
+            return min(map(dumps, shape.values), key=len, default=None)
+        case "string":
+            return shape.example or dumps(_string_example(shape))
+        case "array":
+            return _array_example(shape)
+        case "object":
+            return _object_example(shape)
+        case "integer" | "number":
+            return numbers.example(shape.number_schema())
+    return {"null": "null", "boolean": "true"}.get(shape.kind, "0")
+
+
+def _array_example(shape: Shape) -> str | None:
+    count = min(shape.bounds.get("minItems", 0), _MAX_EXAMPLE_LENGTH)
+    items = [*shape.prefix, *[shape.rest] * (count - len(shape.prefix))][:count]
+    examples = [item.example for item in items if item and item.example]
+    return f"[{_joined(examples)}]" if len(examples) == count else None
+
+
+def _object_example(shape: Shape) -> str | None:
+    is_open = any(child.example for child in shape.further_children())
+    declared = sum(bool(child.example) for child in shape.properties.values())
+    possible = (
+        all(shape.properties[name].example for name in shape.required)
+        and (is_open or shape.bounds.get("minProperties", 0) <= declared)
+        and len(shape.required) <= shape.bounds.get("maxProperties", math.inf)
+    )
+    return f"{{{_joined(shape.required_member_examples())}}}" if possible else None
+
+
+def _joined(examples: Iterable[str]) -> str:
+    """Join examples with commas, stopping once the text is longer than will be kept."""
+    text = ""
+    for example in examples:
+        text += f", {example}" if text else example
+        if len(text) > _MAX_EXAMPLE_LENGTH:
+            break
+    return text
+
+
+def _string_example(shape: Shape) -> str:
+    examples = [
+        restate_pattern(text, Dialect(), searching=True).example for _, text in shape.patterns
+    ]
+    length = min(shape.bounds.get("minLength", 0), _MAX_EXAMPLE_LENGTH)
+    return max(examples, key=len, default="").ljust(length, "a")

@@ -1,4 +1,4 @@
-"""Walks a JSON Schema: which keywords hold subschemas, and where a reference leads.
+"""The keywords of JSON Schema, and the one way to walk subschemas and follow references.
 
 A `Node` is a subschema of a caller's schema. It knows its path, its draft and its references.
 `walk` is for plain dicts whose subschemas all lie in place, such as a lowered schema.
@@ -16,6 +16,26 @@ from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
 
 JsonSchema = dict[str, Any]
+
+TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+ABSENT = "$absent"
+"""An internal keyword. Its value is a key that the object must not have."""
+UNENFORCED = "$unenforced"
+"""An internal keyword. It names the rules of a Python type that only validation can check."""
+NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+TYPE_KEYWORDS = {
+    "object": (
+        *("properties", "required", "additionalProperties", "patternProperties"),
+        *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", ABSENT),
+    ),
+    "array": (
+        *("items", "prefixItems", "unevaluatedItems"),
+        *("minItems", "maxItems", "uniqueItems", "contains"),
+    ),
+    "string": ("pattern", "minLength", "maxLength"),
+    "number": (*NUMBER_BOUNDS, "multipleOf", "divisibleBy"),
+}
+"""The keywords that apply to one type of value."""
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEFINITIONS = ("$defs", "definitions")

@@ -8,8 +8,14 @@ from itertools import chain
 from typing import Any
 
 from asyncsdk.errors import SchemaError
-from asyncsdk.schemas.json.keywords import TYPE_KEYWORDS, TYPES
-from asyncsdk.schemas.json.subschemas import BY_NAME, FOR_CONTENTS, FOR_SAME_VALUE, REFERENCES
+from asyncsdk.schemas.json.subschemas import (
+    BY_NAME,
+    FOR_CONTENTS,
+    FOR_SAME_VALUE,
+    REFERENCES,
+    TYPE_KEYWORDS,
+    TYPES,
+)
 
 _PYTHON_TYPES = ("dict", "list", "str", "float", "int", "bool")
 _SCHEMA_KEYS = (
