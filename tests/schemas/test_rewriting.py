@@ -12,7 +12,7 @@ from pydantic import Base64Bytes, BaseModel, Field, HttpUrl, PositiveInt
 
 from asyncsdk import Grammar, InvalidOutputError, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
-from tests.decoding.harness import admits, compiled, guide_for, walk
+from tests.decoding.harness import admits, closing, compiled, guide_for, walk
 from tests.models import BACKENDS
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
@@ -289,7 +289,7 @@ def test_a_backend_that_cannot_write_an_escape_says_so(schema, backend):
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
 def test_closing_writes_as_many_keys_as_are_needed(backend):
     schema = {"properties": dict.fromkeys("abcd", INT), "minProperties": 2}
-    guide = guide_for(schema, backend, budget=16)
+    guide = guide_for(schema, backend, **closing(16))
     assert len(constraint_for(schema).parse(walk(guide, random.Random(0), 16))) >= 2
 
 

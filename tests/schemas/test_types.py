@@ -113,7 +113,7 @@ def test_a_rule_after_a_validator_is_enforced_or_named(kind, validator, rule, na
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_renamed_bounds_keep_their_order_since_checkpoints_hash_the_text(order):
-    bounds = dict([("ge", 0), ("multiple_of", 2), ("le", 8)][::order])
+    bounds = dict([("ge", 0), ("multiple_of", 2), ("le", 9 + order)][::order])
     spec = constraint_for(Annotated[int, WithJsonSchema(bounds)]).spec
     assert list(json.loads(spec.source)) == ["minimum", "multipleOf", "maximum"][::order]
 

@@ -15,7 +15,7 @@ from asyncsdk import Grammar, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.schemas.json import dumps, formats
 from asyncsdk.testing import writable
-from tests.decoding.harness import admits, closed_walk, compiled, guide_for
+from tests.decoding.harness import admits, closed_walk, closing, compiled, guide_for
 from tests.fuzz.inputs import accepts, short_texts
 from tests.models import BACKENDS
 
@@ -86,7 +86,7 @@ def test_multiples_may_be_negative(name):
     assert_exact(schema, [*map(dumps, good)], [*map(dumps, bad)])
     assert all(admits(schema, dumps(value)) for value in good)
     constraint_for(schema).parse(
-        closed_walk(guide_for(schema, budget=24), random.Random(0), 24, 0.3)
+        closed_walk(guide_for(schema, **closing(24)), random.Random(0), 24, 0.3)
     )
 
 
