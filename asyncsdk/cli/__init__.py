@@ -1,4 +1,9 @@
-"""The `asyncsdk` command."""
+"""The `asyncsdk` command.
+
+Each of the `commands` declares its `flags`, which `arguments`, `schemas` and `templates` turn into
+what the client takes. `tables` reads rows, `outputs` writes them, and `review` handles the answers
+that people give.
+"""
 
 import io
 import sys
@@ -7,14 +12,14 @@ from typing import Annotated
 import typer
 
 from asyncsdk import AsyncSDKError, __version__
-from asyncsdk.cli.batch import batch
-from asyncsdk.cli.bench import bench
-from asyncsdk.cli.evaluate import evaluate
-from asyncsdk.cli.explain import explain
+from asyncsdk.cli.commands.batch import batch
+from asyncsdk.cli.commands.bench import bench
+from asyncsdk.cli.commands.evaluate import evaluate
+from asyncsdk.cli.commands.explain import explain
+from asyncsdk.cli.commands.generate import generate
+from asyncsdk.cli.commands.tune import tune
 from asyncsdk.cli.flags import Command
-from asyncsdk.cli.generate import generate
 from asyncsdk.cli.reporting import ExitCode, exit_code, print_notice
-from asyncsdk.cli.tune import tune
 
 app = typer.Typer(
     help="Typed, streaming, structured generation on vLLM.",

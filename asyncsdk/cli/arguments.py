@@ -1,15 +1,19 @@
-"""Turns flags into options and a client. Both are checked before any model loads."""
+"""Turns flags into options and a client, and checks them before any model loads."""
 
 import json
 import os
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from asyncsdk import Client, ConfigError, LoRA, Options, RequestError
+from asyncsdk import BlockingClient, Client, ConfigError, LoRA, Options, RequestError
 from asyncsdk.calls.options import merge_options
 from asyncsdk.cli.flags import ModelFlags, RequestFlags
 from asyncsdk.cli.reporting import warnings_as_notices
+from asyncsdk.cli.templates import RowPrompt
 from asyncsdk.engines.embedded.adapter_files import highest_rank
+from asyncsdk.testing import ScriptedEngine
 
 _MAX_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)  # vLLM accepts only certain values.
 _TEXT_OPTIONS = ("stop", "system")  # These stay text even when they look like a number.
@@ -44,9 +48,24 @@ def client_from(flags: ModelFlags, options: Options) -> Client:
     return Client(flags.model, **arguments)
 
 
+@contextmanager
+def previews(schema: object, options: Options) -> Iterator[Callable[[RowPrompt], str]]:
+    """Yield a function that gives a prompt's whole text, apart from the model's chat template."""
+    # The command has already printed what there is to say about the options.
+    with BlockingClient(ScriptedEngine()) as client, warnings.catch_warnings(action="ignore"):
+        yield lambda prompt: client.render(prompt, schema=schema, **options).text
+
+
+def check_examples_and_labels(schema: object, options: Options) -> None:
+    """Raise now what would fail every row once the model has loaded."""
+    if options.get("examples") or options.get("evidence"):
+        with previews(schema, options) as preview:
+            preview("Any text")
+
+
 def parse_options(pairs: list[str] | None, own_flags: dict[str, Any]) -> dict[str, Any]:
     """Join the values of --option with those that have flags of their own."""
-    values = parse_pairs("--option", pairs)
+    values = _parse_pairs("--option", pairs)
     for name, value in own_flags.items():
         if value is not None and values.setdefault(name, value) != value:
             raise ConfigError(f"`{name}` is given twice: by its own flag, and by --option.")
@@ -54,13 +73,13 @@ def parse_options(pairs: list[str] | None, own_flags: dict[str, Any]) -> dict[st
 
 
 def parse_engine_arguments(pairs: list[str] | None) -> dict[str, Any]:
-    arguments = parse_pairs("--engine", pairs)
+    arguments = _parse_pairs("--engine", pairs)
     if "model" in arguments:
         raise ConfigError("Name the model with --model, not with --engine.")
     return arguments
 
 
-def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
+def _parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
     """Parse NAME=VALUE pairs. A value is read as JSON if it can be, and otherwise as text."""
     values: dict[str, Any] = {}
     for pair in pairs or ():
@@ -74,5 +93,7 @@ def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, Any]:
         with suppress(ValueError):
             value = json.loads(text)
         is_text = name in _TEXT_OPTIONS or name.endswith("revision")
-        values[name] = text if is_text and not isinstance(value, str | list) else value
+        if is_text and not isinstance(value, str | list):
+            value = text
+        values[name] = value
     return values

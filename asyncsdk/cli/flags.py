@@ -13,6 +13,8 @@ from typer.core import TyperCommand
 
 from asyncsdk.cli.reporting import print_notice
 
+DEFAULT_NEAREST = 4
+
 
 def flag(help_text: str, metavar: str, *names: str, **settings: Any) -> Any:
     """Declare a flag that takes a value."""
@@ -120,6 +122,23 @@ class RequestFlags:
             "--option",
             "-O",
         ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class LabelFlags:
+    """Labelled rows to show as examples, and where a labelled row has its answer."""
+
+    examples: Annotated[
+        list[Path] | None,
+        flag("Labelled rows. Each prompt is shown the nearest. Repeatable.", "FILE"),
+    ] = None
+    nearest: Annotated[
+        int | None, flag(f"How many examples to show. Default: {DEFAULT_NEAREST}.", "N", min=1)
+    ] = None
+    label: Annotated[
+        str | None,
+        flag("The column with a labelled row's answer. Default: one for each field.", "COLUMN"),
     ] = None
 
 

@@ -17,9 +17,9 @@ from pydantic import TypeAdapter
 from asyncsdk import Choice, ConfigError, Grammar, Options, Plan, Regex
 from asyncsdk.cli.flags import SchemaFlags
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.text_files import read_text
-from asyncsdk.schemas.constraint import constraint_for
-from asyncsdk.schemas.json import reachable
+from asyncsdk.cli.tables.text import read_text
+from asyncsdk.schemas.constraint import Constraint, constraint_for
+from asyncsdk.schemas.json import Shape, reachable
 
 # With any of these, an object may have keys that its `properties` do not list.
 _KEYWORDS_THAT_ADD_KEYS = (
@@ -48,15 +48,24 @@ def schema_from(flags: SchemaFlags) -> object:
     return schema
 
 
+def constraint_of(schema: object) -> Constraint | None:
+    return None if schema is None else constraint_for(schema)
+
+
+def shape_of(schema: object) -> Shape | None:
+    return None if schema is None else constraint_for(schema).shape
+
+
 def is_json(schema: object) -> bool:
     return schema is not None and constraint_for(schema).spec.kind == "json"
 
 
-def holds_quotes(schema: object, key: str | None) -> bool:
+def holds_quotes(schema: object, field: str | None) -> bool:
     """Whether a field of the result, or with `None` the result, has a quote anywhere in it."""
-    shape = None if schema is None else constraint_for(schema).shape
-    shape = shape.properties.get(key) if shape and key is not None else shape
-    return shape is not None and any(part.quoted for part in reachable(shape))
+    shape = shape_of(schema)
+    if shape and field is not None:
+        shape = shape.properties.get(field)
+    return shape is not None and any(each.quoted for each in reachable(shape))
 
 
 def fixed_keys(schema: Any) -> list[str]:

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from jinja2 import ChainableUndefined, StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from asyncsdk import ConfigError, Image
-from asyncsdk.cli.columns import cell_of, find_column
 from asyncsdk.cli.flags import PromptFlags
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.tables import Table, TableRow
-from asyncsdk.cli.text_files import read_text
+from asyncsdk.cli.tables import Table, TableRow, cell_of, find_column
+from asyncsdk.cli.tables.text import read_text
 
 NO_PREVIOUS_JSON = ChainableUndefined()
 """`previous` at the start of a JSON chain. It is false, and it and its fields print as nothing."""
@@ -66,25 +66,21 @@ class _TemplateRow(dict[str, Any]):
 
 
 class Templates:
-    """The prompt template and the --group-by expression. Call `bind` before using either."""
+    """The prompt template and the --group-by expression. They need to be `bound_to` a table."""
 
-    def __init__(self, prompt: str, group_by: str | None, image_column: str | None = None) -> None:
+    def __init__(
+        self, prompt: str, group_by: str | None = None, image_column: str | None = None
+    ) -> None:
         sandbox = _Sandbox()
-        source = "The prompt template"
-        try:
-            self._trees = [sandbox.parse(prompt)]
+        with _compiling("The prompt template"):
+            prompt_tree = sandbox.parse(prompt)
             self._prompt = sandbox.from_string(prompt)
-            variables = meta.find_undeclared_variables(self._trees[0])
-            source = "--group-by"
-            self._group = sandbox.compile_expression(group_by or "none", undefined_to_none=False)
-            self._trees.append(sandbox.parse(f"{{{{ {group_by or 'none'} }}}}"))
-            group_variables = meta.find_undeclared_variables(self._trees[1])
-        except TemplateSyntaxError as error:
-            raise ConfigError(
-                f"{source} is wrong at line {error.lineno}: {error.message}"
-            ) from None
-        except Exception as error:  # Jinja leaves deep nesting and huge numbers to Python.
-            raise ConfigError(f"{source} cannot be compiled: {error}") from None
+            variables = meta.find_undeclared_variables(prompt_tree)
+        with _compiling("--group-by"):
+            expression = group_by or "none"
+            self._group = sandbox.compile_expression(expression, undefined_to_none=False)
+            group_tree = sandbox.parse("{{ " + expression + " }}")
+            group_variables = meta.find_undeclared_variables(group_tree)
         if not variables and image_column is None:
             raise ConfigError("The prompt template uses no column. Write one as {{ name }}.")
         if "previous" in group_variables:
@@ -92,30 +88,40 @@ class Templates:
         self.chained = "previous" in variables
         """Whether each row depends on the one before it in its group."""
         self.reads_other_rows = self.chained or "next" in variables
-        by_name = (variables | group_variables) - {"previous", *_ROW_VARIABLES}
-        by_name |= set() if image_column is None else {image_column}
-        self.column_names = sorted({*by_name, *self._fields_of(*_ROW_VARIABLES)})
+
+        names = (variables | group_variables) - {"previous", *_ROW_VARIABLES}
+        for tree in (prompt_tree, group_tree):
+            names.update(_fields_of(tree, *_ROW_VARIABLES))
+        if image_column is not None:
+            names.add(image_column)
+        self.column_names = sorted(names)
         """The columns that the templates use, as the templates spell them."""
-        own = {*variables, *self._fields_of("row", trees=self._trees[:1]), image_column}
-        self._prompt_names = [name for name in self.column_names if name in own]
-        self._reads_whole_row = self._uses_row_as_a_whole()
+        row_fields = list(_fields_of(prompt_tree, "row"))
+        self._prompt_names = names & {*variables, *row_fields, image_column}
+        """Those of them that the prompt takes from its own row."""
+        row_uses = sum(node.name == "row" for node in prompt_tree.find_all(nodes.Name))
+        self._reads_whole_row = row_uses > len(row_fields)
+        """As in `row | tojson`, where any cell may reach the prompt."""
+        self._previous_fields = list(_fields_of(prompt_tree, "previous"))
+        self._image_column = image_column
         self._aliases: dict[str, str] = {}
         self._empty_row: TableRow = {}
-        self._image_column = image_column
         self._folder = Path()
 
-    def bind(self, table: Table, fields: Sequence[str]) -> None:
-        """Check every name against the table's columns, and the result's fields if it has any."""
+    def bound_to(self, table: Table, fields: Sequence[str] = ()) -> Self:
+        """Return a copy for this table. Names are checked against it, and the result's `fields`."""
+        bound = copy(self)
         if table.columns:
-            self._aliases = {
+            bound._aliases = {
                 name: find_column(name, table.columns, table.name) for name in self.column_names
             }
-        self._empty_row = dict.fromkeys(table.columns, "")
-        self._folder = table.folder
-        for name in self._fields_of("previous") if fields else ():
-            if name not in fields:
+        bound._empty_row = dict.fromkeys(table.columns, "")
+        bound._folder = table.folder
+        for name in self._previous_fields:
+            if fields and name not in fields:
                 known = ", ".join(fields)
                 raise ConfigError(f"`previous` has no field {name!r}. Its fields are {known}.")
+        return bound
 
     @property
     def columns(self) -> set[str]:
@@ -152,31 +158,37 @@ class Templates:
         cells.aliases, cells.exists = self._aliases, bool(row)
         return cells
 
-    def _uses_row_as_a_whole(self) -> bool:
-        """As in `row | tojson`, where any cell may reach the prompt."""
-        uses = [node for node in self._trees[0].find_all(nodes.Name) if node.name == "row"]
-        return len(uses) > len(list(self._fields_of("row", trees=self._trees[:1])))
-
-    def _fields_of(self, *variables: str, trees: Sequence[nodes.Template] = ()) -> Iterator[str]:
-        """Yield each `name` in `variable.name` and `variable["name"]`, except in method calls."""
-        for tree in trees or self._trees:
-            called = {id(call.node) for call in tree.find_all(nodes.Call)}
-            for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
-                assert isinstance(node, nodes.Getattr | nodes.Getitem)
-                if isinstance(node.node, nodes.Name) and node.node.name in variables:
-                    name: object = node.attr if isinstance(node, nodes.Getattr) else node.arg
-                    name = name.value if isinstance(name, nodes.Const) else name
-                    if isinstance(name, str) and id(node) not in called:
-                        yield name
-
 
 def templates_from(flags: PromptFlags, group_by: str | None = None) -> Templates:
-    text, file = flags.prompt, flags.prompt_file
-    if (text is None) == (file is None):
+    if (flags.prompt is None) == (flags.prompt_file is None):
         raise ConfigError("Give either --prompt or --prompt-file.")
-    # Editors add a last line break, which would change how a model continues a raw prompt.
-    text = read_text(file).removesuffix("\n") if file else text or ""
+    text = flags.prompt or ""
+    if flags.prompt_file:
+        # Editors add a last line break, which would change how a model continues a raw prompt.
+        text = read_text(flags.prompt_file).removesuffix("\n")
     templates = Templates(text, group_by, flags.image_column)
     if group_by and not templates.chained:
         print_notice("--group-by has no effect, as the prompt does not use `previous`.")
     return templates
+
+
+@contextmanager
+def _compiling(what: str) -> Iterator[None]:
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        raise ConfigError(f"{what} is wrong at line {error.lineno}: {error.message}") from None
+    except Exception as error:  # Jinja leaves deep nesting and huge numbers to Python.
+        raise ConfigError(f"{what} cannot be compiled: {error}") from None
+
+
+def _fields_of(tree: nodes.Template, *variables: str) -> Iterator[str]:
+    """Yield each `name` in `variable.name` and `variable["name"]`, except in method calls."""
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
+        match node:
+            case (
+                nodes.Getattr(node=nodes.Name(name=variable), attr=name)
+                | nodes.Getitem(node=nodes.Name(name=variable), arg=nodes.Const(value=str(name)))
+            ) if variable in variables and id(node) not in called:
+                yield name

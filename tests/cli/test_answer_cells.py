@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from pydantic import Field, create_model
 
 from asyncsdk import ConfigError, Quote
-from asyncsdk.cli.flags import InputFlags
-from asyncsdk.cli.labelled import read_labelled
-from asyncsdk.cli.notation import dates_in, numbers_in
+from asyncsdk.cli.review.labels import LabelFile, read_labels
+from asyncsdk.cli.tables.notation import dates_in, numbers_in
 from asyncsdk.cli.templates import Templates
 
 TEXT = "We paid staples for Ann's  paper, order N/A, in NEW york."
@@ -31,8 +30,8 @@ def read(tmp_path):
             rows = [("text", "value"), *((text, cell) for cell in cells)]
             csv.writer(file, delimiter=delimiter).writerows(rows)
         schema = create_model("Answer", value=(kind, ...))
-        rows = read_labelled(path, InputFlags(), Templates("{{ text }}", None), schema, None)
-        return [row.value["value"] for row in rows]
+        (labels,) = read_labels([LabelFile(path)], Templates("{{ text }}"), schema, None)
+        return [row.value["value"] for row in labels.rows]
 
     return read
 

@@ -1,10 +1,9 @@
-import sys
-
 import pytest
 
 from asyncsdk import EngineError
 from asyncsdk.bench.timing import PLAIN, Round
 from asyncsdk.bench.workloads import Invoice, Row
+from asyncsdk.cli.commands import bench
 from asyncsdk.engines.embedded import installation
 from tests.models import SMALL
 
@@ -20,7 +19,7 @@ def on_a_gpu(monkeypatch):
         if args.drafts is True and args.enforce_eager:
             raise EngineError("No drafts here.")
 
-    monkeypatch.setattr(sys.modules["asyncsdk.cli.bench"], "rounds_of", rounds_of)
+    monkeypatch.setattr(bench, "rounds_of", rounds_of)
     monkeypatch.setattr(installation, "is_cpu_build", lambda: False)
 
 

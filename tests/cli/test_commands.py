@@ -111,6 +111,12 @@ def test_explain_names_the_rules_left_to_validation(cli, monkeypatch, installed)
     assert cli("explain", "--grammar", "sum.lark", "--backend", "outlines").code == 2
 
 
+@pytest.mark.parametrize("command", [("explain", "--model"), ("generate", "Hi", "-m"), ("bench",)])
+def test_the_model_is_no_engine_argument(cli, command):
+    run = cli(*command, "one", "-e", "model=other")
+    assert (run.code, "not with --engine" in run.err) == (2, True)
+
+
 @pytest.mark.parametrize("command", ["generate", "batch", "explain"])
 def test_help_has_examples(cli, command):
     assert f"  asyncsdk {command} " in cli(command, "--help").out

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from asyncsdk.cli.labelled import labelled_rows
+from asyncsdk.cli.review.labels import labels_in
 from asyncsdk.cli.tables import open_table
 from asyncsdk.cli.templates import Templates
 
@@ -187,5 +187,6 @@ def test_chosen_rows_are_read_whatever_the_others_hold():
     Path("out.csv").write_text(CLEAN + "odd,?,?,?,?\n")
     with open_table(Path("out.csv")) as table:
         templates = Templates("{{ text }}", None)
-        (row,) = labelled_rows(table, templates, SCHEMA, only=lambda line, _: line == 3)
+        checked = {3: dict(table.with_lines())[3]}
+        (row,) = labels_in(table, templates, SCHEMA, checked=checked)
     assert (row.prompt, row.value, row.place) == ("Bolt wrote", ANSWERS[1], "out.csv, line 3")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from asyncsdk import RequestError
-from asyncsdk.cli import table_run
+from asyncsdk.cli.commands import batch
 
 ECHO = ("batch", "in.csv", "-o", "out.csv", "-p", "{{ text }}")
 SCHEMA = {"properties": {"category": {"type": "string"}, "total": {"type": "number"}}}
@@ -64,7 +64,7 @@ def test_the_output_of_another_input_stays(cli):
 
 def test_a_correction_saved_during_the_run_stays_and_so_do_the_new_rows(cli, monkeypatch):
     cli(*ECHO)
-    monkeypatch.setattr(table_run, "cut_off", lambda _: correct())
+    monkeypatch.setattr(batch, "cut_off", lambda _: correct())
     run = cli(*ECHO)
     (aside,) = Path().glob("out.*.csv")
     assert (run.code, rows()[0][1], aside.name in run.err) == (2, "corrected", True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from asyncsdk.cli import output_workbook
+from asyncsdk.cli.outputs import formats
 
 BATCH = ("batch", "in.jsonl", "-p", "{{ id }}", "--schema", "any.json", "--concurrency", "1")
 AWKWARD = [
@@ -84,7 +84,7 @@ def test_a_cell_that_excel_cannot_hold_is_named_and_no_row_is_lost(cli):
 
 
 def test_too_many_rows_for_a_sheet_are_refused_before_the_model_loads(cli, monkeypatch):
-    monkeypatch.setattr(output_workbook, "_MAX_ROWS", 2)
+    monkeypatch.setattr(formats, "_MAX_ROWS", 2)
     write_input(1, 2, 3)
     run = cli(*BATCH, "-o", "out.xlsx")
     assert (run.code, run.started, "only 2 rows" in run.err) == (2, False, True)

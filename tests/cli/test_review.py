@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from asyncsdk import Delta, Logprob, Quote, RequestError
-from asyncsdk.cli.stamps import checked_only, is_resaved
+from asyncsdk.cli.review.stamps import checked_lines, is_resaved
 from asyncsdk.cli.tables import open_table
 from asyncsdk.tasks.trained_prompts import record_trained
 from tests.batch.released_runs import COMMAND_CHECKPOINT
@@ -166,8 +166,8 @@ def test_corrected_rows_are_examples_but_not_part_of_the_sample(run):
 def test_the_file_itself_says_which_rows_are_labels(run):
     def labels():
         with open_table(shutil.copy("answers.xlsx", Path("renamed.xlsx"))) as table:
-            only = checked_only(table)
-            return [row["id"] for line, row in table.with_lines() if only(line, row)]
+            checked = checked_lines(table)
+            return [row["id"] for line, row in table.with_lines() if line in checked]
 
     run(*PLAIN)
     assert "nobody has checked" in run(*PLAIN[:2], *TASK, "--examples", PLAIN[3], code=2).err
@@ -388,7 +388,7 @@ def test_an_input_column_called_review_is_left_alone(cli):
     with in_excel() as rows:
         rows[1]["result_review"] = "ok"
     with open_table(Path("answers.xlsx")) as table:
-        assert [checked_only(table)(*each) for each in table.with_lines()] == [False, True]
+        assert checked_lines(table) == {3}
     cli(*command)
     assert (column("review"), column("result_reviewed")) == (["ok", "fine"], [None, "ok"])
 

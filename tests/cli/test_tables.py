@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from asyncsdk import ConfigError
 from asyncsdk.cli.tables import open_table
-from asyncsdk.cli.text_files import decode
+from asyncsdk.cli.tables.text import decode
 
 CLEAN = 'id,text\n007,"Olá, mundo; “sim”"\n1.50,"duas\nlinhas"\nNA,"diz ""não"""\n'
 ROWS = [["007", "Olá, mundo; “sim”"], ["1.50", "duas\nlinhas"], ["NA", 'diz "não"']]

@@ -9,8 +9,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from asyncsdk.cli import workbooks
-from asyncsdk.cli.tables import open_table
+from asyncsdk.cli.tables import open_table, workbooks
 
 SCHEMA = {
     "type": "object",

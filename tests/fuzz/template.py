@@ -5,7 +5,7 @@ import io
 from jinja2 import UndefinedError
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.tables import JsonLinesTable
+from asyncsdk.cli.tables.table import read_json
 from asyncsdk.cli.templates import Templates
 
 SEEDS = [
@@ -25,10 +25,9 @@ def check(data):
     prompt, _, group_by = data.decode(errors="ignore").partition("\0")
     if "*" in prompt + group_by:
         return  # The sandbox does not limit time or memory.
-    table = JsonLinesTable(io.StringIO(_TABLE), "table")
+    table = read_json(io.StringIO(_TABLE), "table", _TABLE)
     try:
-        templates = Templates(prompt, group_by or None)
-        templates.bind(table, ())
+        templates = Templates(prompt, group_by or None).bound_to(table)
     except ConfigError:
         return
     (row,) = table

@@ -19,8 +19,8 @@ from asyncsdk.cli.flags import (
     expand_flag_groups,
     flag,
 )
-from asyncsdk.cli.labelled import Labelled, noting, read_labelled
 from asyncsdk.cli.reporting import print_notice, warnings_as_notices
+from asyncsdk.cli.review.labels import LabelFile, pairs_of, read_labels
 from asyncsdk.cli.schemas import schema_from
 from asyncsdk.cli.tables import BadRows
 from asyncsdk.cli.templates import templates_from
@@ -29,7 +29,7 @@ from asyncsdk.tuning.job import BadPairs
 
 @expand_flag_groups
 def tune(
-    sources: Annotated[list[Path], Argument(metavar="INPUT...", help="Tables of labelled rows.")],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Tables of labelled rows.")],
     *,
     output: Annotated[Path, flag("The adapter's folder.", "FOLDER", "--output", "-o")],
     prompt_flags: PromptFlags,
@@ -62,14 +62,9 @@ def tune(
     options = parse_options(option, {"system": system, "progress": progress})
     args = EngineArgs(model, **parse_engine_arguments(engine))
 
-    rows: list[Labelled] = []
-    problems: list[str] = []
-    for source in sources:
-        with noting(problems):
-            rows += read_labelled(source, input_flags, templates, schema, label)
-    if problems:
-        raise BadRows(problems)
-    pairs = [(row.prompt, row.value) for row in rows]
+    files = [LabelFile(path, input_flags) for path in inputs]
+    rows = [row for file in read_labels(files, templates, schema, label) for row in file.rows]
+    pairs = pairs_of(rows)
     try:
         with warnings_as_notices():
             anyio.run(partial(tuning.tune, args, pairs, schema=schema, out=output, **options))

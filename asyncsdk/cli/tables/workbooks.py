@@ -1,7 +1,7 @@
-"""Reads the sheets of an .xlsx workbook, with each cell as the text that a clean CSV would hold."""
+"""Reads a sheet of an .xlsx workbook, with each cell as the text that a clean CSV would hold."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -10,7 +10,15 @@ from xml.etree.ElementTree import Element, ParseError, fromstring, iterparse
 from zipfile import BadZipFile, ZipFile
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.layout import Record
+from asyncsdk.cli.reporting import print_notice
+from asyncsdk.cli.tables.grid import (
+    SAMPLE_LINES,
+    GridTable,
+    Record,
+    count_wanted,
+    likeliest_header,
+    notice_title,
+)
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -37,10 +45,12 @@ class TypedCell(str):
         if isinstance(value, bool):
             text = text.upper()
         elif isinstance(value, float):  # Digits after the 16th are the noise of a calculation.
-            text = f"{Decimal(f'{value:.16g}' if value.is_integer() else f'{value:.15g}'):f}"
+            digits = 16 if value.is_integer() else 15
+            text = format(Decimal(f"{value:.{digits}g}"), "f")
         elif isinstance(value, timedelta):
             minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
-            text = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            sign = "-" if value.days < 0 else ""
+            text = f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         cell = cls(text)
         cell.value = value
         return cell
@@ -57,24 +67,85 @@ class Sheet:
     """The row and the text of each formula's error."""
 
 
-def read_sheets(file: IO[bytes], name: str, only: str | None) -> list[Sheet]:
+class SheetTable(GridTable):
+    unit = "row"
+
+    def __init__(self, sheet: Sheet, header: Record, name: str) -> None:
+        self.name = name
+        rows = {line: cells for line, cells in sheet.records if line >= header.line}
+        width = max(map(len, rows.values()))
+        rows = {line: cells + [""] * (width - len(cells)) for line, cells in rows.items()}
+        for first, last, column in sheet.merged:  # A merged cell holds for each row beside it.
+            if first > header.line and first in rows and column < width:
+                for line in filter(rows.__contains__, range(first, last + 1)):
+                    rows[line][column] = rows[first][column]
+        margin = next(at for at in range(width) if any(row[at].strip() for row in rows.values()))
+        self._rows = [Record(line, cells[margin:]) for line, cells in rows.items()]
+        self._scan()
+
+    def _records(self) -> Iterator[Record]:
+        return iter(self._rows)
+
+
+def read_workbook(
+    file: IO[bytes], name: str, wanted: Collection[str], only: str | None, header_line: int | None
+) -> SheetTable:
+    """Read the sheet called `only`, or else the one that has the most of the wanted columns."""
+    found: list[tuple[int, Sheet, Record]] = []
+    for sheet in _read_sheets(file, name, only):
+        if header := _header_of(sheet, wanted, header_line):
+            found.append((count_wanted(header.cells, wanted), sheet, header))
+    if not found:
+        where = name if only is None else f"The sheet {only!r} of {name}"
+        raise ConfigError(f"{where} is empty{f' from row {header_line}' if header_line else ''}.")
+    most, sheet, header = max(found, key=lambda each: each[0])
+    tied = [repr(each.name) for count, each, _ in found if count == most]
+    if len(tied) > 1:
+        raise ConfigError(
+            f"{name} has several sheets that could be the table: {', '.join(tied)}. Pick one with "
+            "--sheet, or for --examples, save it as a file of its own."
+        )
+    if len(found) > 1:
+        print_notice(f"{name}: only the sheet {sheet.name!r} is read. --sheet picks another.")
+    if len(found) > 1 or only is not None:
+        name = f"{name} (sheet {sheet.name!r})"
+    if header_line is None and header is not sheet.records[0]:
+        notice_title(name, f"row {header.line}")
+    if sheet.errors:
+        row, text = sheet.errors[0]
+        print_notice(
+            f"{name}, row {row}: a formula has no result, so its cell is read as {text}. "
+            f"Cells like that: {len(sheet.errors):,}."
+        )
+    return SheetTable(sheet, header, name)
+
+
+def _header_of(sheet: Sheet, wanted: Collection[str], header_line: int | None) -> Record | None:
+    if header_line is None:
+        return likeliest_header(sheet.records[:SAMPLE_LINES], wanted)
+    return next((record for record in sheet.records if record.line >= header_line), None)
+
+
+def _read_sheets(file: IO[bytes], name: str, only: str | None) -> list[Sheet]:
     """Return the sheet called `only`, or else every visible sheet that is not empty."""
     from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum, load_workbook
 
     try:
         archive = ZipFile(file)
-        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise ConfigError(f"{name} unpacks to over 500 MB. Save the table as CSV.")
-        parts = _sheet_parts(archive)
+        paths = _sheet_paths(archive)
         file.seek(0)
         book = load_workbook(file)
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         if only is None:
             names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
-        elif not (names := [x.name for x in sheets if x.name.casefold() == only.casefold()]):
-            listed = ", ".join(repr(each.name) for each in sheets)
-            raise ConfigError(f"{name} has no sheet {only!r}. Its sheets are {listed}.")
-        read = (_sheet(book.get_sheet_by_name(each), archive, parts[each], name) for each in names)
+        else:
+            names = [each.name for each in sheets if each.name.casefold() == only.casefold()]
+            if not names:
+                listed = ", ".join(repr(each.name) for each in sheets)
+                raise ConfigError(f"{name} has no sheet {only!r}. Its sheets are {listed}.")
+        read = (_sheet(book.get_sheet_by_name(each), archive, paths[each], name) for each in names)
         return [sheet for sheet in read if sheet.records]
     except (BadZipFile, KeyError, ParseError, CalamineError) as error:
         raise ConfigError(
@@ -83,7 +154,7 @@ def read_sheets(file: IO[bytes], name: str, only: str | None) -> list[Sheet]:
         ) from None
 
 
-def _sheet(sheet: "CalamineSheet", archive: ZipFile, part: str, file: str) -> Sheet:
+def _sheet(sheet: "CalamineSheet", archive: ZipFile, path: str, file: str) -> Sheet:
     last_row, last_column = sheet.end or (0, 0)
     if (last_row + 1) * (last_column + 1) > _MAX_CELLS:
         raise ConfigError(
@@ -95,7 +166,7 @@ def _sheet(sheet: "CalamineSheet", archive: ZipFile, part: str, file: str) -> Sh
         for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1)
     }
     errors = []
-    for number, column, text in _hidden_texts(archive, part):
+    for number, column, text in _hidden_texts(archive, path):
         if not text.isdigit():
             errors.append((number, text))
         cells = rows.setdefault(number, [])
@@ -111,7 +182,7 @@ def _text(value: object) -> str:
     return re.sub("\r\n?", "\n", value) if isinstance(value, str) else TypedCell.of(value)
 
 
-def _sheet_parts(archive: ZipFile) -> dict[str, str]:
+def _sheet_paths(archive: ZipFile) -> dict[str, str]:
     """Map each sheet's name to its file in the archive."""
     links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): link.attrib["Target"].removeprefix("/xl/") for link in links}
@@ -133,12 +204,12 @@ def _padded_styles(archive: ZipFile) -> dict[str | None, int]:
     return {str(at): len(code) for at, code in enumerate(codes) if re.fullmatch("00+", code)}
 
 
-def _hidden_texts(archive: ZipFile, part: str) -> Iterator[tuple[int, int, str]]:
+def _hidden_texts(archive: ZipFile, path: str) -> Iterator[tuple[int, int, str]]:
     """Yield the row, column index and text of errors and padded numbers, which calamine loses."""
     from xlsxwriter.utility import xl_cell_to_rowcol
 
     padded = _padded_styles(archive)
-    with archive.open(part) as xml:
+    with archive.open(path) as xml:
         for _, row in iterparse(xml):
             if row.tag.endswith("}row"):
                 for cell in row:

@@ -12,7 +12,7 @@ from asyncsdk.cli.arguments import client_from, options_from
 from asyncsdk.cli.flags import ModelFlags, RequestFlags, SchemaFlags, expand_flag_groups, flag
 from asyncsdk.cli.reporting import cut_off
 from asyncsdk.cli.schemas import schema_from
-from asyncsdk.cli.text_files import decode
+from asyncsdk.cli.tables.text import decode
 
 
 @expand_flag_groups

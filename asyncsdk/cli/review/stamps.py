@@ -1,4 +1,4 @@
-"""The columns by which an output of `batch` tells which of its rows a person has checked.
+"""How an output of `batch` tells which of its rows a person has checked.
 
 Each row carries a stamp: digests of its job, its input cells and its answer cells, as they were
 written. A stamp moves with its row, so it holds when the file is sorted, renamed or saved anew.
@@ -9,20 +9,20 @@ import json
 import re
 from base64 import b32encode
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 from asyncsdk import ConfigError
+from asyncsdk.cli.outputs.columns import ERROR_COLUMN, ReviewColumns
+from asyncsdk.cli.outputs.file import OutputFile
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.tables import Table, TableRow
+from asyncsdk.cli.tables.table import Table, TableRow, cell_text
 
 CONFIRMED, CORRECTED = "ok", "corrected"
 
 _STAMP = re.compile(r"s(\w+)-(\w+)-([0-9]{1,9})-([\w.]+)")
-_ERROR = re.compile("(result_)*error")
 _DIGEST_SIZE = 5
 _NUMBER = re.compile(r"[+-]?[0-9]{1,400}([.,][0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 _DATE = re.compile(r"([0-9]{1,4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,4})")
@@ -30,38 +30,6 @@ _ISO_DATE = re.compile(r"([0-9]{4})-([0-9]{2})-([0-9]{2})")
 # A spreadsheet does not turn a cell into one such as 007, 1,250 (from 1.25) or 2026-03-04.
 _TYPED_BY_HAND = re.compile(rf"[+-]?(0[0-9]+|[0-9]+[.,][0-9]{{2}}0)|{_ISO_DATE.pattern}")
 _SHOWN_IN_FULL_BELOW = 1e11
-
-
-class ReviewColumns(NamedTuple):
-    """The names of the columns, after `error`, that an output has for its review."""
-
-    review: str = "review"
-    """The least sure field of a row that needs reading. A person may type `ok` here."""
-    reviewed: str = "reviewed"
-    """`ok` or `corrected`, once a run has seen that the row was checked."""
-    stamp: str = "review_stamp"
-
-    @classmethod
-    def beside(cls, taken: Sequence[str]) -> Self:
-        names = cls()
-        while not set(names).isdisjoint(taken):
-            names = names._renamed()
-        return names
-
-    @classmethod
-    def within(cls, columns: Sequence[str]) -> Self | None:
-        """Find them in a table. If an output was the input of another, they are the last job's."""
-        names, found = cls(), None
-        after_error = {name for before, name in pairwise(columns) if _ERROR.fullmatch(before)}
-        while not set(names).isdisjoint(columns):
-            # A person may have deleted the stamps, or added `review` to an output that had none.
-            if names.stamp in columns or names.review in after_error:
-                found = names
-            names = names._renamed()
-        return found
-
-    def _renamed(self) -> Self:
-        return type(self)(*(f"result_{name}" for name in self))
 
 
 class Stamp(NamedTuple):
@@ -74,7 +42,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def read(cls, cell: object) -> Self | None:
-        if found := _STAMP.fullmatch(text_of(cell)):
+        if found := _STAMP.fullmatch(bare_text(cell)):
             return cls(found[1], found[2], int(found[3]), found[4].split("."))
         return None
 
@@ -89,22 +57,29 @@ class Stamp(NamedTuple):
     def is_corrected(self, row: TableRow) -> bool:
         """Whether an answer cell differs from what was written, by more than saving it can do."""
         cells = {_name_digest(name): cell for name, cell in row.items()}
-        return any(
-            each[:_DIGEST_SIZE] in cells and not _matches(each, cells[each[:_DIGEST_SIZE]])
-            for each in self.answers
-        )
+        for digests in self.answers:
+            column = digests[:_DIGEST_SIZE]
+            if column in cells and not _matches(digests, cells[column]):
+                return True
+        return False
+
+
+def job_digest(file: OutputFile) -> str:
+    return _digest(str(file.input_name), 6)
 
 
 def inputs_digest(row: TableRow, columns: Iterable[str]) -> str:
-    """Digest cells by their values, with a date's parts in any order."""
-    values = ((name, _by_value(text_of(row.get(name)))) for name in sorted(columns))
-    return digest_of(json.dumps([(name, sorted(value.split("\0"))) for name, value in values]), 12)
+    """Digest cells by their values, with a date's numbers in any order."""
+    values = ((name, _by_value(bare_text(row.get(name)))) for name in sorted(columns))
+    return _digest(json.dumps([(name, sorted(value.split("\0"))) for name, value in values]), 12)
 
 
 def answer_digests(column: str, cell: object, *, untyped: bool) -> str:
     """`untyped` says that the file cannot tell a spreadsheet which cells are text."""
-    forms = _saved_forms(cell) if untyped or not isinstance(cell, str) else [text_of(cell)]
-    return _name_digest(column) + "".join(map(digest_of, dict.fromkeys(forms)))
+    forms: Iterable[str] = [bare_text(cell)]
+    if untyped or not isinstance(cell, str):
+        forms = _saved_forms(cell)
+    return _name_digest(column) + "".join(map(_digest, dict.fromkeys(forms)))
 
 
 def is_resaved(written: object, cell: object) -> bool:
@@ -119,10 +94,14 @@ def stamps_in(table: Table, column: str) -> dict[int, Stamp]:
 
 def stamped_inputs(table: Table, stamps: Collection[Stamp]) -> list[str]:
     """Return the input's columns, if they still stand before the answers as they were written."""
-    names, digests = table.columns, {each.inputs for each in stamps}
-    answers = next(iter(stamps)).columns(names) if stamps else []
-    before = names[: names.index(answers[0])] if answers else []
-    return before if before and any(inputs_digest(x, before) in digests for x in table) else []
+    answers = next(iter(stamps)).columns(table.columns) if stamps else []
+    if not answers:
+        return []
+    before = table.columns[: table.columns.index(answers[0])]
+    digests = {stamp.inputs for stamp in stamps}
+    if any(inputs_digest(row, before) in digests for row in table):
+        return before
+    return []
 
 
 def assign_stamps(
@@ -158,16 +137,16 @@ def assign_stamps(
 
 def verdict_on(row: TableRow, names: ReviewColumns, stamp: Stamp | None) -> str | None:
     """Return `corrected` or `ok` for a row that a person has checked."""
-    marks = {text_of(row.get(name)).casefold() for name in (names.review, names.reviewed)}
+    marks = {bare_text(row.get(name)).casefold() for name in (names.review, names.reviewed)}
     if CORRECTED in marks or (stamp and stamp.is_corrected(row)):
         return CORRECTED
     return CONFIRMED if CONFIRMED in marks else None
 
 
-def checked_only(table: Table) -> Callable[[int, TableRow], bool] | None:
-    """Return what picks the labels of an output under review, or `None` for any other table."""
+def checked_lines(table: Table) -> set[int] | None:
+    """Return the lines that are labels in an output under review, or `None` for any other table."""
     if (names := ReviewColumns.within(table.columns)) is None:
-        errors = filter(_ERROR.fullmatch, table.columns)
+        errors = filter(ERROR_COLUMN.fullmatch, table.columns)
         if any(not row.get(name) for name in errors for row in table):
             print_notice(
                 f"{table.name} looks like an output of `batch`, and has no column `review`, so all "
@@ -188,7 +167,7 @@ def checked_only(table: Table) -> Callable[[int, TableRow], bool] | None:
             f"{table.name}: {len(lines):,} of {table.size:,} rows are corrected or confirmed, "
             "and only those are labels."
         )
-    return lambda line, _: line in lines
+    return lines
 
 
 def whole_rows(table: Table) -> Iterator[tuple[int, TableRow]]:
@@ -196,34 +175,35 @@ def whole_rows(table: Table) -> Iterator[tuple[int, TableRow]]:
     return ((line, dict.fromkeys(table.columns) | row) for line, row in table.with_lines())
 
 
-def text_of(cell: object) -> str:
+def bare_text(cell: object) -> str:
     """A cell's text, without what a file's format may change in it."""
     if not isinstance(cell, str):
-        return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+        return cell_text(cell)
     text = cell.encode(errors="backslashreplace").decode().replace("\ufeff", "")
     return re.sub("\r\n?", "\n", text).strip()
 
 
-def digest_of(text: str, size: int = _DIGEST_SIZE) -> str:
+def _digest(text: str, size: int = _DIGEST_SIZE) -> str:
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).digest()
     return b32encode(digest[:10]).decode().lower()[:size]
 
 
 @cache
 def _name_digest(name: str) -> str:
-    return digest_of(name.strip())
+    return _digest(name.strip())
 
 
 def _matches(digests: str, cell: object) -> bool:
-    text = text_of(cell)
+    text = bare_text(cell)
     forms = {text} if _TYPED_BY_HAND.fullmatch(text) else {text, _by_value(text)}
     starts = range(_DIGEST_SIZE, len(digests), _DIGEST_SIZE)
-    return not {digests[at : at + _DIGEST_SIZE] for at in starts}.isdisjoint(map(digest_of, forms))
+    return not {digests[at : at + _DIGEST_SIZE] for at in starts}.isdisjoint(map(_digest, forms))
 
 
 def _saved_forms(cell: object) -> Iterator[str]:
     """Yield a cell's text, and each value that a spreadsheet may save in its place."""
-    yield (text := text_of(cell))
+    text = bare_text(cell)
+    yield text
     yield _by_value(text)
     if date := _ISO_DATE.fullmatch(text):
         yield from (_by_value(date.expand(order)) for order in (r"\3/\2/\1", r"\2/\3/\1"))
@@ -245,5 +225,5 @@ def _by_value(text: str) -> str:
         whole, _, decimals = f"{Decimal(text.replace(',', '.')):f}".partition(".")
         return f"\0{whole}.{decimals.rstrip('0')}"
     if date := _DATE.fullmatch(text):
-        return "\0".join(str(int(part) % 100) for part in date.groups())
+        return "\0".join(str(int(number) % 100) for number in date.groups())
     return text

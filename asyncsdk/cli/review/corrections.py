@@ -9,27 +9,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.columns import cell_of
-from asyncsdk.cli.labelled import Labelled, labelled_rows
-from asyncsdk.cli.output import DELIMITERS, WORKBOOK_SUFFIX, OutputColumns
-from asyncsdk.cli.output_file import OutputFile
-from asyncsdk.cli.output_workbook import SHEET
+from asyncsdk.cli.outputs.columns import OutputColumns, ReviewColumns
+from asyncsdk.cli.outputs.file import OutputFile
+from asyncsdk.cli.outputs.formats import SHEET
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.stamps import (
+from asyncsdk.cli.review.labels import Label, labels_in
+from asyncsdk.cli.review.stamps import (
     CONFIRMED,
     CORRECTED,
-    ReviewColumns,
     Stamp,
     assign_stamps,
+    bare_text,
     inputs_digest,
     is_resaved,
+    job_digest,
     stamped_inputs,
     stamps_in,
-    text_of,
     verdict_on,
     whole_rows,
 )
-from asyncsdk.cli.tables import DelimitedTable, Table, TableRow, open_table
+from asyncsdk.cli.tables import Table, TableRow, cell_of, open_table
 from asyncsdk.cli.templates import Templates
 
 _OWN_ERROR = re.compile(r"([A-Z][a-z]*){2,}: ")
@@ -39,15 +38,15 @@ _OWN_ERROR = re.compile(r"([A-Z][a-z]*){2,}: ")
 class KeptRow:
     """A row of the earlier output that a person has worked on."""
 
-    cells: TableRow
-    """As they were saved."""
+    saved: TableRow
+    """All its cells, as they were saved."""
     stamp: Stamp | None
     verdict: str | None
-    kept: TableRow
+    work: TableRow
     """The person's cells, by their columns in the next output."""
-    given: TableRow = field(default_factory=dict)
+    input_cells: TableRow = field(default_factory=dict)
     """The input's own cells, if the row is still there."""
-    label: Labelled | None = None
+    label: Label | None = None
 
 
 @dataclass
@@ -65,7 +64,7 @@ class Corrections:
 
 def read_corrections(
     file: OutputFile,
-    source: Table,
+    inputs: Table,
     templates: Templates,
     schema: object,
     columns: OutputColumns,
@@ -78,20 +77,21 @@ def read_corrections(
     digest = file.digest()  # First, so that a save from now on is noticed.
     if file.is_as_written() and not _may_have_stamps(file):
         return Corrections()
-    with _opened(file, [*source.columns, *columns.answers], verbatim) as table:
-        earlier = _EarlierOutput(table, source, columns, file)
-        if not earlier.is_the_jobs:
+    with _opened(file, [*inputs.columns, *columns.answers], verbatim) as table:
+        earlier = _EarlierOutput(table, inputs, columns, file)
+        if not earlier.is_from_this_job:
             return Corrections()
         rows = earlier.rows_to_keep()
         earlier.check_answer_columns(rows)
-        corrections = _matched(list(rows.values()), source, templates, earlier.is_untyped)
-        table.folder = source.folder  # The paths of images are the input's.
+        is_untyped = table.delimiter is not None
+        corrections = _matched(list(rows.values()), inputs, templates, is_untyped)
+        table.folder = inputs.folder  # The paths of images are the input's.
         for label in _labels(table, rows, templates, schema, columns):
             row = rows[label.line]
             row.label = label
-            if earlier.is_untyped and not earlier.has_own_delimiter:
+            if is_untyped and table.delimiter != file.delimiter:
                 # Numbers were saved in another country's form, which the next output does not have.
-                row.kept |= columns.answer_cells(label.value)
+                row.work |= columns.answer_cells(label.value)
     file.carried = digest
     corrections.note_columns = earlier.note_columns
     if corrections.others:
@@ -106,24 +106,21 @@ def _labels(
     templates: Templates,
     schema: object,
     columns: OutputColumns,
-) -> list[Labelled]:
-    def is_checked(line: int, cells: TableRow) -> bool:
-        if (row := rows.get(line)) is None or not row.verdict:
-            return False
-        # The prompt is made from the input's cells, as the output's format may have changed them.
-        cells.update({name: cell for name, cell in row.given.items() if name not in row.kept})
-        return True
-
+) -> list[Label]:
+    """Read the answer of each row that has a verdict."""
+    checked = {}
+    for line, cells in table.with_lines():
+        if (row := rows.get(line)) and row.verdict:
+            # The prompt takes the input's cells, as the output's format may have changed them.
+            unedited = {name: x for name, x in row.input_cells.items() if name not in row.work}
+            checked[line] = cells | unedited
     stands_alone = not templates.reads_other_rows
+    if not stands_alone:  # A chain's row has no prompt of its own, so only its answer is read.
+        templates = Templates("{{ row }}")
+    column = None if columns.fields else columns.answers[0]
     try:
-        return labelled_rows(
-            table,
-            # A chain's row has no prompt of its own, so there only the answers are read.
-            templates if stands_alone else Templates("{{ row }}", None),
-            schema,
-            None if columns.fields else columns.answers[0],
-            only=is_checked,
-            true_quotes=stands_alone,
+        return labels_in(
+            table, templates, schema, column, checked=checked, true_quotes=stands_alone
         )
     except ConfigError as error:
         error.add_note("The file is left as it is. Correct it, and run the command again.")
@@ -134,23 +131,23 @@ class _EarlierOutput:
     """Tells the person's cells from the job's."""
 
     def __init__(
-        self, table: Table, source: Table, columns: OutputColumns, file: OutputFile
+        self, table: Table, inputs: Table, columns: OutputColumns, file: OutputFile
     ) -> None:
         self._table, self._columns, self._file = table, columns, file
-        self.is_untyped = isinstance(table, DelimitedTable)
-        self.has_own_delimiter = getattr(table, "delimiter", None) == DELIMITERS.get(file.suffix)
         self._review = columns.review
         has_stamps = self._review.stamp in table.columns
         beside = stamps_in(table, self._review.stamp)
-        recorded = map(Stamp.read, () if has_stamps else file.load_stamps())
-        known = [*beside.values(), *filter(None, recorded)]
+        known = list(beside.values())
+        if not has_stamps:
+            known += filter(None, map(Stamp.read, file.load_stamps()))
         # The input's columns may have changed since.
-        self._inputs = stamped_inputs(table, known) or source.columns
+        self._inputs = stamped_inputs(table, known) or inputs.columns
         self._stamps = assign_stamps(table, self._inputs, known, beside)
         if not has_stamps and len(self._stamps) < table.size:
             self._stamps = {}  # Nothing shows whose some row is, or whether it was corrected.
-        first = next((each for each in self._stamps.values() if each.job == file.job), None)
-        self.is_the_jobs = first is not None
+        job = job_digest(file)
+        first = next((each for each in self._stamps.values() if each.job == job), None)
+        self.is_from_this_job = first is not None
         self._answers = first.columns(table.columns) if first else []
         self._answer_count = len(first.answers) if first else 0
         evidence = [f"{name}_{kind}" for name in self._answers for kind in ("probability", "span")]
@@ -163,15 +160,14 @@ class _EarlierOutput:
         for line, cells in whole_rows(self._table):
             stamp = self._stamps.get(line)
             verdict = verdict_on(cells, self._review, stamp)
-            kept = self._notes_in(cells)
+            work = self._notes_in(cells)
             if verdict:
-                kept |= {name: cells.get(name) for name in self._columns.answers}
-                if remark := kept.pop(self._review.reviewed, None):  # The verdict needs that cell.
-                    kept[self._review.review] = (
-                        f"{kept.get(self._review.review, '')} {remark}".strip()
-                    )
-            if kept or not stamp or stamp.inputs != inputs_digest(cells, self._inputs):
-                rows[line] = KeptRow(cells, stamp, verdict, kept)
+                work |= {name: cells.get(name) for name in self._columns.answers}
+                if remark := work.pop(self._review.reviewed, None):  # The verdict needs that cell.
+                    earlier_remark = work.get(self._review.review, "")
+                    work[self._review.review] = f"{earlier_remark} {remark}".strip()
+            if work or not stamp or stamp.inputs != inputs_digest(cells, self._inputs):
+                rows[line] = KeptRow(cells, stamp, verdict, work)
         if unread := [line for line, row in rows.items() if self._has_unknown_mark(row)]:
             print_notice(
                 f"{self._table.place(unread[0])}: only {CONFIRMED} confirms a row. Other words "
@@ -192,43 +188,46 @@ class _EarlierOutput:
     def _notes_in(self, cells: TableRow) -> TableRow:
         """Return the filled cells of added columns, and remarks typed into the job's own."""
         notes = {name: cells.get(name) for name in self.note_columns}
-        if not _OWN_ERROR.match(text_of(error := cells.get(self._columns.error))):
+        if not _OWN_ERROR.match(bare_text(error := cells.get(self._columns.error))):
             notes[self._columns.error] = error
         own_marks = {CONFIRMED, CORRECTED, self._columns.error, f"/{CONFIRMED}", f"/{CORRECTED}"}
         own_marks |= {name.strip().casefold() for name in self._answers}
         for name in (self._review.review, self._review.reviewed):
-            if text_of(cells.get(name)).casefold() not in own_marks:
+            if bare_text(cells.get(name)).casefold() not in own_marks:
                 notes[name] = cells.get(name)
-        return {name: cell for name, cell in notes.items() if text_of(cell)}
+        return {name: cell for name, cell in notes.items() if bare_text(cell)}
 
     def _has_unknown_mark(self, row: KeptRow) -> bool:
-        return not row.verdict and not row.kept.keys().isdisjoint(self._review)
+        return not row.verdict and not row.work.keys().isdisjoint(self._review)
 
 
 def _matched(
-    rows: list[KeptRow], source: Table, templates: Templates, is_untyped: bool
+    rows: list[KeptRow], inputs: Table, templates: Templates, is_untyped: bool
 ) -> Corrections:
     """Pair rows with the input's: by their stamps, or if it has changed, by what a prompt reads."""
     if not rows:
         return Corrections()
-    read = sorted(templates.columns) or source.columns
+    read = sorted(templates.columns) or inputs.columns
     by_stamp: dict[tuple[str, int], KeptRow] = {}
     for row in rows:
         if row.stamp:
             by_stamp.setdefault((row.stamp.inputs, row.stamp.repeat), row)
     by_index, unmatched = {}, defaultdict(list)
     repeats: Counter[str] = Counter()
-    for index, cells in enumerate(source):
-        inputs = inputs_digest(cells, source.columns)
-        if found := by_stamp.pop((inputs, repeats[inputs]), None):
-            by_index[index], found.given = found, cells
-            found.kept |= _edited(cells, found.cells, source.columns, is_untyped)
+    for index, cells in enumerate(inputs):
+        digest = inputs_digest(cells, inputs.columns)
+        if found := by_stamp.pop((digest, repeats[digest]), None):
+            by_index[index] = found
+            found.input_cells = cells
+            found.work |= _edited(cells, found.saved, inputs.columns, is_untyped)
         else:
             unmatched[_texts(cells, read)].append(index)
-        repeats[inputs] += 1
+        repeats[digest] += 1
     placed, others = set(map(id, by_index.values())), []
-    for row in (row for row in rows if id(row) not in placed):
-        if row.stamp and (alike := unmatched[_texts(row.cells, read)]):
+    for row in rows:
+        if id(row) in placed:
+            continue
+        if row.stamp and (alike := unmatched[_texts(row.saved, read)]):
             by_index[alike.pop(0)] = row
         else:
             others.append(row)
@@ -239,19 +238,20 @@ def _edited(written: TableRow, saved: TableRow, names: Sequence[str], is_untyped
     """Return the input's cells that a person has changed in the output."""
 
     def is_same(before: Any, now: Any) -> bool:
-        may_differ = is_untyped or not isinstance(before, str)
-        return is_resaved(before, now) if may_differ else text_of(before) == text_of(now)
+        if is_untyped or not isinstance(before, str):
+            return is_resaved(before, now)
+        return bare_text(before) == bare_text(now)
 
     present = (name for name in names if name in saved)
     return {name: saved[name] for name in present if not is_same(written.get(name), saved[name])}
 
 
 def _texts(row: TableRow, columns: Sequence[str]) -> str:
-    return json.dumps([text_of(cell_of(row, name)) for name in columns])
+    return json.dumps([bare_text(cell_of(row, name)) for name in columns])
 
 
 def _may_have_stamps(file: OutputFile) -> bool:
-    if file.suffix == WORKBOOK_SUFFIX:
+    if file.is_workbook:
         return True
     with file.path.open("rb") as content:
         return any(ReviewColumns().stamp.encode() in line for line in content)

@@ -13,10 +13,11 @@ from typer import Argument, Option
 from asyncsdk import Client, ConfigError, Report
 from asyncsdk.batch import DEFAULT_CONCURRENCY
 from asyncsdk.batch.checkpoint import check_checkpoint
-from asyncsdk.cli.arguments import client_from, options_from
+from asyncsdk.cli.arguments import check_examples_and_labels, client_from, options_from
 from asyncsdk.cli.flags import (
     ConcurrencyFlag,
     InputFlags,
+    LabelFlags,
     ModelFlags,
     ProgressFlag,
     PromptFlags,
@@ -25,12 +26,19 @@ from asyncsdk.cli.flags import (
     expand_flag_groups,
     flag,
 )
-from asyncsdk.cli.labelled import LabelFlags, Labelled, noting, read_labelled, with_examples
-from asyncsdk.cli.previews import check_examples_and_labels
 from asyncsdk.cli.reporting import warnings_as_notices
+from asyncsdk.cli.review.labels import (
+    Label,
+    LabelFile,
+    RowPair,
+    example_files,
+    pairs_of,
+    read_labels,
+    sample_and_picked,
+    with_examples,
+)
 from asyncsdk.cli.schemas import schema_from
-from asyncsdk.cli.tables import BadRows
-from asyncsdk.cli.templates import RowPrompt, templates_from
+from asyncsdk.cli.templates import templates_from
 from asyncsdk.tasks.report import MISTAKES_SHOWN, PRECISIONS_SHOWN, as_text, mistake_cells
 
 _SCORES = ("precision", "recall", "f1", "accuracy")
@@ -38,7 +46,7 @@ _SCORES = ("precision", "recall", "f1", "accuracy")
 
 @expand_flag_groups
 def evaluate(
-    source: Annotated[
+    input_path: Annotated[
         Path, Argument(metavar="INPUT", help="Labelled rows: CSV, TSV, .xlsx or JSON, or -.")
     ],
     *,
@@ -64,16 +72,12 @@ def evaluate(
     templates = templates_from(prompt_flags)
     schema = schema_from(schema_flags)
     options = options_from(request_flags, schema)
-    problems: list[str] = []
-    with noting(problems):
-        options = with_examples(options, label_flags, templates, schema)
-    with noting(problems):  # No answer can match a false quote, which the score should show.
-        rows = read_labelled(
-            source, input_flags, templates, schema, label_flags.label, true_quotes=False
-        )
-    if problems:
-        raise BadRows(problems)
-    pairs = [(each.prompt, each.value) for each in rows]
+    # No answer can match a false quote, which the score should show.
+    scored = LabelFile(input_path, input_flags, true_quotes=False)
+    files = [*example_files(label_flags, options), scored]
+    *examples, (rows, _) = read_labels(files, templates, schema, label_flags.label)
+    sample, picked = sample_and_picked(examples)
+    options = with_examples(options, [*sample, *picked], label_flags)
     client = client_from(model_flags, options)
     # The model is slow to load, so all that can be checked without it comes first.
     check_examples_and_labels(schema, options)
@@ -81,18 +85,19 @@ def evaluate(
         check_checkpoint(checkpoint)
     settings = {"concurrency": concurrency, "checkpoint": checkpoint, "progress": progress}
     with warnings_as_notices():
-        report = anyio.run(_run, client, pairs, {"schema": schema, **options, **settings})
-    print(json.dumps(_as_data(report, source, rows)) if as_json else _as_tables(report, rows))
+        report = anyio.run(_run, client, pairs_of(rows), {"schema": schema, **options, **settings})
+    if as_json:
+        print(json.dumps(_as_data(report, input_path, rows)))
+    else:
+        print(_as_tables(report, rows))
 
 
-async def _run(
-    client: Client, pairs: list[tuple[RowPrompt, Any]], options: dict[str, Any]
-) -> Report:
+async def _run(client: Client, pairs: list[RowPair], options: dict[str, Any]) -> Report:
     async with client:
         return await client.evaluate(pairs, **options)
 
 
-def _as_tables(report: Report, rows: list[Labelled]) -> str:
+def _as_tables(report: Report, rows: list[Label]) -> str:
     """The report, with each mistake under its place in the file, and not its index."""
     scores = str(replace(report, mistakes=()))
     if not report.mistakes:
@@ -105,7 +110,7 @@ def _as_tables(report: Report, rows: list[Labelled]) -> str:
     return f"{scores}\n\n{as_text([header, *mistakes])}"
 
 
-def _as_data(report: Report, source: Path, rows: list[Labelled]) -> dict[str, Any]:
+def _as_data(report: Report, input_path: Path, rows: list[Label]) -> dict[str, Any]:
     return {
         **{name: getattr(report, name) for name in _SCORES},
         "fields": {field: vars(scores) for field, scores in report.fields.items()},
@@ -113,9 +118,12 @@ def _as_data(report: Report, source: Path, rows: list[Labelled]) -> dict[str, An
         "row_thresholds": _thresholds(report, rows=True),
         "mistakes": [
             {
-                "file": str(source),
+                "file": str(input_path),
                 "row": rows[each.index].line,
-                **{name: getattr(each, name) for name in ("index", "field", "expected", "actual")},
+                "index": each.index,
+                "field": each.field,
+                "expected": each.expected,
+                "actual": each.actual,
                 "probability": each.probability,
                 "error": each.error and f"{type(each.error).__name__}: {each.error}",
             }

@@ -21,7 +21,7 @@ _SDK = "asyncsdk"
 _CPU_LOADS, _GPU_LOADS = (1, 16), (1, 32, 256)
 _HEADER = ("Workload", "Load", "Set-up", "Rows/s", "Times as fast", "Right fields", "Same answers")
 
-_Cell = dict[str, list[Round]]
+_Timings = dict[str, list[Round]]
 """Each set-up's rounds of one workload at one load."""
 
 
@@ -54,31 +54,32 @@ def bench(
     if not on_cpu and args.drafts == "auto" and args.speculative_config is None:
         setups[f"{_SDK}, drafts=True"] = args.model_copy(update={"drafts": True})
     loads = sorted(set(load or (_CPU_LOADS if on_cpu else _GPU_LOADS)))
-    cells = anyio.run(_measure, setups, loads, rounds)
+    timings = anyio.run(_measure, setups, loads, rounds)
 
     given = "".join(f", {name}={value}" for name, value in arguments.items())
-    print(f"{model}{given} on {cells[0][PLAIN][0].device}")
+    print(f"{model}{given} on {timings[0][PLAIN][0].device}")
     print(f"asyncsdk {__version__}, vLLM {vllm_versions.installed()}, {rounds} round(s)\n")
-    for row in (_HEADER, ["---"] * len(_HEADER), *(row for x in cells for row in _rows(x))):
+    rows = [row for each in timings for row in _rows(each)]
+    for row in (_HEADER, ["---"] * len(_HEADER), *rows):
         print(f"| {' | '.join(row)} |")
 
 
-async def _measure(setups: dict[str, EngineArgs], loads: list[int], count: int) -> list[_Cell]:
-    cells: defaultdict[tuple[str, int], _Cell] = defaultdict(lambda: defaultdict(list))
+async def _measure(setups: dict[str, EngineArgs], loads: list[int], count: int) -> list[_Timings]:
+    timings: defaultdict[tuple[str, int], _Timings] = defaultdict(lambda: defaultdict(list))
     for name, args in setups.items():
         print_notice(f"{name}: starting. A download or a first compile can take minutes.")
         try:
             async with aclosing(rounds_of(name, args, loads, count)) as rounds:
                 async for each in rounds:
-                    cells[each.workload, each.load][name].append(each)
+                    timings[each.workload, each.load][name].append(each)
                     print_notice(f"{name}: {each.workload}, {each.load} at once")
         except AsyncSDKError as error:
             if name in (_SDK, PLAIN):
                 raise
-            for cell in cells.values():
-                cell.pop(name, None)
+            for setups_timed in timings.values():
+                setups_timed.pop(name, None)
             print_notice(f"{name} is left out: {error}")
-    return list(cells.values())
+    return list(timings.values())
 
 
 def _answers(rounds: list[Round]) -> list[str]:
@@ -86,15 +87,15 @@ def _answers(rounds: list[Round]) -> list[str]:
     return ["".join(text.split()) for each in rounds for text in each.texts]
 
 
-def _rows(cell: _Cell) -> Iterator[Sequence[str]]:
+def _rows(timings: _Timings) -> Iterator[Sequence[str]]:
     """Compare each set-up's speed with plain vLLM's, and its answers with the SDK's."""
-    for name in sorted(cell, key=lambda name: name != PLAIN):
-        rounds = cell[name]
+    for name in sorted(timings, key=lambda name: name != PLAIN):
+        rounds = timings[name]
         ratios = [
-            plain.seconds / own.seconds for plain, own in zip(cell[PLAIN], rounds, strict=False)
+            plain.seconds / own.seconds for plain, own in zip(timings[PLAIN], rounds, strict=False)
         ]
         shares = [each.share_right for each in rounds if each.share_right is not None]
-        texts, usual = _answers(rounds), _answers(cell[_SDK])
+        texts, usual = _answers(rounds), _answers(timings[_SDK])
         yield (
             rounds[0].workload,
             str(rounds[0].load),

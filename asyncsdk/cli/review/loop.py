@@ -6,22 +6,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from asyncsdk import Client, ConfigError, LoRA, Options, Report, Result
-from asyncsdk.cli.corrections import Corrections
-from asyncsdk.cli.labelled import LabelFlags, RowPair, read_examples, showing
-from asyncsdk.cli.output import DELIMITERS, WORKBOOK_SUFFIX, OutputColumns
-from asyncsdk.cli.output_file import OutputFile
+from asyncsdk.cli.flags import LabelFlags
+from asyncsdk.cli.outputs.columns import OutputColumns
+from asyncsdk.cli.outputs.file import OutputFile
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.stamps import (
+from asyncsdk.cli.review.corrections import Corrections
+from asyncsdk.cli.review.labels import (
+    RowPair,
+    example_files,
+    pairs_of,
+    read_labels,
+    sample_and_picked,
+    with_examples,
+)
+from asyncsdk.cli.review.stamps import (
     CONFIRMED,
     CORRECTED,
     Stamp,
     answer_digests,
     inputs_digest,
+    job_digest,
 )
+from asyncsdk.cli.schemas import constraint_of
 from asyncsdk.cli.tables import TableRow
 from asyncsdk.cli.templates import RowPrompt, Templates
 from asyncsdk.schemas.answers import checked_answer
-from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.tasks.examples import prompt_key
 from asyncsdk.tasks.report import CONFIDENCE
 from asyncsdk.tasks.trained_prompts import find_trained
@@ -43,16 +52,19 @@ class Review:
         file: OutputFile | None,
     ) -> None:
         self._schema, self._columns = schema, columns
-        self._constraint = None if schema is None else constraint_for(schema)
-        self._precision, self._earlier, self._file = precision, earlier, file
+        self._constraint = constraint_of(schema)
+        self._precision, self._earlier = precision, earlier
+        self._job = job_digest(file) if file else "0"
+        self._is_untyped = bool(file and file.delimiter)
+        self._records_stamps = bool(file and file.checkpoint)
         self._is_shown = bool(
-            precision
-            or any(earlier)
-            or earlier.note_columns
-            or (file and file.suffix == WORKBOOK_SUFFIX)
+            precision or any(earlier) or earlier.note_columns or (file and file.is_workbook)
         )
-        self.names = [*columns.names, *(columns.review * self._is_shown), *earlier.note_columns]
+        """Whether the output has the review's columns."""
+        self.names = list(columns.names)
         """All columns of the output."""
+        if self._is_shown:
+            self.names += [*columns.review, *earlier.note_columns]
         self.stamps: list[str] = []
         self._repeats: Counter[str] = Counter()
         self._answers: dict[bytes | str, Result[Any]] = {}
@@ -62,29 +74,28 @@ class Review:
         self._threshold = math.inf
         self._counts: Counter[str] = Counter()
 
-    def with_examples(self, options: Options, flags: LabelFlags, templates: Templates) -> Options:
+    def learn(self, options: Options, flags: LabelFlags, templates: Templates) -> Options:
         """Learn every checked row, and return the options that show them as examples."""
-        sample, chosen = read_examples(options, flags, templates, self._schema)
-        # A chain's prompts depend on other rows, so its checked rows speak only for themselves.
-        labels = [x.label for x in self._earlier if x.label and not templates.reads_other_rows]
-        corrected = [(label.prompt, label.value) for label in labels]
-        # A later word counts over an earlier one.
-        for pairs in (sample if self._precision else (), chosen, corrected):
-            self._learn(pairs)
-        said = {prompt_key(prompt): value for prompt, value in corrected}
+        files = read_labels(example_files(flags, options), templates, self._schema, flags.label)
+        sample, picked = sample_and_picked(files)
+        corrected = []
+        if not templates.reads_other_rows:  # A chain's checked rows speak only for themselves.
+            corrected = pairs_of(row.label for row in self._earlier if row.label)
+        latest = {prompt_key(pair[0]): pair for pair in corrected}
+
+        # What is learnt later counts over what was learnt before.
         if self._precision:
-            self._keep_sample(sample, said, options.get("lora"))
-        # An adapter was trained with no examples, and the other two leave no place for more.
-        is_asked = flags.nearest if self._precision and "lora" in options else flags.examples
-        if not is_asked and any(map(options.get, ("lora", "raw", "examples"))):
+            self._learn_answers(sample)
+            self._keep_sample(sample, latest, options.get("lora"))
+        self._learn_answers(picked)
+        self._learn_answers(corrected)
+
+        if not self._shows_examples(options, flags, corrected):
             return options
-        pool = [pair for pair in (*sample, *chosen) if not said or prompt_key(pair[0]) not in said]
-        pool += {prompt_key(pair[0]): pair for pair in corrected}.values()
-        # A few corrections would outvote each label that none of them has.
-        choices = self._constraint.labels if self._constraint and not flags.examples else ()
-        if {text for text, _ in choices} - {self._as_result(value).text for _, value in corrected}:
-            return options
-        return showing(options, pool, flags)
+        pool = [*sample, *picked]
+        if latest:
+            pool = [pair for pair in pool if prompt_key(pair[0]) not in latest]
+        return with_examples(options, [*pool, *latest.values()], flags)
 
     async def fit(self, client: Client, options: Mapping[str, Any]) -> None:
         """Answer the sample, each row without itself among its examples, and find the threshold."""
@@ -104,24 +115,27 @@ class Review:
         self, index: int, row: TableRow, result: Result[Any] | None, *, is_known: bool
     ) -> TableRow:
         """Add the review's cells to a row of the output, and put the person's cells back."""
-        names, kept = self._columns.review, self._earlier.by_index.get(index)
         doubt = None if is_known else self._doubt(row, result)
-        if not is_known and (result or doubt):
-            self._counts["to read" if doubt else "accepted"] += 1
-        persons = kept.kept if kept else {}
-        stamp = self._stamp(row, row | persons)
+        if doubt:
+            self._counts["to read"] += 1
+        elif result and not is_known:
+            self._counts["accepted"] += 1
+        kept = self._earlier.by_index.get(index)
+        work = kept.work if kept else {}
+        stamp = self._stamp(row, row | work)
         if not self._is_shown:
             return row
+        names = self._columns.review
         marks = {names.review: doubt, names.reviewed: kept and kept.verdict, names.stamp: stamp}
-        return row | marks | dict.fromkeys(self._earlier.note_columns) | persons
+        return row | marks | dict.fromkeys(self._earlier.note_columns) | work
 
     def other_rows(self) -> Iterator[TableRow]:
         """Yield the rows that a person has worked on, and that have no row in the input."""
         names = self._columns.review
         for row in self._earlier.others:
-            cells = {name: row.cells.get(name) for name in self.names}
+            cells = {name: row.saved.get(name) for name in self.names}
             marks = {names.review: None, names.reviewed: row.verdict}
-            yield cells | marks | {names.stamp: row.stamp and str(row.stamp)} | row.kept
+            yield cells | marks | {names.stamp: row.stamp and str(row.stamp)} | row.work
 
     def print_summary(self) -> None:
         if self._report is None or self._precision is None:
@@ -147,7 +161,23 @@ class Review:
                 f"{self._report._right_rows:,} wholly right, cannot show {goal}. {advice}"
             )
 
-    def _learn(self, pairs: Sequence[RowPair]) -> None:
+    def _shows_examples(
+        self, options: Options, flags: LabelFlags, corrected: list[RowPair]
+    ) -> bool:
+        # An adapter was trained with no examples, and the other two leave no place for more.
+        needs_asking = any(map(options.get, ("lora", "raw", "examples")))
+        is_asked = bool(flags.examples)
+        if self._precision and "lora" in options:  # Then --examples may only be the sample.
+            is_asked = bool(flags.nearest)
+        if needs_asking and not is_asked:
+            return False
+        if flags.examples or not self._constraint or not self._constraint.labels:
+            return True
+        # A few corrections would outvote each label that none of them has.
+        given = {self._as_result(value).text for _, value in corrected}
+        return all(text in given for text, _ in self._constraint.labels)
+
+    def _learn_answers(self, pairs: Sequence[RowPair]) -> None:
         """Take each prompt's answer, unless these pairs disagree about it."""
         answers: defaultdict[bytes | str, list[Result[Any]]] = defaultdict(list)
         for prompt, value in pairs:
@@ -158,11 +188,14 @@ class Review:
                 del self._answers[key]
 
     def _keep_sample(
-        self, sample: list[RowPair], said: Mapping[bytes | str, Any], lora: LoRA | None
+        self, sample: list[RowPair], corrected: Mapping[bytes | str, RowPair], lora: LoRA | None
     ) -> None:
         """A repeated prompt is no new evidence, so it counts once."""
-        distinct = {prompt_key(prompt): (prompt, value) for prompt, value in sample}
-        self._sample = [(prompt, said.get(key, value)) for key, (prompt, value) in distinct.items()]
+        distinct = {prompt_key(pair[0]): pair for pair in sample}
+        for key, (prompt, value) in distinct.items():
+            if key in corrected:
+                _, value = corrected[key]
+            self._sample.append((prompt, value))
         if not self._sample:
             raise ConfigError(
                 "--precision needs checked rows that were chosen at random. Those in a partly "
@@ -187,19 +220,21 @@ class Review:
         if result is None or not self._precision or (result.probability or 0) >= self._threshold:
             return None
         name = self._columns.least_sure(result)
-        return f"/{name}" if name.strip().casefold() in (CONFIRMED, CORRECTED) else name
+        if name.strip().casefold() in (CONFIRMED, CORRECTED):  # It would read as a verdict.
+            return f"/{name}"
+        return name
 
     def _stamp(self, given: TableRow, written: TableRow) -> str | None:
         """Stamp a row by the input's own cells, and by the answer as it will be in the file."""
-        is_recorded = self._file is not None and self._file.checkpoint is not None
-        if not (self._is_shown or is_recorded):
+        if not (self._is_shown or self._records_stamps):
             return None
         inputs = inputs_digest(given, self._columns.inputs)
-        untyped = self._file is not None and self._file.suffix in DELIMITERS
-        answers = [answer_digests(x, written[x], untyped=untyped) for x in self._columns.answers]
-        job = self._file.job if self._file else "0"
-        stamp = str(Stamp(job, inputs, self._repeats[inputs], answers))
+        answers = [
+            answer_digests(name, written[name], untyped=self._is_untyped)
+            for name in self._columns.answers
+        ]
+        stamp = str(Stamp(self._job, inputs, self._repeats[inputs], answers))
         self._repeats[inputs] += 1
-        if is_recorded:
+        if self._records_stamps:
             self.stamps.append(stamp)
         return stamp

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from asyncsdk import ConfigError, EngineArgs
-from asyncsdk.cli.arguments import options_from, parse_pairs
+from asyncsdk.cli.arguments import options_from, parse_engine_arguments, previews
 from asyncsdk.cli.flags import (
     BackendFlag,
     EngineFlag,
@@ -16,7 +16,6 @@ from asyncsdk.cli.flags import (
     expand_flag_groups,
     flag,
 )
-from asyncsdk.cli.previews import previews
 from asyncsdk.cli.schemas import plan_for, schema_from
 from asyncsdk.engines.embedded.weightless import format_of
 from asyncsdk.formats.describing import describe, facts_of
@@ -46,7 +45,7 @@ def explain(
     if model is not None:
         if schema is not None or system or prompt or backend != "auto":
             raise ConfigError("--model takes only --engine and --json. Explain a schema by itself.")
-        return _explain_model(EngineArgs(model, **parse_pairs("--engine", engine)), as_json=as_json)
+        return _explain_model(EngineArgs(model, **parse_engine_arguments(engine)), as_json=as_json)
     if engine:
         raise ConfigError("--engine needs --model.")
     if schema is None:
@@ -72,4 +71,7 @@ def explain(
 
 def _explain_model(args: EngineArgs, *, as_json: bool) -> None:
     format = asyncio.run(format_of(args))
-    print(json.dumps(facts_of(format), ensure_ascii=False) if as_json else describe(format))
+    if as_json:
+        print(json.dumps(facts_of(format), ensure_ascii=False))
+    else:
+        print(describe(format))

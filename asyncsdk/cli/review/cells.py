@@ -10,11 +10,10 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from asyncsdk.cli.columns import cell_of
-from asyncsdk.cli.notation import MISSING, POINT, dates_in, narrow, numbers_in
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.tables import GridTable, Table
-from asyncsdk.cli.workbooks import FORMULA_ERROR, TypedCell
+from asyncsdk.cli.tables import Table, cell_of
+from asyncsdk.cli.tables.notation import MISSING, POINT, dates_in, narrow, numbers_in
+from asyncsdk.cli.tables.workbooks import FORMULA_ERROR, TypedCell
 from asyncsdk.schemas.json import Fitting, Shape, branches_of, child_of
 from asyncsdk.schemas.regex import pattern_occurs
 from asyncsdk.schemas.source import Source, single_spaced
@@ -43,34 +42,40 @@ class AnswerColumn:
         self.name = name
         self._table, self._shape, self._optional = table, shape, optional
         branches = branches_of(shape) if shape else []
-        self._members = [*labels, *(member for branch in branches for member in branch.values)]
+        self._allowed = [*labels, *(member for branch in branches for member in branch.values)]
         self._date_format = next((x.format for x in branches if x.format in _DATE_FORMATS), None)
         self._is_decimal = any(map(_is_decimal, branches))
         self._kinds = {branch.kind for branch in branches}
-        self._kinds |= {"number" for each in self._members if type(each) in (int, float)}
-        self._kinds |= {"boolean" for each in self._members if type(each) is bool}
+        self._kinds |= {"number" for each in self._allowed if type(each) in (int, float)}
+        self._kinds |= {"boolean" for each in self._allowed if type(each) is bool}
         strings = [branch for branch in branches if branch.kind == "string"]
         self._is_quote = bool(strings) and all(branch.quoted for branch in strings)
-        self._is_free_text = "any" in self._kinds or not (shape or labels)
-        self._is_free_text |= any(not (x.quoted or x.patterns) for x in strings)
+        self._is_numeric = self._is_decimal or bool(self._kinds & {"number", "integer"})
+        self._is_free_text = (
+            not (shape or labels)
+            or "any" in self._kinds
+            or any(not (branch.quoted or branch.patterns) for branch in strings)
+        )
+        self._keeps_strings = table.is_json and (self._is_free_text or not shape)
+        """A string in JSON is exact, unless the field wants something else."""
         self._has_noticed = False
 
     def read(self, cell: Any, prompt: str) -> Any:
         """Return a cell's value, which is `None` if there is none. Raises `BadCell`."""
-        is_json = not isinstance(self._table, GridTable)
-        if isinstance(cell, str) and not (is_json and (self._is_free_text or not self._shape)):
-            cell = self._value_of(cell if isinstance(cell, TypedCell) else cell.strip(), prompt)
+        if isinstance(cell, str) and not self._keeps_strings:
+            text = cell if isinstance(cell, TypedCell) else cell.strip()
+            cell = self._value_of(text, prompt)
         elif isinstance(cell, float) and math.isnan(cell):  # How pandas writes an empty cell.
             cell = None
         return _respelled(self._shape, cell, prompt)
 
     def is_false_quote(self, value: object, prompt: str) -> bool:
-        if not self._is_quote or not isinstance(value, str) or value in self._members:
+        if not self._is_quote or not isinstance(value, str) or value in self._allowed:
             return False
         return not _source(prompt).holds(single_spaced(value))
 
     def _value_of(self, text: str, prompt: str) -> Any:
-        names = [each for each in self._members if isinstance(each, str)]
+        names = [each for each in self._allowed if isinstance(each, str)]
         alike = [name for name in names if narrow(name).casefold() == narrow(text).casefold()]
         if text in alike:
             return str(text)
@@ -98,16 +103,12 @@ class AnswerColumn:
                 return json.loads(text.lower() if text.isalpha() else text)
         return str(text)
 
-    @property
-    def _is_numeric(self) -> bool:
-        return self._is_decimal or bool(self._kinds & {"number", "integer"})
-
     def _is_missing(self, text: str, prompt: str) -> bool:
         assert self._shape is not None
-        may_be = self._optional or takes_null(self._shape)
+        may_be_missing = self._optional or takes_null(self._shape)
         if not text:
-            return may_be or "string" not in self._kinds
-        if not may_be or text.casefold() not in MISSING:
+            return may_be_missing or "string" not in self._kinds
+        if not may_be_missing or text.casefold() not in MISSING:
             return False
         if self._is_free_text or self._is_quote:
             is_marker = self._is_quote or text.casefold() in _NOT_APPLICABLE
@@ -128,7 +129,7 @@ class AnswerColumn:
             return large
         doubt = f"could be {large} or {float(small)}"
         # Where the decimal mark is a comma, spreadsheets put semicolons between cells.
-        has_points = getattr(self._table, "delimiter", ",") not in (";", None)
+        has_points = self._table.is_json or self._table.delimiter not in (";", None)
         if not has_points or self._number_notations or readings[POINT] != small:
             raise BadCell(f"{doubt}. Write {large}, or {small}0.")
         if not self._has_noticed:
@@ -188,7 +189,7 @@ def _plain(number: Decimal, kinds: set[str]) -> int | float:
 
 
 def _matches(patterns: Iterable[tuple[str, str]], text: str) -> bool:
-    return all(pattern_occurs(source, text) for _, source in patterns)
+    return all(pattern_occurs(pattern, text) for _, pattern in patterns)
 
 
 def _is_decimal(shape: Shape) -> bool:
@@ -207,7 +208,9 @@ def _respelled(shape: Shape | None, value: Any, prompt: str) -> Any:
     if isinstance(value, dict):
         return {key: _respelled(child_of(own, key), each, prompt) for key, each in value.items()}
     is_member = any(value in branch.values for branch in branches_of(shape))
-    return (_spelling_in(prompt, value) or value) if own.quoted and not is_member else value
+    if own.quoted and not is_member:
+        return _spelling_in(prompt, value) or value
+    return value
 
 
 def _spelling_in(prompt: str, quote: str) -> str | None:

@@ -42,20 +42,22 @@ def numbers_in(text: str) -> dict[str, Decimal]:
 
     text = narrow(text)
     bracketed = text.startswith("(") and text.endswith(")")
-    if len(text) > _LONGEST or not (match := _AMOUNT.fullmatch(text[1:-1] if bracketed else text)):
+    if len(text) > _LONGEST:
+        return {}
+    match = _AMOUNT.fullmatch(text[1:-1] if bracketed else text)
+    if match is None:
         return {}
     before, digits, after = match.groups()
     currency, minuses = _MINUS.subn("", before.removeprefix("+") + after)
-    if minuses + bracketed > 1 or (
-        currency.strip() and currency.strip() not in _names().currencies
-    ):
+    currency, negations = currency.strip(), minuses + bracketed
+    if negations > 1 or (currency and currency not in _names().currencies):
         return {}
     readings = {}
     for locale, notation, group in _NUMBER_LOCALES:
         if not (group in digits and _SPACING.search(digits)):  # Thousands have only one mark.
             with suppress(NumberFormatError, ArithmeticError):
                 number = parse_decimal(_SPACING.sub(group, digits), locale, strict=True)
-                readings[notation] = number.copy_negate() if minuses + bracketed else number
+                readings[notation] = number.copy_negate() if negations else number
     return readings
 
 
@@ -82,11 +84,12 @@ def _days_in(text: str) -> dict[str, date]:
         return {}
     if months and _RANGE_OF_DAYS.search(text):  # In `10-15 May`, 15 is no year.
         return {}
-    year = numbers.pop(0 if (year_first := len(numbers[0]) == 4) else -1)
-    # A month's name, or a year in front, leaves only one order.
+    is_year_first = len(numbers[0]) == 4
+    year = numbers.pop(0 if is_year_first else -1)
     first, second = (*months, *map(int, numbers))
-    orders = {MONTH_FIRST: (first, second)}
-    orders[DAY_FIRST] = (first, second) if months or year_first else (second, first)
+    orders = {MONTH_FIRST: (first, second), DAY_FIRST: (second, first)}
+    if months or is_year_first:  # Either leaves only one order.
+        orders[DAY_FIRST] = (first, second)
     readings = {}
     for notation, (month, day) in orders.items():
         if month <= 12 and len(year) in (2, 4):  # Babel would swap a larger month with the day.

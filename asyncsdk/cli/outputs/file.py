@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -16,7 +15,9 @@ from typing import IO
 from asyncsdk import ConfigError
 from asyncsdk.batch.checkpoint import open_checkpoint
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.cli.stamps import digest_of
+from asyncsdk.cli.tables.table import JSON_LINES_SUFFIXES
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 @dataclass
@@ -24,19 +25,30 @@ class OutputFile:
     """A job is an input and an output. Its checkpoint has a digest of each output that it wrote."""
 
     path: Path
-    source: Path
+    input_path: Path
     checkpoint: Path | None
     overwrite: bool
     carried: bytes | None = None
     """The digest of the file whose corrections the new output will hold."""
 
-    @cached_property
-    def job(self) -> str:
-        return digest_of(str(self._source_name), 6)
+    @property
+    def input_name(self) -> Path:
+        """What names the job. A relative path still holds when the job's folder is moved."""
+        if not self.input_path.is_file():
+            return Path("-")
+        return Path(os.path.relpath(os.path.realpath(self.input_path), self._target.parent))
 
     @property
-    def suffix(self) -> str:
-        return self.path.suffix.lower()
+    def delimiter(self) -> str | None:
+        return _DELIMITERS.get(self.path.suffix.lower())
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.path.suffix.lower() == ".xlsx"
+
+    @property
+    def is_json(self) -> bool:
+        return self.path.suffix.lower() in JSON_LINES_SUFFIXES
 
     @property
     def has_content(self) -> bool:
@@ -76,7 +88,7 @@ class OutputFile:
         staged = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             if self._may_replace() is False:  # Before the model loads, which is slow.
-                raise self.refusal()
+                raise self._not_ours()
             with tempfile.TemporaryFile(dir=target.parent) as unnamed:
                 yield unnamed
                 unnamed.seek(0)
@@ -99,10 +111,7 @@ class OutputFile:
         """Return a free name beside the output, for rows that cannot go into it."""
         return self._target.with_stem(f"{self._target.stem}.{uuid.uuid4().hex[:8]}")
 
-    def refusal(self, why: str = "", more: str = "") -> ConfigError:
-        if not why and self.checkpoint is None:
-            why = "with no checkpoint, nothing shows that this job wrote it"
-        why = why or "this job did not write it, or it has been changed since"
+    def refusal(self, why: str, more: str = "") -> ConfigError:
         return ConfigError(
             f"{self.path} is left as it is: {why}. Name another output, or pass --overwrite.{more}"
         )
@@ -112,15 +121,13 @@ class OutputFile:
         return Path(os.path.realpath(self.path))
 
     @property
-    def _source_name(self) -> Path:
-        """A relative path still holds when the job's folder is moved."""
-        if not self.source.is_file():
-            return Path("-")
-        return Path(os.path.relpath(os.path.realpath(self.source), self._target.parent))
-
-    @property
     def _record_name(self) -> bytes:
         return os.fsencode(self._target.name)
+
+    def _not_ours(self, more: str = "") -> ConfigError:
+        if self.checkpoint is None:
+            return self.refusal("with no checkpoint, nothing shows that this job wrote it", more)
+        return self.refusal("this job did not write it, or it has been changed since", more)
 
     def _put_in_place(self, staged: Path) -> None:
         if self.checkpoint:  # First, so that no crash leaves an output that is not on record.
@@ -128,14 +135,15 @@ class OutputFile:
                 checkpoint.add_output(self._digest(staged))
         if not self._may_replace():  # Someone may have saved it during the run.
             aside = staged.replace(self.new_neighbour())
-            raise self.refusal(more=f" This run's rows are in {aside}.")
+            raise self._not_ours(f" This run's rows are in {aside}.")
         if self.carried and self.has_content and not self.is_as_written():
             self._back_up()
         staged.replace(self._target)
 
     def _back_up(self) -> None:
         """Only cells are carried over, and a person may have added colours, formulas or sheets."""
-        (folder := Path(f"{self.path}.backups")).mkdir(exist_ok=True)
+        folder = Path(f"{self.path}.backups")
+        folder.mkdir(exist_ok=True)
         names = (folder / f"{number}{self.path.suffix}" for number in count(1))
         copy = shutil.copy2(self._target, next(name for name in names if not name.exists()))
         print_notice(f"{self.path} as it was saved, with any formats and other sheets: {copy}")
@@ -147,6 +155,6 @@ class OutputFile:
         return self.is_as_written()
 
     def _digest(self, file: Path) -> bytes:
-        source = bytes(self._source_name)
+        job = bytes(self.input_name)
         with file.open("rb") as content:
-            return hashlib.file_digest(content, lambda: hashlib.sha256(source)).digest()
+            return hashlib.file_digest(content, lambda: hashlib.sha256(job)).digest()

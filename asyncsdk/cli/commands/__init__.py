@@ -1,0 +1,1 @@
+"""One module for each command. A function's docstring is the command's help."""
