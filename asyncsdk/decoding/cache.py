@@ -1,21 +1,29 @@
-"""Compiles each constraint once, in a background thread, and keeps the recent results."""
+"""Compiles each constraint once, in a background thread, and keeps the recent results.
 
+A queue decides which compiles run, so that slow ones do not hold up a quick one.
+"""
+
+import math
 import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from asyncsdk.decoding import compile_queue
-from asyncsdk.decoding.compile_queue import Compile, CompileQueue
+from cachetools import LRUCache
+
 from asyncsdk.errors import OverloadedError, SchemaError
-from asyncsdk.support.threads import Abandoned, settle
+from asyncsdk.support.threads import Abandoned, Job, settle
 
 MAX_ENTRIES = 1024
 MAX_BYTES = 256 * 2**20
 COMPILE_SECONDS = 60.0
+MAX_WAITING = 1024
+THREADS_PER_END = 4
+SLOW_SECONDS = 1.0
 
 
 class Sized(Protocol):
@@ -24,6 +32,71 @@ class Sized(Protocol):
 
 
 T = TypeVar("T", bound=Sized)
+
+
+@dataclass(eq=False)
+class _Compile:
+    """One constraint's compile, from its first request until its thread ends."""
+
+    key: Hashable
+    backend: str
+    function: Callable[[], Any]
+    waiters: list[Future[Any]] = field(default_factory=list)
+    work: Job = field(default_factory=Job)
+    """Stops the compile while it is in our own Python. A library's code cannot be stopped."""
+    arrived: float = field(default_factory=time.monotonic)
+    started: float = math.inf
+    timed_out: bool = False
+
+    @property
+    def is_slow(self) -> bool:
+        return time.monotonic() - self.started >= SLOW_SECONDS
+
+
+class _Queue:
+    """A queue that is served from both ends, since nothing shows in advance what will be slow.
+
+    The front's threads take the oldest compile, so each gets its turn. The back takes the newest,
+    one at a time, so a quick one need not wait for a backlog. If the back's compile proves slow,
+    only a later arrival gets another thread, so that one burst cannot take them all.
+
+    The caller must hold a lock.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[_Compile] = []
+        self._front: list[_Compile] = []
+        self._back: list[_Compile] = []
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether every thread is held by a compile that has passed its time limit."""
+        return sum(compile.timed_out for compile in self._front + self._back) == 2 * THREADS_PER_END
+
+    def start_next(self) -> _Compile | None:
+        """Return a waiting compile that may start now, and count it as running."""
+        if not self.waiting:
+            return None
+        if len(self._front) < THREADS_PER_END:
+            return self._start(self.waiting.pop(0), self._front)
+        latest = next((compile for compile in reversed(self._back) if not compile.timed_out), None)
+        if latest and not (latest.is_slow and self.waiting[-1].arrived > latest.started):
+            return None
+        if len(self._back) < THREADS_PER_END:
+            return self._start(self.waiting.pop(), self._back)
+        if latest:
+            latest.work.abandoned.set()  # It frees its thread if it can, and starts again later.
+        return None
+
+    def end(self, compile: _Compile) -> None:
+        """Free the thread of a running compile."""
+        (self._front if compile in self._front else self._back).remove(compile)
+        compile.started = math.inf
+
+    def _start(self, compile: _Compile, running: list[_Compile]) -> _Compile:
+        compile.work, compile.started = Job(), time.monotonic()
+        running.append(compile)
+        return compile
 
 
 class CompileCache(Generic[T]):
@@ -40,11 +113,10 @@ class CompileCache(Generic[T]):
         self._max_entries = entries
         self._seconds = seconds
         self._lock = threading.Lock()
-        self._pending: dict[Hashable, Compile] = {}
+        self._pending: dict[Hashable, _Compile] = {}
         # Holds outcomes, not futures, whose callbacks would keep finished requests alive.
-        self._done: OrderedDict[Hashable, T | SchemaError] = OrderedDict()
-        self._bytes = 0
-        self._queues: defaultdict[str, CompileQueue] = defaultdict(CompileQueue)
+        self._done: LRUCache[Hashable, T | SchemaError] = LRUCache(MAX_BYTES, _size)
+        self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
 
     def __len__(self) -> int:
         return len(self._done)
@@ -64,20 +136,18 @@ class CompileCache(Generic[T]):
         waiter: Future[T] = Future()
         with self._lock:
             queue, compile = self._queues[backend], self._pending.get(key)
-            if key in self._done:
+            outcome = self._done.get(key)
+            if outcome is None and compile is not None and compile.timed_out:
+                outcome = self._timeout_error(backend)
+            if outcome is not None:
                 self.hits += 1
-                self._done.move_to_end(key)
-                _resolve([waiter], self._done[key])
-                return waiter
-            if compile is not None and compile.timed_out:
-                self.hits += 1
-                _resolve([waiter], self._timeout_error(backend))
+                _resolve([waiter], outcome)
                 return waiter
             if compile is not None:
                 self.hits += 1
-            elif len(queue.waiting) < compile_queue.MAX_WAITING:
+            elif len(queue.waiting) < MAX_WAITING:
                 self.misses += 1
-                compile = self._pending[key] = Compile(key, backend, function)
+                compile = self._pending[key] = _Compile(key, backend, function)
                 queue.waiting.append(compile)
             else:
                 message = f"{len(queue.waiting):,} constraints already wait for {backend}."
@@ -98,7 +168,7 @@ class CompileCache(Generic[T]):
                 return
             compile.waiters.remove(waiter)
             if not compile.waiters:
-                compile.job.abandoned.set()
+                compile.work.abandoned.set()
                 if compile in (waiting := self._queues[compile.backend].waiting):
                     waiting.remove(compile)
                     del self._pending[key]
@@ -116,16 +186,16 @@ class CompileCache(Generic[T]):
             message = f"{backend} is busy with compiles that passed their time limit."
             settle(waiter, OverloadedError(message))
 
-    def _run(self, compile: Compile) -> None:
+    def _run(self, compile: _Compile) -> None:
         ended = threading.Event()
         threading.Thread(target=self._watch, args=(compile, ended), daemon=True).start()
-        outcome: T | SchemaError | None
+        outcome: T | SchemaError | None = None
         try:
-            outcome = compile.job.run(compile.function)
+            outcome = compile.work.run(compile.function)
         except Abandoned:
             # A timeout is kept only if this thread used the time, as an overload may pass.
-            is_too_slow = compile.timed_out and time.thread_time() > self._seconds / 2
-            outcome = self._timeout_error(compile.backend) if is_too_slow else None
+            if compile.timed_out and time.thread_time() > self._seconds / 2:
+                outcome = self._timeout_error(compile.backend)
         except SchemaError as error:
             outcome = _without_traceback(error)
         except BaseException as error:  # A Rust panic does not derive from `Exception`.
@@ -135,7 +205,7 @@ class CompileCache(Generic[T]):
             ended.set()
             queue = self._queues[compile.backend]
             queue.end(compile)
-            if outcome is None and compile.waiters:  # It made way, or is wanted again.
+            if outcome is None and compile.waiters:  # It was stopped, but is still wanted.
                 queue.waiting.insert(0, compile)
             else:
                 del self._pending[compile.key]
@@ -145,9 +215,9 @@ class CompileCache(Generic[T]):
             _resolve(compile.waiters, outcome)
         self._start_waiting(compile.backend)
 
-    def _watch(self, compile: Compile, ended: threading.Event) -> None:
+    def _watch(self, compile: _Compile, ended: threading.Event) -> None:
         """Let the queue react when a compile proves slow, and enforce its time limit."""
-        slow_seconds = min(compile_queue.SLOW_SECONDS, self._seconds)
+        slow_seconds = min(SLOW_SECONDS, self._seconds)
         if ended.wait(slow_seconds):
             return
         self._start_waiting(compile.backend)
@@ -156,7 +226,7 @@ class CompileCache(Generic[T]):
             if ended.is_set():
                 return
             waiters, compile.waiters, compile.timed_out = compile.waiters, [], True
-            compile.job.abandoned.set()
+            compile.work.abandoned.set()
         _resolve(waiters, self._timeout_error(compile.backend))
         self._start_waiting(compile.backend)
 
@@ -166,15 +236,14 @@ class CompileCache(Generic[T]):
 
     def _store(self, key: Hashable, outcome: T | SchemaError) -> None:
         self._done[key] = outcome
-        self._bytes += _size(outcome)
-        while len(self._done) > 1 and (
-            len(self._done) > self._max_entries or self._bytes > MAX_BYTES
-        ):
-            self._bytes -= _size(self._done.popitem(last=False)[1])
+        if len(self._done) > self._max_entries:
+            self._done.popitem()
 
 
 def _size(outcome: Sized | SchemaError) -> int:
-    return 0 if isinstance(outcome, SchemaError) else outcome.size
+    if isinstance(outcome, SchemaError):
+        return 0
+    return min(outcome.size, MAX_BYTES)  # One that is larger takes the whole cache, but is kept.
 
 
 def _resolve(waiters: list[Future[T]], outcome: T | SchemaError) -> None:

@@ -8,12 +8,11 @@ import pytest
 
 from asyncsdk import OverloadedError, SchemaError
 from asyncsdk.decoding import cache as cache_module
-from asyncsdk.decoding import compile_queue
 from asyncsdk.decoding.cache import CompileCache
 from asyncsdk.schemas import budget
 from tests.decoding.harness import compiled
 
-THREADS = 2 * compile_queue.THREADS_PER_END
+THREADS = 2 * cache_module.THREADS_PER_END
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def stoppable(gate):
 
 @pytest.fixture
 def soon_slow(monkeypatch):
-    monkeypatch.setattr(compile_queue, "SLOW_SECONDS", 0.02)
+    monkeypatch.setattr(cache_module, "SLOW_SECONDS", 0.02)
 
 
 def until(condition):
@@ -183,7 +182,7 @@ def test_a_compile_that_timed_out_without_using_its_time_stops_and_may_be_tried_
 
 
 def test_the_queue_is_bounded(gate, monkeypatch):
-    monkeypatch.setattr(compile_queue, "MAX_WAITING", 3)
+    monkeypatch.setattr(cache_module, "MAX_WAITING", 3)
     cache = CompileCache()
     futures = [cache.get(index, "backend", held(gate)) for index in range(THREADS + 4)]
     assert isinstance(futures[-1].exception(30), OverloadedError)
@@ -201,6 +200,13 @@ def test_memory_is_bounded():
     for key in range(5):
         cache.get(key, "backend", quick(cache_module.MAX_BYTES // 2)).result()
     assert len(cache) == 2
+
+
+def test_an_entry_larger_than_the_cache_is_kept_alone():
+    cache = CompileCache()
+    for key, size in [("small", 1), *[("huge", 2 * cache_module.MAX_BYTES)] * 2]:
+        assert cache.get(key, "backend", quick(size)).result().size == size
+    assert (len(cache), cache.hits) == (1, 1)
 
 
 def test_key_is_the_content_and_order_counts():
