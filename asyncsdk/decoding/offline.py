@@ -67,9 +67,8 @@ def masks_allow(spec: Spec, backend: Backend, text: str) -> bool:
 
     data, offset = text.encode(), 0
     while offset < len(data):
-        if not write_first_allowed(
-            [token for _, token in vocabulary.tokens_at(data, offset)][::-1]
-        ):
+        longest_first = [token for _, token in vocabulary.tokens_at(data, offset)][::-1]
+        if not write_first_allowed(longest_first):
             break
         offset += len(vocabulary.pieces[guide.answer[-1]])
     else:

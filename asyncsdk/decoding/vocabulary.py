@@ -35,7 +35,7 @@ def pack(allowed: NDArray[np.bool_]) -> Mask:
 
 
 def is_empty(mask: Mask) -> bool:
-    """This is several times as fast as `mask.any()`, and keeps the GIL."""
+    """Test for no tokens, several times as fast as `mask.any()` and without freeing the GIL."""
     return not mask.item(len(mask) // 2) and mask.tobytes() == bytes(mask.nbytes)
 
 
@@ -58,8 +58,11 @@ class Vocabulary:
         self.ids = {piece: token for token, piece in enumerate(self.pieces) if piece}
         self._byte_tokens = [self.ids.get(bytes([byte]), self.eos) for byte in range(256)]
         self.text_mask = self._mask_where(bool)
+        """All tokens but the special and unused ones."""
         self.one_line_mask = self._mask_where(lambda piece: bool(piece) and min(piece) >= 0x20)
+        """The tokens with no control character, which JSON in our layout never has."""
         self.digit_mask = self._mask_where(lambda piece: piece[:1].isdigit())
+        """The tokens that start with a digit."""
         self.blank_mask = self._mask_where(bytes.isspace)
         self.plain_mask = self._mask_where(_is_plain)
         """The tokens that a JSON string takes as they are: whole characters with no escape."""
@@ -92,7 +95,7 @@ class Vocabulary:
         return mask.view(np.int32)
 
     def extending(self, text: bytes) -> list[int]:
-        """Return the tokens that start with the text, and go on."""
+        """Return the tokens that start with the text, and are longer."""
         pieces, ordered = self.pieces, self._alphabetical
         start = bisect_right(ordered, text, key=pieces.__getitem__)
         end = bisect_right(ordered, text, start, key=lambda token: pieces[token][: len(text)])
@@ -119,8 +122,9 @@ class Vocabulary:
         """
         tokens, offset = [], 0
         while offset < len(text):
-            usual = list(self._usual_tokens(text[offset : offset + _BYTES_TOKENIZED_AT_ONCE]))
-            following = usual or [token for _, token in self.tokens_at(text, offset)][-1:]
+            following = list(self._usual_tokens(text[offset : offset + _BYTES_TOKENIZED_AT_ONCE]))
+            if not following:
+                following = [token for _, token in self.tokens_at(text, offset)][-1:]
             if not following:
                 break
             tokens += following
@@ -145,14 +149,15 @@ class Vocabulary:
         return self._matching[pattern]
 
     def after(self, start: bytes) -> tuple[list[int], list[int]]:
-        """Return the tokens that go on from `start`, and for each the token of its remainder.
+        """Return the tokens that extend `start`, and for each the token of its remainder.
 
-        One whose remainder is no token stands for itself.
+        A token stands for itself if its remainder is no token. One whose remainder starts with a
+        line break is left out.
         """
         if start not in self._after:
-            tokens = np.flatnonzero(self.matching(re.compile(re.escape(start) + b"."))).tolist()
-            rests = (self.pieces[token].removeprefix(start) for token in tokens)
-            self._after[start] = tokens, list(map(self.ids.get, rests, tokens))
+            rests = {token: self.pieces[token][len(start) :] for token in self.extending(start)}
+            tokens = [token for token, rest in rests.items() if not rest.startswith(b"\n")]
+            self._after[start] = tokens, [self.ids.get(rests[token], token) for token in tokens]
         return self._after[start]
 
     @cached_property

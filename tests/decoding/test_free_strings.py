@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from asyncsdk.decoding.backends.free_strings import SkippingMatcher
+from asyncsdk.decoding.backends.llguidance import SkippingMatcher
 from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import unpack
 from tests.decoding.harness import compiled, vocabulary

@@ -1,4 +1,4 @@
-"""The interfaces that a backend implements. `Guide` adds stop tokens, thinking and budgets."""
+"""The interfaces that a backend implements. `Guide` adds stop tokens, thinking and closing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -42,37 +42,33 @@ class _FixedLayout(CharacterLevelParser):  # type: ignore[misc]
         self._separator = separator
         """The separator that the text ends in, or as much of it as has been written."""
         self._space_due = len(separator) == 1
-        self._allowed: str | None = None
+        self._allowed = " " if self._space_due else None
 
     def add_character(self, character: str) -> "_FixedLayout":
         if self._space_due:
             return _FixedLayout(self._inner, self._text_state, self._separator + " ")
-        text_state = (
-            self._text_state.after(character.encode())
-            if self._text_state.is_json
-            else self._text_state
-        )
-        separates = text_state.is_json and text_state.open_string is None and character in ",:"
+        text_state, separator = self._text_state, ""
+        if text_state.is_json:
+            text_state = text_state.after(character.encode())
+            if text_state.open_string is None and character in ",:":
+                separator = character
         inner = self._inner.add_character(character)
         if text_state.open_string == b"":
-            for part in _active(inner):
-                if getattr(part, "seen_opening_quote", False) and not part.parsed_string:
-                    part.parsed_string = _OpenedString()
-        return _FixedLayout(inner, text_state, character if separates else "")
+            for parser in _active(inner):
+                if getattr(parser, "seen_opening_quote", False) and not parser.parsed_string:
+                    parser.parsed_string = _OpenedString()
+        return _FixedLayout(inner, text_state, separator)
 
     def get_allowed_characters(self) -> str:
         if self._allowed is None:
-            self._allowed = " " if self._space_due else self._inner.get_allowed_characters()
-            if (
-                self._text_state.is_json
-                and self._text_state.open_string is None
-                and not self._space_due
-            ):
+            allowed: str = self._inner.get_allowed_characters()
+            if self._text_state.is_json and self._text_state.open_string is None:
                 # The library would allow an exponent in an integer, and a trailing comma.
                 in_integer = self._innermost("allow_floating_point") is False
-                self._allowed = self._allowed.translate(_NO_EXPONENT if in_integer else _NO_BLANKS)
+                allowed = allowed.translate(_NO_EXPONENT if in_integer else _NO_BLANKS)
                 if self._separator:
-                    self._allowed = self._allowed.translate(_NO_CLOSERS)
+                    allowed = allowed.translate(_NO_CLOSERS)
+            self._allowed = allowed
         return self._allowed
 
     def symbol_for(self, character: str) -> str | None:
@@ -80,7 +76,11 @@ class _FixedLayout(CharacterLevelParser):  # type: ignore[misc]
         allowed = self.get_allowed_characters()
         if character in allowed:
             return character
-        if character.isascii() or _ANY_OTHER not in allowed or _names(self._inner, character):
+        if (
+            character.isascii()
+            or _ANY_OTHER not in allowed
+            or _has_rule_for(self._inner, character)
+        ):
             return None
         return _ANY_OTHER
 
@@ -88,10 +88,14 @@ class _FixedLayout(CharacterLevelParser):  # type: ignore[misc]
         return not self._space_due and bool(self._inner.can_end())
 
     def shortcut_key(self) -> Any:
-        return None if self._space_due or self._text_state.escaped else self._inner.shortcut_key()
+        if self._space_due or self._text_state.escaped:
+            return None
+        return self._inner.shortcut_key()
 
     def cache_key(self) -> Any:
-        return None if self._text_state.is_json else (self._inner.context, self._inner.cache_key())
+        if self._text_state.is_json:
+            return None
+        return self._inner.context, self._inner.cache_key()
 
     def open_pattern(self) -> Any:
         """Return the parser of the open string's pattern, if it must match exactly one."""
@@ -104,16 +108,16 @@ class _FixedLayout(CharacterLevelParser):  # type: ignore[misc]
 
 def _active(parser: Any) -> Iterator[Any]:
     """Yield the innermost parser of each alternative that is still open."""
-    parts = getattr(parser, "parsers", None) or getattr(parser, "object_stack", [])[-1:]
-    if not parts:
+    children = getattr(parser, "parsers", None) or getattr(parser, "object_stack", [])[-1:]
+    if not children:
         yield parser
-    for part in parts:
-        yield from _active(part)
+    for child in children:
+        yield from _active(child)
 
 
-def _names(parser: Any, character: str) -> bool:
+def _has_rule_for(parser: Any, character: str) -> bool:
     """Say whether a pattern that the parser is in has a rule of its own for the character."""
-    patterns = (getattr(part, "regex_parser", part) for part in _active(parser))
+    patterns = (getattr(each, "regex_parser", each) for each in _active(parser))
     return any(
         character in pattern.context.pattern.alphabet
         for pattern in patterns
@@ -173,7 +177,7 @@ class EnforcerMatcher(StackMatcher[_State]):
         text = ""
         while not pending and len(text) < _MAX_FORCED_CHARACTERS and not parser.can_end():
             allowed = parser.get_allowed_characters()
-            if not allowed or allowed.strip(allowed[0]):
+            if not allowed or allowed.strip(allowed[0]):  # It may list one character many times.
                 break
             text, parser = text + allowed[0], parser.add_character(allowed[0])
         return text.encode()
@@ -218,20 +222,15 @@ class EnforcerCompiler(Compiler):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
-        decoded = (
-            (token, piece.decode(errors="replace")) for token, piece in enumerate(vocabulary.pieces)
-        )
-        whole = [(token, text, True) for token, text in decoded if text and "\ufffd" not in text]
+        texts = list(enumerate(piece.decode(errors="replace") for piece in vocabulary.pieces))
+        whole = [(token, text, True) for token, text in texts if text and "\ufffd" not in text]
         self._tokens = TokenEnforcerTokenizerData(
             whole, lambda _: "", vocabulary.eos, False, vocabulary.size
         )
         self.tokens_with_quote = [token for token, text, _ in whole if '"' in text]
-        self._fragments = [
-            token
-            for token, piece in enumerate(vocabulary.pieces)
-            if "\ufffd" in piece.decode(errors="replace")
-        ]
+        self._fragments = [token for token, text in texts if "\ufffd" in text]
         """The tokens that start or end inside a character, which the library cannot take."""
+        # These two are emptied when full. An LRU cache would need a lock, as threads share them.
         self._masks: dict[Hashable, Mask] = {}
         self._patterns: dict[str, RegexParser] = {}
         self._config = CharacterLevelParserConfig(

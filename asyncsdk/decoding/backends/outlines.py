@@ -1,6 +1,5 @@
 """The Outlines backend. It builds an automaton over tokens, which can take seconds."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -84,15 +83,14 @@ class OutlinesCompiler(Compiler):
         pattern = program.text
         if program.kind == "json":
             pattern = build_regex_from_schema(program.text, _WHITESPACE)
-            pattern = re.sub(f"(?<=[,:]){re.escape(_WHITESPACE)}", " ", pattern).replace(
-                _WHITESPACE, ""
-            )
+            for separator in ",:":
+                pattern = pattern.replace(separator + _WHITESPACE, separator + " ")
+            pattern = pattern.replace(_WHITESPACE, "")
         # Without the `$`, Outlines drops an alternative that starts with an earlier one, such as
         # `C++` after `C`.
-        automaton = _Automaton(
-            outlines_core.Index(f"{_PREFIX}(?:{pattern})$", self._tokens), self.vocabulary
-        )
-        return lambda: OutlinesMatcher(automaton), _estimate_size(automaton.index, self.vocabulary)
+        index = outlines_core.Index(f"{_PREFIX}(?:{pattern})$", self._tokens)
+        automaton = _Automaton(index, self.vocabulary)
+        return lambda: OutlinesMatcher(automaton), _estimate_size(index, self.vocabulary)
 
 
 def _estimate_size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
