@@ -3,10 +3,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.candidates import Candidate, CandidateSet
-from asyncsdk.decoding.drafts.drafter import Drafter, Effort
-from asyncsdk.decoding.drafts.prompt_text import PromptText
+from asyncsdk.decoding.drafts.candidates import Candidate, CandidateSet, PromptText
+from asyncsdk.decoding.drafts.drafter import AcceptanceRates, Drafter, Effort
 from tests.decoding.harness import EOS, guide_for, vocabulary
 
 

@@ -11,8 +11,7 @@ from transformers import AutoTokenizer, MistralCommonBackend, SentencePieceBacke
 from vllm.tokenizers.mistral import MistralTokenizer
 
 from asyncsdk import Choice, Regex, SchemaError
-from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter, Effort
+from asyncsdk.decoding.drafts.drafter import AcceptanceRates, Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer

@@ -40,11 +40,11 @@ class EmptySpeculator(BaseSpeculator):  # type: ignore[misc]
 _stock_update_requests = GPUModelRunner.update_requests
 
 
-def _update_requests(runner: Any, step: Any) -> None:
+def _update_requests(runner: Any, scheduled: Any) -> None:
     """This runs after `add_requests`, which clears the row of a new or resumed request."""
-    _stock_update_requests(runner, step)
-    if isinstance(runner.speculator, EmptySpeculator) and step.scheduled_spec_decode_tokens:
-        runner.speculator.receive(step.scheduled_spec_decode_tokens)
+    _stock_update_requests(runner, scheduled)
+    if isinstance(runner.speculator, EmptySpeculator) and scheduled.scheduled_spec_decode_tokens:
+        runner.speculator.receive(scheduled.scheduled_spec_decode_tokens)
 
 
 GPUModelRunner.update_requests = _update_requests
