@@ -4,7 +4,6 @@ vLLM imports this module for `worker_extension_cls` before it builds the model, 
 installs our LoRA arithmetic on a CPU.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -33,26 +32,28 @@ class AdapterLoader:
         manager = self.model_runner.lora_manager._adapter_manager
         adapter = manager.get_adapter(number)
         skipped = vllm_versions.skipped_lora_modules(manager)
-        for place in adapter.loras:
-            if place.rpartition(".")[2] in skipped:
-                return 0, f"its weights for {place} need enable_lora_embedding_modules=True"
+        for target in adapter.loras:
+            if target.rpartition(".")[2] in skipped:
+                return 0, f"its weights for {target} need enable_lora_embedding_modules=True"
         changed = 0
         for layer_name, layer in manager.modules.items():
             if weights := manager._get_lora_layer_weights(adapter, layer_name):
                 changed += 1
-                for fault in _faults(weights, getattr(layer, "base_layer", None)):
+                if fault := _fault_of(weights, getattr(layer, "base_layer", None)):
                     return changed, f"its weights for {layer_name} {fault}"
         return changed, ""
 
 
-def _faults(weights: Any, base: Any) -> Iterator[str]:
-    """Describe what is wrong with an adapter's weights for the layer `base`."""
+def _fault_of(weights: Any, base: Any) -> str | None:
+    """Describe what is wrong with an adapter's weights for the layer `base`, if anything is."""
     downs, ups = _tensors(weights.lora_a), _tensors(weights.lora_b)
     if not all(tensor.isfinite().all() for tensor in (*downs, *ups)):
-        yield "are not all finite numbers"
-    for down in downs if isinstance(base, LinearBase) else ():
-        if down.shape[-1] != (width := base.input_size):
-            yield f"take {down.shape[-1]} inputs, not {width}: it was made for another model"
+        return "are not all finite numbers"
+    if isinstance(base, LinearBase):
+        for down in downs:
+            if down.shape[-1] != (width := base.input_size):
+                return f"take {down.shape[-1]} inputs, not {width}: it was made for another model"
+    return None
 
 
 def _tensors(weights: Any) -> list[torch.Tensor]:

@@ -8,7 +8,7 @@ import xgrammar
 @pytest.mark.parametrize("tokens", [64, 70, 96, 100])
 @pytest.mark.parametrize("indices", [None, [3, 0]])
 def test_masks_give_the_same_logits_as_xgrammar(tokens, indices):
-    from asyncsdk.plugin.cpu.masks import apply_masks
+    from asyncsdk.plugin.cpu.sampling import apply_masks
 
     torch.manual_seed(0)
     logits = torch.randn(5, tokens)

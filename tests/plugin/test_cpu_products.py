@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import linear
 
 from asyncsdk.engines.embedded.installation import cpu_flags
-from asyncsdk.plugin.cpu import int8, products
+from asyncsdk.plugin.cpu import products
 
 
 def needing(kind, *flags):
@@ -13,9 +13,9 @@ def needing(kind, *flags):
 
 EXACT = [needing(products.PackedLinear, "avx512_bf16"), needing(products.WideningLinear, "avx2")]
 INT8 = [
-    needing(int8.PackedInt8, "avx512_bf16"),
-    needing(int8.VnniInt8, "avx_vnni", "avx512_vnni"),
-    needing(int8.Avx2Int8, "avx2"),
+    needing(products.PackedInt8, "avx512_bf16"),
+    needing(products.VnniInt8, "avx_vnni", "avx512_vnni"),
+    needing(products.Avx2Int8, "avx2"),
 ]
 
 
@@ -36,7 +36,7 @@ def normal(*shape):
 def test_a_product_is_close_to_the_exact_one(kind, rows, biased):
     bias = 10 * normal(96) if biased else None
     error = relative_error(kind, normal(*rows, 256), normal(96, 256), bias)
-    assert error < (0.02 if kind.__module__ == int8.__name__ else 2**-8)
+    assert error < (0.02 if kind.__name__.endswith("Int8") else 2**-8)
 
 
 @pytest.mark.parametrize("kind", EXACT[1:])
@@ -74,13 +74,13 @@ def test_a_row_is_not_changed_by_its_neighbours(kind, neighbour):
 @pytest.mark.parametrize(
     ("flags", "exact", "quantized"),
     [
-        ("avx2", products.WideningLinear, int8.Avx2Int8),
-        ("avx2 avx_vnni", products.WideningLinear, int8.VnniInt8),
-        ("avx2 avx512_f avx512_vnni", products.WideningLinear, int8.VnniInt8),
-        ("avx2 avx512_vnni avx512_bf16", products.PackedLinear, int8.PackedInt8),
-        ("avx2 avx512_vnni avx512_bf16 amx_tile", None, int8.PackedInt8),
+        ("avx2", products.WideningLinear, products.Avx2Int8),
+        ("avx2 avx_vnni", products.WideningLinear, products.VnniInt8),
+        ("avx2 avx512_f avx512_vnni", products.WideningLinear, products.VnniInt8),
+        ("avx2 avx512_vnni avx512_bf16", products.PackedLinear, products.PackedInt8),
+        ("avx2 avx512_vnni avx512_bf16 amx_tile", None, products.PackedInt8),
     ],
 )
 def test_each_cpu_gets_a_kernel_that_it_has(monkeypatch, flags, exact, quantized):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags.split(), True))
-    assert (products.fastest(), int8.fastest()) == (exact, quantized)
+    assert (products.fastest_16_bit(), products.fastest_int8()) == (exact, quantized)

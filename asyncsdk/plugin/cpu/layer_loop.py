@@ -54,12 +54,12 @@ class _Layer(NamedTuple):
 
 
 def install(model: Any, config: Any, cache_config: Any) -> None:
-    """Replace the forward pass of each part of `model` that the loop can stand in for."""
+    """Replace the forward pass of each module of `model` that the loop can stand in for."""
     if not _is_plain_engine(config, cache_config):
         return
-    for part in model.modules():
-        if _is_plain_model(part):
-            part.forward = LayerLoop(part)
+    for module in model.modules():
+        if _is_plain_model(module):
+            module.forward = LayerLoop(module)
 
 
 def _is_plain_engine(config: Any, cache_config: Any) -> bool:
@@ -71,9 +71,9 @@ def _is_plain_engine(config: Any, cache_config: Any) -> bool:
     )
 
 
-def _name(part: Any) -> str:
+def _name(module: Any) -> str:
     """Classes are told by name, since importing them would slow the start of other models."""
-    return f"{type(part).__module__}.{type(part).__name__}".removeprefix(_VLLM_MODELS)
+    return f"{type(module).__module__}.{type(module).__name__}".removeprefix(_VLLM_MODELS)
 
 
 def _is_plain_model(model: Any) -> bool:
@@ -91,7 +91,7 @@ def _is_plain_layer(layer: Any) -> bool:
     attention = layer.self_attn
     kernel = attention.attn.impl
     return (
-        not any(getattr(part, name, None) for part in (layer, attention) for name in _EXTRA_STEPS)
+        not any(getattr(each, name, None) for each in (layer, attention) for name in _EXTRA_STEPS)
         and type(getattr(attention, "rotary_emb", None)) in (RotaryEmbedding, Llama3RotaryEmbedding)
         and type(kernel) is CPUAttentionBackendImpl
         and (kernel.attn_type, kernel.sliding_window, kernel.kv_cache_dtype, kernel.sinks)

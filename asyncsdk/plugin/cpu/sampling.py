@@ -1,16 +1,23 @@
-"""Fixes and speeds up how vLLM 0.32 samples tokens and verifies drafts on a CPU."""
+"""Fixes and speeds up how vLLM 0.32 masks logits, samples tokens and verifies drafts on a CPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
-from vllm.v1.outputs import SamplerOutput
+from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 from vllm.v1.sample import rejection_sampler
 from vllm.v1.sample.logits_processor import MoveDirectionality
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.sample.thinking_budget_state import ThinkingBudgetStateHolder
+from vllm.v1.structured_output import utils
 
-from asyncsdk.plugin.cpu.logprobs import listing_named_tokens, logprobs_of_accepted
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_CEILINGS = np.where(_BITS, np.float32("nan"), np.float32("-inf"))
+"""For each byte of a mask, the highest logits of its eight tokens. `fmin` ignores a NaN."""
 
 _stock_forward = Sampler.forward
 _stock_sync = ThinkingBudgetStateHolder.sync_batch
@@ -19,11 +26,26 @@ _stock_sample = rejection_sampler.sample_recovered_tokens
 
 
 def install() -> None:
+    utils.xgr = SimpleNamespace(apply_token_bitmask_inplace=apply_masks)
     Sampler.forward = _sample_one_each
     ThinkingBudgetStateHolder.sync_batch = _sync_budgets
     rejection_sampler.RejectionSampler.forward = _verify
     rejection_sampler.expand_batch_to_tokens = _repeat_for_each_draft
     rejection_sampler.sample_recovered_tokens = _sample_after_rejection
+
+
+def apply_masks(logits: Any, masks: Any, indices: list[int] | None = None) -> None:
+    """Set the logits of forbidden tokens to minus infinity, in all rows or those of `indices`.
+
+    The kernel that vLLM takes from xgrammar is slower. It visits the forbidden tokens one by one,
+    and most masks forbid nearly all of them.
+    """
+    mask_bytes = masks.numpy().astype("<i4", copy=False).view(np.uint8)
+    width = min(logits.shape[1], 8 * mask_bytes.shape[1])
+    rows = logits.numpy()[:, :width]
+    for index in range(len(rows)) if indices is None else indices:
+        ceilings = _CEILINGS.take(mask_bytes[index], axis=0).ravel()
+        np.fmin(rows[index], ceilings[:width], out=rows[index])
 
 
 def _sample_one_each(sampler: Any, logits: Any, sampling_metadata: Any, **keywords: Any) -> Any:
@@ -35,7 +57,7 @@ def _sample_one_each(sampler: Any, logits: Any, sampling_metadata: Any, **keywor
     """
     if (budgets := sampling_metadata.thinking_budget_state_holder) is not None:
         budgets.in_spec_mode = keywords.get("predict_bonus_token", False)
-    with listing_named_tokens(sampler, sampling_metadata, len(logits)) as sampling:
+    with _listing_named_tokens(sampler, sampling_metadata, len(logits)) as sampling:
         return _stock_forward(sampler, logits, sampling, **keywords)
 
 
@@ -65,14 +87,14 @@ def _verify(verifier: Any, drafts: Any, draft_probs: Any, logits: Any, sampling:
     is_raw = verifier.sampler.logprobs_mode == "raw_logprobs"
     if sampling.logprob_token_ids or (alternatives is not None and not is_raw):
         batch_size = len(drafts.num_draft_tokens)
-        with listing_named_tokens(verifier.sampler, sampling, batch_size) as sampling:
+        with _listing_named_tokens(verifier.sampler, sampling, batch_size) as sampling:
             return _stock_verify(verifier, drafts, draft_probs, logits, sampling)
     if alternatives is None:
         return SamplerOutput(_accept(verifier, drafts, draft_probs, logits.float(), sampling), None)
     without_logprobs = replace(sampling, max_num_logprobs=None)
     scratch = logits.to(torch.float32, copy=True)
     tokens = _accept(verifier, drafts, draft_probs, scratch, without_logprobs)
-    logprobs = logprobs_of_accepted(verifier.sampler, drafts, logits, tokens, alternatives)
+    logprobs = _logprobs_of_accepted(verifier.sampler, drafts, logits, tokens, alternatives)
     return SamplerOutput(tokens, logprobs)
 
 
@@ -105,8 +127,8 @@ def _accept(verifier: Any, drafts: Any, draft_probs: Any, logits: Any, sampling:
 
 def _move_to_top(matrix: Any, rows: list[int]) -> Any:
     """Return `matrix[rows]`, for ascending rows, in the matrix's own memory."""
-    for target, source in enumerate(rows):
-        matrix[target] = matrix[source]
+    for target, row in enumerate(rows):
+        matrix[target] = matrix[row]
     return matrix[: len(rows)]
 
 
@@ -147,3 +169,61 @@ def _sample_after_rejection(
     points = (uniform * totals).float().minimum(totals.nextafter(torch.zeros(())))
     chosen = torch.searchsorted(cumulative, points.unsqueeze(1), right=True).squeeze(1)
     return chosen.clamp_(max=probs.shape[1] - 1).to(drafts.dtype)
+
+
+@contextmanager
+def _listing_named_tokens(sampler: Any, sampling: Any, batch_size: int) -> Iterator[Any]:
+    """Yield the metadata to sample with, in which no request names any tokens.
+
+    vLLM then lists the likeliest tokens for all, and the named ones are written over those.
+    Otherwise its verifier ignores `logprob_token_ids`, and crashes if another request wants
+    log-probabilities, and its plain sampler gives all other requests empty alternatives.
+    """
+    named: dict[int, list[int]] | None = sampling.logprob_token_ids
+    if not named:
+        yield sampling
+        return
+    stock_gather = sampler.gather_logprobs
+
+    def gather(logprobs: Any, *arguments: Any, **keywords: Any) -> Any:
+        listed = stock_gather(logprobs, *arguments, **keywords)
+        rows_each = len(logprobs) // batch_size  # The verifier pads to the longest draft.
+        for request, token_ids in named.items():
+            rows = slice(request * rows_each, (request + 1) * rows_each)
+            columns = slice(1, 1 + len(token_ids))  # The sampled token comes first.
+            listed.logprob_token_ids[rows, columns] = torch.tensor(token_ids)
+            listed.logprobs[rows, columns] = logprobs[rows, token_ids]
+        return listed
+
+    width = max(sampling.max_num_logprobs or 0, *map(len, named.values()))
+    sampler.gather_logprobs = gather
+    try:
+        yield replace(sampling, logprob_token_ids=None, max_num_logprobs=width)
+    finally:
+        del sampler.gather_logprobs
+
+
+def _logprobs_of_accepted(
+    sampler: Any, drafts: Any, logits: Any, sampled: Any, alternatives: int
+) -> Any:
+    """Compute log-probabilities for the accepted tokens alone, and pad them as `sampled` is padded.
+
+    vLLM pads first, and so goes over the whole vocabulary for several times as many rows.
+    """
+    is_accepted = sampled != rejection_sampler.PLACEHOLDER_TOKEN_ID
+    requests, positions = is_accepted.nonzero(as_tuple=True)
+    ends = drafts.cu_num_sampled_tokens
+    starts = torch.cat([ends.new_zeros(1), ends[:-1]])
+    logprobs = sampler.compute_logprobs(logits[starts[requests] + positions])
+    listed = sampler.gather_logprobs(logprobs, alternatives, sampled[is_accepted].long())
+
+    def padded(rows: Any) -> Any:
+        result = rows.new_zeros(sampled.numel(), *rows.shape[1:])
+        result[is_accepted.flatten()] = rows
+        return result
+
+    return LogprobsTensors(
+        padded(listed.logprob_token_ids),
+        padded(listed.logprobs),
+        padded(listed.selected_token_ranks),
+    )

@@ -12,10 +12,9 @@ from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from asyncsdk.plugin.cpu import int8, layer_loop, masks, products, sampling
+from asyncsdk.plugin.cpu import layer_loop, products, sampling
 from asyncsdk.support import heap
 
-masks.install()
 sampling.install()
 
 # vLLM's CPU attention has a kernel for blocks of 16 tokens, but does not list that size.
@@ -53,7 +52,7 @@ class TunedWorker(CPUWorker):  # type: ignore[misc]
         layer_loop.install(self.get_model(), self.vllm_config, kv_cache_config)
 
     def _choose_products(self) -> None:
-        products.install(products.fastest())
+        products.install(products.fastest_16_bit())
 
 
 class Int8Worker(TunedWorker):
@@ -62,7 +61,7 @@ class Int8Worker(TunedWorker):
             raise ValueError(f'quantization="int8" is for plain weights, and these are {method}.')
         if self.model_config.dtype != torch.bfloat16:
             raise ValueError('quantization="int8" needs dtype="bfloat16" with this model.')
-        products.install(int8.fastest(), products.fastest())
+        products.install(products.fastest_int8(), products.fastest_16_bit())
 
 
 def _suits_kernel(x: Any) -> bool:
