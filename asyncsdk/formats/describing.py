@@ -1,5 +1,7 @@
 """Puts a `ModelFormat` into words, for `asyncsdk explain`."""
 
+from typing import Any
+
 from asyncsdk.formats.model import OVERRIDE_THINKING, ModelFormat
 
 _HABITS = {
@@ -7,7 +9,7 @@ _HABITS = {
     "when asked": "with thinking=True",
     "unknown": "not expected, but read if the model writes one",
 }
-_SOURCES = {
+_ORIGINS = {
     "template": "as the template writes them",
     "known": "in the format that goes with the model's tags",
     "fallback": "in the SDK's plain format",
@@ -20,7 +22,7 @@ _SYSTEM_MESSAGES = {
 _MOST_TOKENS_LISTED = 12
 
 
-def facts_of(format: ModelFormat) -> dict[str, object]:
+def facts_of(format: ModelFormat) -> dict[str, Any]:
     """Return what was found, as plain data."""
     thought, tools = format.thought, format.tools
     example = None
@@ -42,19 +44,20 @@ def facts_of(format: ModelFormat) -> dict[str, object]:
 
 def describe(format: ModelFormat) -> str:
     facts, thought, tools = facts_of(format), format.thought, format.tools
-    names = list(format.control_tokens)
-    more = len(names) - _MOST_TOKENS_LISTED
     lines = [f"Answer: {facts['turn']!r}"]
     if thought is None:
         lines.append(f"Thinking: none found. {OVERRIDE_THINKING} if the model thinks.")
     else:
         lines += [f"Thinking: {_HABITS[thought.habit]}", f"  {facts['turn_with_thought']!r}"]
+    how_many = "several" if facts["parallel_calls"] else "one"
+    tokens = " ".join(list(format.control_tokens)[:_MOST_TOKENS_LISTED])
+    if (more := len(format.control_tokens) - _MOST_TOKENS_LISTED) > 0:
+        tokens += f" and {more:,} more"
     lines += [
-        f"Tool calls: {_SOURCES[tools.source]}, {'several' if facts['parallel_calls'] else 'one'} "
-        "in a turn",
+        f"Tool calls: {_ORIGINS[tools.source]}, {how_many} in a turn",
         f"  {facts['tool_calls']!r}",
         f"System messages: {_SYSTEM_MESSAGES[format.system_support]}",
-        f"Control tokens, which no text can become: {' '.join(names[:_MOST_TOKENS_LISTED])}"
-        + (f" and {more:,} more" if more > 0 else ""),
+        f"Control tokens, which no text can become: {tokens}",
+        *(f"Note: {notice}" for notice in facts["notices"]),
     ]
-    return "\n".join([*lines, *(f"Note: {x}" for x in (format.notice, tools.notice) if x)])
+    return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import Any
 
 from asyncsdk.formats.call_reader import CallReader
 from asyncsdk.formats.calls import CALL_ID, NAME, TAG, CallFormat, CallRules, Members
-from asyncsdk.formats.model import ThoughtFormat, ToolFormat
+from asyncsdk.formats.model import ToolFormat
 from asyncsdk.formats.samples import (
     ANSWER,
     CALL_IDS,
@@ -22,6 +22,7 @@ from asyncsdk.formats.samples import (
     TOOLS,
     USER,
     Samples,
+    answering,
     calling,
     common_start,
     results_of,
@@ -34,6 +35,7 @@ Write = Callable[..., str]
 
 
 def _listed(opening: str, closing: str = "", *others: str) -> CallFormat:
+    """Make the format of one JSON list of tool calls, which may also open with any of `others`."""
     infix = '", "arguments": '
     variants = tuple((f'{other}[{{"name": "', infix) for other in others)
     return CallFormat(
@@ -60,6 +62,7 @@ _CHANNEL_ENDINGS = (" <|constrain|>json<|message|>", "<|constrain|>json<|message
 
 
 def find_tools(samples: Samples, tokens: Tokens, write: Write) -> ToolFormat:
+    """Take the template's own format, or one that is known by its tags, or else the plain one."""
     instructions = samples.sent(USER, tools=TOOLS)
     shows_tools = NAMES[0] in instructions
     called = calling({KEYS[0]: TEXT})
@@ -76,41 +79,35 @@ def find_tools(samples: Samples, tokens: Tokens, write: Write) -> ToolFormat:
         own = None
     if own and own.members and not writes_calls:
         own = None
-    known = [] if writes_calls else [tag for tag in _KNOWN_BY_INSTRUCTION if tag in instructions]
-    is_phi = {*_PHI_DEFINITIONS, "<|tool_call|>"} <= tokens.ids.keys() and not shows_tools
+    known = [format for tag, format in _KNOWN_BY_INSTRUCTION.items() if tag in instructions]
     if own is not None:
-        calls = _with_variants(own, tokens)
-    elif known and shows_tools:
-        calls = _KNOWN_BY_INSTRUCTION[known[0]]
-    elif is_phi:
-        calls = _PHI
+        format = _with_variants(own, tokens)
+    elif known and shows_tools and not writes_calls:
+        format = known[0]
+    elif not shows_tools and {*_PHI_DEFINITIONS, "<|tool_call|>"} <= tokens.ids.keys():
+        format = _PHI
     else:
         return ToolFormat(PLAIN, "fallback", writes_calls=writes_calls)
+    before_results = called if writes_calls else answering()
+    with_results = samples.sent(USER, before_results, *results_of(called), tools=TOOLS)
     return ToolFormat(
-        calls,
+        format,
         "template" if own else "known",
         shows_tools=shows_tools,
         writes_calls=writes_calls,
-        shows_results=RESULT in samples.sent(USER, *_as_text(called, writes_calls), tools=TOOLS),
+        shows_results=RESULT in with_results,
         takes_text=not writes_calls or RESULT in history(content=ANSWER).rpartition(ANSWER)[2],
         thought_field="reasoning" if THOUGHT in history(reasoning=THOUGHT) else None,
-        definition_tags=_PHI_DEFINITIONS if calls is _PHI else None,
+        definition_tags=_PHI_DEFINITIONS if format is _PHI else None,
     )
 
 
-def shows_text_as_thought(samples: Samples, thought: ThoughtFormat) -> bool:
-    """Whether the template takes the text beside calls for the thought before them."""
-    return thought.opening + ANSWER in samples.turn(calling({}, content=ANSWER))
-
-
-def _as_text(called: Mapping[str, Any], writes_calls: bool) -> list[Mapping[str, Any]]:
-    turn = called if writes_calls else {"role": "assistant", "content": ANSWER}
-    return [turn, *results_of(called)]
-
-
 def _own_format(write: Write) -> CallFormat | None:
+    def without_ids(*arguments: Mapping[str, Any]) -> str:
+        return re.sub("|".join(CALL_IDS), CALL_ID, write(*arguments))
+
     with suppress(ValueError):  # Something that a sample must hold is missing from it.
-        format = _format_of(lambda *calls: re.sub("|".join(CALL_IDS), CALL_ID, write(*calls)))
+        format = _format_of(without_ids)
         return format if _reads_back(format, write) else None
     return None
 
@@ -119,9 +116,12 @@ def _format_of(write: Write) -> CallFormat:
     arguments = {KEYS[0]: TEXT}
     two = write(arguments, arguments)
     is_several = NAMES[1] in two
-    # The last of two calls is read, since some templates forget to close a single one.
-    opening, first = _cut(two if is_several else write(arguments), NAMES[0])
-    first, last = _cut(first, NAMES[1]) if is_several else (first, first)
+    if is_several:  # The last of two is read, since some templates forget to close a single one.
+        opening, both = _cut(two, NAMES[0])
+        first, last = _cut(both, NAMES[1])
+    else:
+        opening, first = _cut(write(arguments), NAMES[0])
+        last = first
     first, last = (re.sub("|".join(NAMES), NAME, text) for text in (first, last))
     members = None
     if as_json := re.search(rf'\{{\s*"{KEYS[0]}":\s*"{TEXT}"\s*\}}', last):
@@ -132,13 +132,13 @@ def _format_of(write: Write) -> CallFormat:
     return CallFormat(opening, infix, separator, closing.rstrip("\n"), members)
 
 
-def _members_of(write: Write, call: str) -> tuple[str, Members, str]:
+def _members_of(write: Write, tool_call: str) -> tuple[str, Members, str]:
     """Return the infix, the members and the closing, given a call with one string argument."""
 
     def after_name(arguments: Mapping[str, Any]) -> str:
         return _cut(write(arguments), NAMES[0])[1].replace(NAMES[0], NAME)
 
-    head, member = _cut(call, KEYS[0])
+    head, member = _cut(tool_call, KEYS[0])
     assign_text, after_text = _cut(member, TEXT)
     if head == "(":  # Templates quote Python's values carelessly, but models do not.
         return "(", Members(), after_text.lstrip("\"'")
@@ -165,7 +165,7 @@ def _members_of(write: Write, call: str) -> tuple[str, Members, str]:
         empty=empty.removeprefix(infix),
         value_end=value_end,
         assign_text=assign_text if value_end else "",
-        quote=quote.strip("\"'") and quote,
+        quote=quote if quote.strip("\"'") else "",  # Ordinary quotes are part of the value.
         is_sorted=earlier != KEYS[0],
     )
     return infix, members, closing
@@ -174,7 +174,8 @@ def _members_of(write: Write, call: str) -> tuple[str, Members, str]:
 def _reads_back(format: CallFormat, write: Write) -> bool:
     """Check a format on calls that it was not made from."""
     sent: list[dict[str, Any]] = [{KEYS[0]: "a < b", KEYS[1]: "c"}]
-    sent += [] if format.separator is None else [{}]
+    if format.separator is not None:
+        sent.append({})
     if format.members != Members():
         sent[0][KEYS[1]] = [1, {"key": "text"}]
     reader = CallReader(CallRules(format, {name: {} for name in NAMES}, True, False, {}))
@@ -203,5 +204,6 @@ def _with_variants(format: CallFormat, tokens: Tokens) -> CallFormat:
 
 
 def _cut(text: str, middle: str) -> tuple[str, str]:
+    """Return the text before and after `middle`, or raise `ValueError` if it is missing."""
     offset = text.index(middle)
     return text[:offset], text[offset + len(middle) :]

@@ -1,5 +1,6 @@
 """Short conversations, rendered to see what a chat template does with them."""
 
+import copy
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -20,9 +21,9 @@ KEYS, TEXT, NUMBER = ("zebra", "aardvark"), "Vexed", 7391
 
 USER = {"role": "user", "content": QUESTION}
 _PROPERTIES = {key: {"type": "string", "description": "Any"} for key in KEYS}
-PARAMETERS = {"type": "object", "properties": _PROPERTIES}
+_SCHEMA = {"type": "object", "properties": _PROPERTIES}
 TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "Run", "parameters": PARAMETERS}}
+    {"type": "function", "function": {"name": name, "description": "Run", "parameters": _SCHEMA}}
     for name in NAMES
 ]
 _ATOM = re.compile(f"{TAG.pattern}|.", re.DOTALL)
@@ -33,20 +34,21 @@ def answering(**fields: Any) -> Message:
 
 
 def calling(*arguments: Mapping[str, Any] | str, **fields: Any) -> Message:
-    calls = [
+    tool_calls = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": each}}
         for id_, name, each in zip(CALL_IDS, NAMES, arguments, strict=False)
     ]
-    return {"role": "assistant", "content": "", "tool_calls": calls, **fields}
+    return {"role": "assistant", "content": "", "tool_calls": tool_calls, **fields}
 
 
-def with_json_arguments(message: Message) -> Message:
-    calls = [
-        call | {"function": {**function, "arguments": json.dumps(function["arguments"])}}
-        for call in message["tool_calls"]
-        for function in [call["function"]]
-    ]
-    return {**message, "tool_calls": calls}
+def _with_json_arguments(message: Message) -> Message:
+    if "tool_calls" not in message:
+        return message
+    message = copy.deepcopy(message)
+    for tool_call in message["tool_calls"]:
+        function = tool_call["function"]
+        function["arguments"] = json.dumps(function["arguments"])
+    return message
 
 
 def results_of(message: Message) -> list[Message]:
@@ -58,7 +60,7 @@ def results_of(message: Message) -> list[Message]:
 
 def common_start(one: Sequence[str], other: Sequence[str]) -> str:
     same = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    return "".join(part for part, _ in same)
+    return "".join(atom for atom, _ in same)
 
 
 def after_common_start(text: str, other: str) -> str:
@@ -83,7 +85,7 @@ class Samples:
 
     def sent(self, *messages: Message, **arguments: Any) -> str:
         """Return the whole prompt for a conversation, or nothing if it is refused."""
-        sendable = [with_json_arguments(x) if "tool_calls" in x else x for x in messages]
+        sendable = list(map(_with_json_arguments, messages))
         self.seen.append(self._as_sent(sendable, add_generation_prompt=True, **arguments) or "")
         return self.seen[-1]
 
@@ -96,7 +98,7 @@ class Samples:
         if "tool_calls" not in message:
             return self._turn([message], arguments)
         # Templates differ in whether they want arguments as JSON, and no content as `None`.
-        for form in (message, with_json_arguments(message)):
+        for form in (message, _with_json_arguments(message)):
             forms = [form, {**form, "content": form["content"] or None}]
             if turn := self._turn(forms, {"tools": TOOLS, **arguments}, NAMES[0]):
                 return turn
