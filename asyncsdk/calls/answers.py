@@ -36,41 +36,47 @@ async def answer_in(
     source: str | None,
     options: Options,
 ) -> Answer:
-    text, reasoning, calls, summary, _ = output
-    must_call = tools is not None and tools.required
+    text, reasoning, tool_calls, summary, _ = output
+    needs_tool_call = tools is not None and tools.required
     is_whole = summary.finish_reason == "stop"
     if not is_whole:
-        is_unanswered = calls or must_call or (reasoning and not text.strip())
+        is_unanswered = tool_calls or needs_tool_call or (reasoning and not text.strip())
         if is_unanswered or (constraint and options.get("on_limit") != "close"):
             raise _truncated(output, options)
-    if tools and calls:
-        validated = tuple([await tools.validate(name, arguments) for name, arguments in calls])
-        if summary.steered_at:
-            from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
-
-            name, arguments = calls[-1]
-            if may_lack_arguments(tools.constraints[name], arguments):
-                raise _truncated(output, options)
-        return Answer(text, None, tool_calls=validated)
-    if must_call:
+    if tools and tool_calls:
+        return Answer(text, None, tool_calls=await _valid_tool_calls(output, tools, options))
+    if needs_tool_call:
         raise InvalidOutputError("The model called no tool, and `tool_choice` requires one.")
-    if constraint is None and reasoning and not (text or options.get("stop")):
-        raise InvalidOutputError("The model ended its turn with a thought, and wrote no answer.")
     if constraint is None:
+        if reasoning and not (text or options.get("stop")):
+            message = "The model ended its turn with a thought, and wrote no answer."
+            raise InvalidOutputError(message)
         return Answer(text, text, {()} if summary.steered_at else set())
     if is_whole and not summary.steered_at:
         return Answer(text, await constraint.validate(text, source))
 
-    from asyncsdk.calls.closing import what_is_left
+    from asyncsdk.calls.closing import what_is_left  # Slow to import.
 
-    left = await what_is_left(constraint, text, source, summary.steered_at, is_whole=is_whole)
-    if left is None:
+    kept = await what_is_left(constraint, text, source, summary.steered_at, is_whole=is_whole)
+    if kept is None:
         raise _truncated(output, options)
-    return Answer(*left)
+    return Answer(kept.text, kept.value, kept.changed)
+
+
+async def _valid_tool_calls(
+    output: Output, tools: Toolbox, options: Options
+) -> tuple[ToolCall, ...]:
+    tool_calls = [await tools.validate(name, arguments) for name, arguments in output.tool_calls]
+    if output.summary.steered_at:
+        from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
+
+        name, arguments = output.tool_calls[-1]
+        if may_lack_arguments(tools.constraints[name], arguments):
+            raise _truncated(output, options)
+    return tuple(tool_calls)
 
 
 def _truncated(output: Output, options: Options) -> TruncatedOutputError:
-    remedy = 'Raise max_tokens or shorten the prompt (or pass on_limit="close").'
     usage, context = output.summary.usage, output.context_length
     if context and usage.prompt_tokens + usage.completion_tokens >= context:
         remedy = (
@@ -83,5 +89,7 @@ def _truncated(output: Output, options: Options) -> TruncatedOutputError:
         remedy = "Raise max_tokens: no valid ending fits without changing a value."
     elif output.reasoning:
         remedy = "The thinking counts too: raise max_tokens, or limit it with `thinking_budget`."
+    else:
+        remedy = 'Raise max_tokens or shorten the prompt (or pass on_limit="close").'
     tokens = usage.completion_tokens
     return TruncatedOutputError(f"The output was cut off after {tokens} tokens. {remedy}")

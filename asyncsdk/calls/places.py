@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -21,15 +22,19 @@ from asyncsdk.schemas.source import Source, Span, single_spaced
 from asyncsdk.support.threads import take_turns
 from asyncsdk.types.paths import Path, field_of
 
+# Group 1 ends a sentence, and group 2 a clause. Any other match ends a word.
 _BREAK = regex.compile(r"([\n\r。！？]|[.!?](?=\s))|([,;，、；](?!\d))|[\s:：]")
 _DIGITS = regex.compile(r"\d(?:.*\d)?")
-# The costs of standing apart, in words.
-_CLAUSE, _TAKEN, _SENTENCE = 4, 8, 1000
+# Costs, in words of distance: of each break between two values, and of text that is used already.
+_WORD, _CLAUSE, _SENTENCE = 1, 4, 1000
+_TAKEN = 8
 _OCCURRENCES_TRIED = 32
 
 
 @dataclass(eq=False)
 class Leaf:
+    """A string or a number of the answer that occurs in the source."""
+
     path: Path
     is_quote: bool
     is_text: bool
@@ -40,6 +45,7 @@ class Leaf:
     anchor: int = 0
     """Where its item stands."""
     sentence: int = 0
+    """The number of the sentence that holds its span."""
 
 
 def placed_leaves(shape: Shape, data: Any, source: str) -> list[Leaf]:
@@ -70,22 +76,30 @@ class _Text(Source):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._found: dict[tuple[str, bool], list[Span]] = {}
-        self._breaks, self._costs = [-1], [0]
+        self._breaks = [-1]
+        self._costs = [0]  # The total up to each break.
+        self._sentence_ends: list[int] = []
         for match in _BREAK.finditer(text):
+            if match[1]:
+                cost = _SENTENCE
+                self._sentence_ends.append(match.start())
+            else:
+                cost = _CLAUSE if match[2] else _WORD
             self._breaks.append(match.start())
-            cost = _SENTENCE if match[1] else _CLAUSE if match[2] else 1
             self._costs.append(self._costs[-1] + cost)
-        self._sentence_ends = [match.start() for match in _BREAK.finditer(text) if match[1]]
 
     def occurrences(self, value: object, is_quote: bool) -> list[Span]:
+        """Find a value. Only a quote must match in case."""
         if isinstance(value, int | float) and not isinstance(value, bool):
             return self._numbers.get(abs(value), [])
         if not isinstance(value, str):
             return []
         if (value, is_quote) not in self._found:
-            within = self if is_quote else self._lowered
-            wanted = value if is_quote else _lower(single_spaced(value))
-            self._found[value, is_quote] = list(within.spans(wanted))
+            if is_quote:
+                spans = self.spans(value)
+            else:
+                spans = self._lowered.spans(_lower(single_spaced(value)))
+            self._found[value, is_quote] = list(spans)
         return self._found[value, is_quote]
 
     def distance(self, one: Span, other: Span) -> int:
@@ -103,7 +117,7 @@ class _Text(Source):
     @cached_property
     def _numbers(self) -> dict[float, list[Span]]:
         found = defaultdict(list)
-        for start, end in zip(edges := self.edges(), edges[1:], strict=False):
+        for start, end in pairwise(self.edges()):
             if digits := _DIGITS.search(self.text, start, end):
                 for number in set(_readings(digits[0])):
                     found[number].append((start, end))
@@ -153,11 +167,14 @@ class _Placer:
         total, spans = _TAKEN * self._is_taken(anchored, anchor), []
         for at, leaf in enumerate(leaves):
             cost, span = (0, anchor) if at == order else self._nearest(leaf, anchor, at > order)
-            total += cost if leaf.is_text or not anchored.is_text else min(cost, _SENTENCE)
+            if anchored.is_text and not leaf.is_text:  # It may be only implied, and so far away.
+                cost = min(cost, _SENTENCE)
+            total += cost
             spans.append(span)
         return total, spans
 
     def _unused(self, leaf: Leaf) -> list[Span]:
+        """Return the first occurrences that the leaf's field has not taken."""
         key = (field_of(leaf.path), id(leaf.occurrences))
         if key not in self._untried:
             self._untried[key] = list(leaf.occurrences)
@@ -174,8 +191,9 @@ class _Placer:
         """Of two places that are equally near, take the one that keeps the answer's order."""
         at = bisect_left(leaf.occurrences, anchor)
         near = leaf.occurrences[max(at - 2, 0) : at + 2]
-        costs = ((self._cost(leaf, span, anchor), span) for span in near[:: -1 if follows else 1])
-        return min(costs, key=itemgetter(0))
+        if follows:
+            near.reverse()
+        return min(((self._cost(leaf, span, anchor), span) for span in near), key=itemgetter(0))
 
     def _cost(self, leaf: Leaf, span: Span, anchor: Span) -> int:
         is_taken = self._is_taken(leaf, span) or (span[0] < anchor[1] and anchor[0] < span[1])
@@ -195,11 +213,9 @@ def _put_in_order(leaves: list[Leaf], text: _Text) -> None:
         groups[id(leaf.occurrences), leaf.sentence].append(leaf)
     for (_, sentence), group in groups.items():
         every = group[0].occurrences
-        start, end = (
-            bisect_left(every, at, key=text.sentence_of) for at in (sentence, sentence + 1)
-        )
+        start = bisect_left(every, sentence, key=text.sentence_of)
+        end = bisect_left(every, sentence + 1, key=text.sentence_of)
         if end - start == len(group):
-            for leaf, span in zip(
-                sorted(group, key=lambda x: x.anchor), every[start:end], strict=True
-            ):
+            group.sort(key=lambda leaf: leaf.anchor)
+            for leaf, span in zip(group, every[start:end], strict=True):
                 leaf.span = span

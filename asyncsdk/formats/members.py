@@ -1,4 +1,4 @@
-"""Turns arguments that are written as tags, or as in Python, into JSON."""
+"""Turns a tool call's arguments into JSON, where they are written as tags or as in Python."""
 
 import ast
 import json
@@ -10,6 +10,7 @@ from asyncsdk.formats.calls import BARE_KEY, CallFormat, Members
 
 _PYTHON_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _SCALAR = r"-?\d[\d.eE+-]*|true|false|null|True|False|None"
+_NEVER = "(?!)"
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _TYPE_NAMES: dict[type, set[str]] = {
     str: {"string"},
@@ -25,7 +26,7 @@ _TYPE_NAMES: dict[type, set[str]] = {
 def read_members(
     text: str, format: CallFormat, schema: Mapping[str, Any]
 ) -> tuple[str, str] | None:
-    """Return a call's arguments as JSON, and the text after them. `None` if they are unfinished."""
+    """Return the arguments as JSON, and the text after them. `None` if they are unfinished."""
     members = format.members
     assert members is not None
     endings = tuple(filter(None, (format.closing, format.separator)))
@@ -37,12 +38,14 @@ def read_members(
         text = text[key.end() :]
         if members.value_end:
             raw, is_whole, text = text.partition(members.value_end)
+            if not is_whole:
+                return None
             is_text = key[2] != members.assign
-            value = _bare_value(raw, members, schema, key[1], is_text) if is_whole else ""
+            value = _string(raw) if is_text else _bare_value(raw, members, schema, key[1])
         else:
             value, text = _literal(text, members.quote)
-        if not value:
-            return None
+            if not value:
+                return None
         written.append(f"{_string(key[1])}: {value}")
         if text.startswith(tuple(members.last + ending for ending in endings)):
             return f"{{{', '.join(written)}}}", text.removeprefix(members.last)
@@ -50,22 +53,20 @@ def read_members(
     return None
 
 
-def _bare_value(
-    raw: str, members: Members, schema: Mapping[str, Any], key: str, is_text: bool
-) -> str:
+def _bare_value(raw: str, members: Members, schema: Mapping[str, Any], key: str) -> str:
     """With no quotes, only the schema can tell whether `3` or `null` is a string."""
     literal, rest = _literal(raw, members.quote)
     try:
         value = json.loads(literal)
     except (ValueError, RecursionError):
         return _string(raw)
-    if is_text or rest or isinstance(value, str):
+    if rest or isinstance(value, str):
         return _string(raw)
-    if members.assign_text != members.assign:
+    if members.assign_text != members.assign:  # This format would have marked a string.
         return literal
     declared = [
-        part.get("properties", {}).get(key, part.get("additionalProperties", True))
-        for part in _alternatives(schema, schema)
+        branch.get("properties", {}).get(key, branch.get("additionalProperties", True))
+        for branch in _alternatives(schema, schema)
     ]
     can_be_text = any(_has_type(raw, each, schema) for each in declared)
     is_literal = not can_be_text or any(_has_type(value, each, schema) for each in declared)
@@ -74,55 +75,63 @@ def _bare_value(
 
 def _alternatives(schema: Any, root: Any, depth: int = 16) -> Iterator[Mapping[str, Any]]:
     """Follow references and unions to the schemas that state a type, or that allow anything."""
+    if schema is True:
+        yield {}
     if not isinstance(schema, Mapping) or not depth:
-        yield from [{}] if schema is True else []
         return
-    parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
+    branches = [
+        branch for keyword in ("anyOf", "oneOf", "allOf") for branch in schema.get(keyword, ())
+    ]
     if isinstance(reference := schema.get("$ref"), str):
         target = root
         for name in reference.split("/")[1:]:
             target = target.get(name) if isinstance(target, Mapping) else None
-        parts.append(target)
-    if not parts or schema.keys() & {"type", "properties"}:
+        branches.append(target)
+    if not branches or schema.keys() & {"type", "properties"}:
         yield schema
     if "type" not in schema or schema["type"] == "object":
-        for part in parts:
-            yield from _alternatives(part, root, depth - 1)
+        for branch in branches:
+            yield from _alternatives(branch, root, depth - 1)
 
 
 def _has_type(value: object, schema: Any, root: Any) -> bool:
-    for part in _alternatives(schema, root):
-        if "enum" in part or "const" in part:
-            if value in part.get("enum", [part.get("const")]):
+    for branch in _alternatives(schema, root):
+        if "enum" in branch or "const" in branch:
+            if value in branch.get("enum", [branch.get("const")]):
                 return True
             continue
-        stated = part.get("type")
+        stated = branch.get("type")
         names = [stated] if isinstance(stated, str) else stated
+        if names is not None and _TYPE_NAMES[type(value)].isdisjoint(names):
+            continue
         items = value if isinstance(value, list) else ()
-        if (names is None or not _TYPE_NAMES[type(value)].isdisjoint(names)) and all(
-            _has_type(item, part.get("items") or True, root) for item in items
-        ):
+        if all(_has_type(item, branch.get("items") or True, root) for item in items):
             return True
     return False
 
 
 def _literal(text: str, quote: str) -> tuple[str, str]:
     """Return the value that starts a text, as JSON, and the rest. No JSON if it is unfinished."""
-    string = f"{re.escape(quote)}.*?{re.escape(quote)}" if quote else _PYTHON_STRING
-    bare_key = f"(?<=[{{,]){BARE_KEY}(?=:)" if quote else "(?!)"
+    if quote:
+        string = f"{re.escape(quote)}.*?{re.escape(quote)}"
+        bare_key = f"(?<=[{{,]){BARE_KEY}(?=:)"
+    else:
+        string, bare_key = _PYTHON_STRING, _NEVER
     token = re.compile(rf"({string})|({bare_key})|{_SCALAR}|[\[\]{{}}]|[,:] ?", re.DOTALL)
-    parts, depth, offset = [], 0, 0
+    pieces, depth, offset = [], 0, 0
     while found := token.match(text, offset):
-        part, offset = found[0], found.end()
-        depth += (part in ("[", "{")) - (part in ("]", "}"))
+        piece, offset = found[0], found.end()
+        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
         if found[1]:
-            parts.append(_string_as_json(part, quote))
+            pieces.append(_string_as_json(piece, quote))
         elif found[2]:
-            parts.append(_string(part))
+            pieces.append(_string(piece))
+        elif piece[0] in ",:":
+            pieces.append(f"{piece[0]} ")
         else:
-            parts.append(f"{part[0]} " if part[0] in ",:" else _PYTHON_WORDS.get(part, part))
+            pieces.append(_PYTHON_WORDS.get(piece, piece))
         if depth <= 0:
-            return "".join(parts), text[offset:]
+            return "".join(pieces), text[offset:]
     return "", text
 
 

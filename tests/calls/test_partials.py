@@ -126,6 +126,7 @@ def leaves(data):
         (list[datetime.date], '["2025-03-14"]'),
         ({"patternProperties": {"^x": {"const": "abc"}}}, '{"x1": "abc"}'),
         ({"items": [{"allOf": [{"enum": ["abc"]}]}]}, '["abc"]'),
+        ({"prefixItems": [{}], "unevaluatedItems": {"enum": ["abc"]}}, '[1, "abc"]'),
         ({"items": {"enum": [{"key": "abc"}]}}, '[{"key": "abc"}]'),
     ],
 )

@@ -40,7 +40,7 @@ class JsonStructure:
     def root(self) -> SchemaPosition:
         # On Python 3.11, `cached_property` would make the loop wait for any thread that is here.
         if self._root is None:
-            self._root = SchemaPosition.root(self.document)
+            self._root = SchemaPosition.root(self.document.root)
         return self._root
 
     def new_parser(self) -> PartialParser:

@@ -49,9 +49,10 @@ class GrowingContainer:
         """Return a copy that nothing else holds. The caller may put the next member in it."""
         if len(self.members) < _MIN_MEMBERS:
             return self.members.copy()
-        copy = next((copy for copy in self._copies if copy.references() == _UNSHARED), None)
+        copy = next((kept for kept in self._copies if kept.references() == _UNSHARED), None)
         if copy is None:
-            self._copies.append(copy := _Copy(self.members.copy()))
+            copy = _Copy(self.members.copy())
+            self._copies.append(copy)
         elif isinstance(copy.members, list):
             copy.members[copy.additions :] = self._additions[copy.additions :]
         else:
