@@ -4,8 +4,8 @@ import re
 from bisect import bisect_left
 from typing import Any
 
+from asyncsdk.schemas.forms import QUOTE_FORMAT
 from asyncsdk.schemas.json import Node
-from asyncsdk.schemas.quote import QUOTE_FORMAT
 
 _BRANCHES = ("allOf", "anyOf", "oneOf", "then", "else", "extends")
 # Recognises a pattern of only digits, signs and points, such as the one for a `Decimal`.

@@ -7,7 +7,7 @@ only the schemas that apply to the same value.
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 
 CoreSchema = Mapping[str, Any]
 Definitions = Mapping[str, CoreSchema]
@@ -39,7 +39,7 @@ def walk(start: object, definitions: Definitions | None = None) -> Iterator[Core
             yield node
             pending += [value for key, value in node.items() if not _is_data(node, key)]
             if definitions is not None and node.get("type") == "definition-ref":
-                budget.spend()
+                limits.check_time()
                 pending.append(definitions[node["schema_ref"]])
 
 

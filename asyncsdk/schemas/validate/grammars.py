@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.grammar import LoadedGrammar
 from asyncsdk.schemas.regex import compile_pattern, timed_match
 
@@ -94,7 +94,7 @@ class Recogniser:
         empty: set[str] = set()  # The rule names that have matched no text here.
         pending = list(items)
         while pending:
-            budget.spend()
+            limits.check_time()
             rule, dot, start = item = pending.pop()
             found: list[_Item] = []
             if dot == len(self._bodies[rule]):  # The rule is finished, so its parents move on.

@@ -12,7 +12,7 @@ import regex
 from pydantic import ValidationError
 
 from asyncsdk.errors import InvalidOutputError
-from asyncsdk.schemas import budget, limits
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json import BROKEN_SCHEMA_ERRORS, Document, Fitting, Shape
 from asyncsdk.schemas.json.validators import is_about_patterns
 from asyncsdk.schemas.regex import timed_match
@@ -105,11 +105,11 @@ def check_quotes(shape: Shape, text: str, source: str, path: Path = ()) -> None:
         errors = [
             {
                 "type": "quote",
-                "loc": part.path,
+                "loc": fitted.path,
                 "msg": f"{quote!r:.100} is not a stretch of whole words in the text",
             }
-            for part in fitting.parts(shape, _load_json(text), path)
-            for quote in fitting.false_quotes(part)
+            for fitted in fitting.parts(shape, _load_json(text), path)
+            for quote in fitting.false_quotes(fitted)
         ]
     if errors:
         raise _invalid_output(errors)
@@ -167,7 +167,7 @@ def _raise_if_any(errors: Sequence[jsonschema.ValidationError]) -> None:
 def _within_limits() -> Iterator[None]:
     """Treat an output as not valid if checking it runs out of time or stack."""
     try:
-        with budget.time_limit(limits.VALIDATION_SECONDS):
+        with limits.time_limit(limits.VALIDATION_SECONDS):
             yield
     except TimeoutError:
         raise error_at((), "timeout", "it could not be checked within the time limit") from None

@@ -26,9 +26,9 @@ from pydantic_core import (
     to_jsonable_python,
 )
 
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.json.validators import comparable
-from asyncsdk.schemas.regex import pattern_occurs, source_with_flags
+from asyncsdk.schemas.regex import pattern_occurs, text_with_flags
 from asyncsdk.schemas.validate import unions
 from asyncsdk.schemas.validate.core_schemas import (
     VALIDATORS,
@@ -145,7 +145,7 @@ def _with_timed_pattern(schema: CoreSchema, config: Any) -> CoreSchema:
     if schema.get("type") != "str" or (given := schema.get("pattern")) is None:
         return schema
     if isinstance(given, re.Pattern):
-        pattern, shown = source_with_flags(given), given.pattern
+        pattern, shown = text_with_flags(given), given.pattern
     elif schema.get("regex_engine", (config or {}).get("regex_engine")) == "python-re":
         pattern = shown = given
     else:
@@ -216,7 +216,7 @@ def _refuses_a_key(schema: CoreSchema) -> bool:
 
 
 def _refuses(schema: CoreSchema, data: object) -> bool:
-    budget.spend()
+    limits.check_time()
     try:
         SchemaValidator(schema).validate_json(json.dumps(data))
     except ValidationError:

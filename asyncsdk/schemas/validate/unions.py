@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from asyncsdk.schemas import budget, limits
+from asyncsdk.schemas import limits
 from asyncsdk.schemas.validate.core_schemas import (
     ANY,
     LISTS,
@@ -48,7 +48,7 @@ def has_nested_unions(schema: CoreSchema) -> bool:
     definitions = definitions_in(schema)
 
     def is_container(choice: CoreSchema) -> bool:
-        budget.spend()
+        limits.check_time()
         return any(node.get("type") in _CONTAINERS for node in walk(choice, definitions))
 
     branching = {
@@ -98,7 +98,7 @@ class _StepCounter:
         stack = [((id(self._root), id(value)), self._steps(self._root, value))]
         steps: Any = None
         while stack:
-            budget.spend()
+            limits.check_time()
             key, counting = stack[-1]
             try:
                 schema, value = counting.send(steps)
