@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from asyncsdk.decoding.backends.llguidance import LAYOUT
 from asyncsdk.formats.calls import BARE_KEY, Members
-from asyncsdk.schemas.json import JsonSchema
 from asyncsdk.schemas.json.as_grammar import GrammarWriter, length_count, literal, pattern_terminals
-from asyncsdk.schemas.json.shapes import QUOTED
-from asyncsdk.schemas.json.subschemas import definition_name
+from asyncsdk.schemas.json.lowering import any_value
+from asyncsdk.schemas.json.shapes import QUOTED, dumps
+from asyncsdk.schemas.json.subschemas import JsonSchema, definition_name
 from asyncsdk.schemas.programs import Program
 
 ANY = "/(?s:.*)/"
@@ -18,16 +18,11 @@ _PYTHON_TEXT = r"/([^\x27\x5c\x00-\x1f]|\x5c[\x22\x27\x5cnrt])*/"
 _PLAIN_PYTHON_TEXT = r"/[^\x27\x5c\x00-\x1f]*/"
 _WORDS = {True: '"true" | "True"', False: '"false" | "False"', None: '"null" | "None"'}
 _FREE_STRING = {"type": "string"}
-_ANY_VALUE = {
-    "anyOf": [
-        *({"type": kind} for kind in ("string", "number", "boolean", "null")),
-        {"type": "array", "items": {}},
-        {"type": "object", "additionalProperties": {}},
-    ]
-}
+_ANY_VALUE = any_value({})
 
 
 def members_lark(program: Program, members: Members) -> str:
+    """Write the arguments of one tool, given its lowered JSON Schema, in llguidance's Lark."""
     schema = json.loads(program.text)
     writer = _MembersWriter(members, schema.get("$defs", {}), program.source)
     rules = {"start": writer.arguments(schema), "anything": writer.value(_ANY_VALUE)}
@@ -42,7 +37,7 @@ def by_character(text: str) -> str:
     return " ".join(map(literal, text)) or '""'
 
 
-def _up_to(end: str, text: str = ANY) -> str:
+def _up_to(end: str, text: str) -> str:
     """Return a terminal's body for a text and then `end`, which the text does not hold."""
     return f"(({text}) {literal(end)}) & ~({ANY} {literal(end)} /(?s:.+)/)"
 
@@ -73,7 +68,8 @@ class _MembersWriter(GrammarWriter):
                 single = self._single_quoted([_PYTHON_TEXT] if schema == _FREE_STRING else rules)
                 return self.named(f"{super().value(schema)} | {single}")
             case {"type": "boolean"}:
-                return self.named(" | ".join(_WORDS[x] for x in schema.get("enum", (True, False))))
+                allowed = schema.get("enum", (True, False))
+                return self.named(" | ".join(_WORDS[truth] for truth in allowed))
             case {"type": "null"}:
                 return self.named(_WORDS[None])
         return super().value(schema)
@@ -81,9 +77,7 @@ class _MembersWriter(GrammarWriter):
     def key(self, name: str) -> str:
         if quote := self._members.quote:
             return literal(f"{name}:" if re.fullmatch(BARE_KEY, name) else f"{quote}{name}{quote}:")
-        return self.named(
-            f'({literal(json.dumps(name, ensure_ascii=False))} | {literal(repr(name))}) ": "'
-        )
+        return self.named(f'({literal(dumps(name))} | {literal(repr(name))}) ": "')
 
     def other_key(self, rules: list[str]) -> str:
         if quote := self._members.quote:

@@ -1,7 +1,6 @@
 """Writes a given value as the text that the model would have to write for it."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from asyncsdk.schemas.json import Fitting, Shape, child_of, dumps
 from asyncsdk.schemas.source import single_spaced
 from asyncsdk.schemas.validate import error_at
 from asyncsdk.schemas.values import as_written
+from asyncsdk.types.paths import Path
 
 
 def checked_answer(
@@ -21,7 +21,8 @@ def checked_answer(
 
     Quotes are checked only if there is a `source`.
     """
-    if shape := constraint.shape if constraint else None:
+    shape = constraint.shape if constraint else None
+    if shape:
         text = _json_text(shape, value)
     elif isinstance(label := label_text(value), str):
         text = label
@@ -52,21 +53,19 @@ def _json_text(root: Shape, value: object) -> str:
     try:
         data = as_written(value)
         json.dumps(data, allow_nan=False)
-        return dumps(_laid_out(Fitting().branch, root, data, ()))
+        return dumps(_laid_out(Fitting(), root, data, ()))
     except (ValueError, RecursionError) as error:
         raise error_at((), "json_type", f"it cannot be written as JSON: {error}") from None
 
 
-def _laid_out(
-    branch: Callable[[Shape, Any], Shape], shape: Shape | None, data: Any, path: tuple[Any, ...]
-) -> Any:
+def _laid_out(fitting: Fitting, shape: Shape | None, data: Any, path: Path) -> Any:
     """Put keys in their declared order, and single spaces in quotes."""
     if shape is None:
         raise error_at(path, "extra_forbidden", "the schema has no such field")
-    own = branch(shape, data)
+    own = fitting.branch(shape, data)
 
     def member(step: str | int) -> Any:
-        return _laid_out(branch, child_of(own, step), data[step], (*path, step))
+        return _laid_out(fitting, child_of(own, step), data[step], (*path, step))
 
     if isinstance(data, dict):
         keys = dict.fromkeys([*(key for key in own.properties if key in data), *data])

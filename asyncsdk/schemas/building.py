@@ -81,7 +81,8 @@ def _from_type(annotation: Any) -> Constraint:
 def _refuse_functions(core_schema: validate.CoreSchema) -> None:
     """Pydantic would call a function that stands in a type, with whatever the model wrote."""
     for part in validate.walk(core_schema):
-        if part.get("type") == "call" and not isinstance(part["function"], type):  # A named tuple.
+        # A named tuple is also a `call`, but of its class.
+        if part.get("type") == "call" and not isinstance(part["function"], type):
             name = getattr(part["function"], "__qualname__", part["function"])
             raise SchemaError(
                 f"The function `{name}` is not a schema. To get its arguments as a value, pass a "

@@ -64,16 +64,18 @@ def describe_choice(options: Iterable[str], descriptions: Mapping[str, str]) -> 
     """List the options, unless the list would be too long, and then any descriptions."""
     listed = f"Answer with one of: {', '.join(options)}"
     notes = [f"{option}: {_one_line(text)}" for option, text in descriptions.items()]
-    return "\n".join([listed, *notes] if len(listed) <= _MAX_CHARACTERS else notes) or None
+    if len(listed) > _MAX_CHARACTERS:
+        return "\n".join(notes) or None
+    return "\n".join([listed, *notes])
 
 
 def with_keys_named(root: Shape, description: str) -> str:
     """Name the keys of a form of texts, whose outline is otherwise mostly placeholders."""
-    if not root.properties or not all(map(_is_text, root.properties.values())):
+    if root.rest or not root.properties or not all(map(_is_text, root.properties.values())):
         return description
     keys = ", ".join(map(_spelled, root.properties))
     named = description.replace("Answer in JSON:", f"Answer in JSON with the keys {keys}:", 1)
-    return description if root.rest or len(named) > _MAX_CHARACTERS else named
+    return named if len(named) <= _MAX_CHARACTERS else description
 
 
 def beside_examples(root: Shape, description: str, *, are_samples: bool) -> str:
@@ -81,10 +83,11 @@ def beside_examples(root: Shape, description: str, *, are_samples: bool) -> str:
     if not _is_optional_form(root):
         return description
     options = (option for field in root.properties.values() for option in field.options)
-    if not root.rest and all(
+    outline_is_only_placeholders = not root.rest and all(
         each.kind == "null" or _is_text(each) or (are_samples and _has_named_members(each))
         for each in options
-    ):  # The outline would add only placeholders to fill.
+    )
+    if outline_is_only_placeholders:
         description = "Answer in JSON.\n" + description.partition("\n")[2]
     if are_samples:
         return description

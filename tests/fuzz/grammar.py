@@ -26,28 +26,28 @@ WORDS = (
 
 
 def check(data):
-    source = data.decode(errors="ignore")
+    grammar = data.decode(errors="ignore")
     try:
-        original = constraint_for(Grammar(source))
+        original = constraint_for(Grammar(grammar))
         program_for(original.spec, "xgrammar")
         program = program_for(original.spec, "llguidance")
     except SchemaError:
         return
     example = program.hints.examples[0].decode()
-    texts = [*short_texts(example[:3] or source, 2, 3), example[:8] * 2, f" {example[:8]} "]
+    texts = [*short_texts(example[:3] or grammar, 2, 3), example[:8] * 2, f" {example[:8]} "]
     if original.spec.kind == "lark":
-        parser = lark.Lark(source, lexer="dynamic_complete", ambiguity="forest", regex=True)
+        parser = lark.Lark(grammar, lexer="dynamic_complete", ambiguity="forest", regex=True)
         for text in texts:
-            assert accepts(original, text) == _parses(parser, text), (source, text)
+            assert accepts(original, text) == _parses(parser, text), (grammar, text)
     if program.unenforced or charsets.to_regex(()) in program.text:
         return
-    assert len(example) > 50 or accepts(original, example), (source, example)
+    assert len(example) > 50 or accepts(original, example), (grammar, example)
     try:
         restated = constraint_for(Grammar(_for_lark(program.text), syntax="lark"))
     except SchemaError:
         return  # Lark refuses some grammars that the backends take.
     for text in texts:
-        assert accepts(original, text) or not accepts(restated, text), (source, text)
+        assert accepts(original, text) or not accepts(restated, text), (grammar, text)
 
 
 def _parses(parser, text):

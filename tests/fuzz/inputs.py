@@ -27,10 +27,10 @@ def noise(count, size):
     return [random.Random(seed).randbytes(size) for seed in range(count)]
 
 
-def short_texts(source, letters, length):
-    """All short texts over a few characters of `source`."""
-    alphabet = sorted(set(source))
-    alphabet = random.Random(source).sample(alphabet, min(letters, len(alphabet)))
+def short_texts(sample, letters, length):
+    """All short texts over a few characters of `sample`."""
+    alphabet = sorted(set(sample))
+    alphabet = random.Random(sample).sample(alphabet, min(letters, len(alphabet)))
     return [
         "".join(chars) for n in range(length + 1) for chars in itertools.product(alphabet, repeat=n)
     ]

@@ -31,14 +31,14 @@ WORDS += r"\w \W \d \S \b \Z \1 {2} {,1} *? é".split()
 
 
 def check(data):
-    source = data.decode(errors="ignore")
+    pattern = data.decode(errors="ignore")
     try:
-        original = compile_pattern(source)
+        original = compile_pattern(pattern)
     except SchemaError:
         return
-    texts = short_texts(source, 5, 2) + short_texts(source.swapcase() + "1 \n", 3, 3)
+    texts = short_texts(pattern, 5, 2) + short_texts(pattern.swapcase() + "1 \n", 3, 3)
     for searching in (False, True):
-        parts, exact, example = restate_pattern(source, Dialect(), searching=searching)
+        parts, exact, example = restate_pattern(pattern, Dialect(), searching=searching)
         restated = [regex.compile(part, cache_pattern=False) for part in parts]
         match = original.search if searching else original.fullmatch
         for text in [*texts, example[:20]]:
@@ -47,7 +47,7 @@ def check(data):
                 admitted = all(part.fullmatch(text, timeout=1) for part in restated)
             except TimeoutError:
                 return
-            assert expected or not (admitted and exact), ("too wide", source, text)
+            assert expected or not (admitted and exact), ("too wide", pattern, text)
             # Dialects differ beyond ASCII, and on `$` before a last line break.
             if text.isascii() and text.isprintable():
-                assert admitted or not expected, ("too narrow", source, text)
+                assert admitted or not expected, ("too narrow", pattern, text)

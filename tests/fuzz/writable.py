@@ -156,7 +156,7 @@ def _is_promised_key(document, nodes, key, member):
     for node in nodes:
         patterns = node.keywords.get("patternProperties", ())
         steps = [
-            ("patternProperties", source) for source in patterns if pattern_occurs(source, key)
+            ("patternProperties", pattern) for pattern in patterns if pattern_occurs(pattern, key)
         ]
         steps += [("properties", key)] * (key in node.keywords.get("properties", ()))
         own = [node.child(*step) for step in steps]

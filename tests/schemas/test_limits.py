@@ -262,6 +262,10 @@ PATTERNS = {
         TOO_SLOW,
     ),
     "patternProperties": (validate({"patternProperties": {SLOW: {}}}, {ALMOST: 0}), TOO_SLOW),
+    "additionalProperties beside them": (
+        validate({"additionalProperties": False, "patternProperties": {SLOW: {}}}, {ALMOST: 0}),
+        TOO_SLOW,
+    ),
     "propertyNames": (validate({"propertyNames": {"pattern": SLOW}}, {ALMOST: 0}), TOO_SLOW),
     "unevaluatedProperties": (
         validate(

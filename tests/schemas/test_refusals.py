@@ -1,14 +1,57 @@
-"""Constraints that could take minutes or give a bare error get an answer, or a clear refusal."""
+"""A constraint that is broken, or that could take minutes, gets an answer or a clear refusal."""
 
-from typing import Literal
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 import pytest
-from pydantic import Field, create_model
+from pydantic import AfterValidator, Field, create_model
 
 from asyncsdk import Choice, Grammar, Regex, SchemaError
 from asyncsdk.schemas import limits
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.testing import writable
+from tests.schemas.answers import value_of
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ("a string", "is not a schema"),
+        (["a", "b"], "Choice"),
+        (type("Opaque", (), {}), "has no JSON Schema"),
+        (Iterable[int], "Use a list"),
+        ({"type": "strung"}, "broken at #/type"),
+        ({"enum": [{1, 2}]}, "not JSON"),
+        ({"pattern": "("}, "pattern at #"),
+        ({"$ref": "https://schemas.invalid/a.json"}, "never fetched"),
+        ({"items": {"$ref": "#/$defs/missing"}}, "at #/items"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "No value"),
+        ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "No value"),
+        ({"$ref": "#/parts/a", "parts": {"a": {"type": 5}}}, "part of the schema is broken"),
+        ({"$id": "x://[", "items": {"$id": "b"}}, "part of the schema is broken"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#", "items": 1}, "broken at #/items"),
+        ({"properties": {"a": {}}, "additionalProperties": False, "minProperties": 2}, "No value"),
+        (Grammar("start: /a*/"), "can match empty text"),
+        (Grammar("start: A\nA: /(/"), "broken"),
+        (Grammar('begin: "a"'), "no `start`"),
+        ({"minItems": 10**9}, "too large"),
+        (Grammar(r"root ::= [\w]"), "no escape"),
+        (Regex("("), "broken"),
+        (Choice([]), "at least one"),
+        (Choice([1]), "strings or Enum"),
+        (Grammar("start: missing"), "broken"),
+        (Grammar("start: A\n%import .secrets.A"), "only Lark's own"),
+        (Grammar('rule ::= "a"'), "no `root`"),
+        (Grammar("root ::= missing"), "does not define"),
+        (Grammar('root ::= "a"', syntax="lark"), "lark grammar is broken"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_constraints_are_refused(schema, message):
+    with pytest.raises(SchemaError, match=message):
+        constraint_for(schema)
+
 
 SIZE = 200
 LONG_LISTS = {
@@ -49,7 +92,7 @@ def test_rules_that_multiply_are_refused_by_their_steps(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "source",
+    "text",
     [
         'start: (("a"~999)~999)~999',
         'start: A~999\nA: "a"~999',
@@ -57,9 +100,9 @@ def test_rules_that_multiply_are_refused_by_their_steps(monkeypatch):
         "root ::= ([a-z]{999,}){999,1000}",
     ],
 )
-def test_a_grammar_whose_sentences_are_all_huge_is_refused(source):
+def test_a_grammar_whose_sentences_are_all_huge_is_refused(text):
     with pytest.raises(SchemaError, match="100,000 characters in its shortest sentence"):
-        writable(Grammar(source), "a")
+        writable(Grammar(text), "a")
 
 
 def test_a_huge_branch_of_a_grammar_is_not_offered():
@@ -110,3 +153,54 @@ def test_a_cycle_of_references_is_named(schema):
     with pytest.raises(SchemaError, match=r"cycle .*: #\S* -> #") as caught:
         constraint_for(schema)
     assert caught.value.keyword == "$ref"
+
+
+def double(x: int, times: int = 2):
+    raise AssertionError
+
+
+async def fetch(x: int):
+    raise AssertionError
+
+
+async def produce(x: int):
+    yield x
+
+
+class Doubler:
+    def double(self, x: int):
+        raise AssertionError
+
+    def __call__(self, x: int):
+        raise AssertionError
+
+
+CALLABLES = {
+    "function": double,
+    "partial": partial(double, times=3),
+    "method": Doubler().double,
+    "in a list": list[double],
+    "lambda": lambda x: x,
+    "async": fetch,
+    "async generator": produce,
+    "async partial": partial(fetch),
+    "async field": create_model("M", x=(fetch, ...)),
+    "lambda in a list": list[lambda x: x],
+    "callable object": Doubler(),
+    "Callable": Callable[[int], int],
+}
+
+
+@pytest.mark.parametrize("name", CALLABLES)
+async def test_a_callable_is_refused_and_never_called(name):
+    """Pydantic would call it with what the model wrote."""
+    with pytest.raises(SchemaError, match=r"is not a schema|has no JSON Schema"):
+        await value_of(CALLABLES[name], {"x": 2})
+
+
+@pytest.mark.filterwarnings("error")
+async def test_named_tuples_and_validators_are_not_functions():
+    class Point(NamedTuple):
+        x: Annotated[int, AfterValidator(lambda x: x + 1)]
+
+    assert await value_of(Point, [1]) == Point(2)

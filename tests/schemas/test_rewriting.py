@@ -1,6 +1,7 @@
 """What a rewritten schema lets the model write, and what it leaves to validation."""
 
 import enum
+import itertools
 import random
 import re
 from datetime import timedelta
@@ -8,10 +9,14 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import Base64Bytes, BaseModel, Field, HttpUrl, PositiveInt
 
 from asyncsdk import Grammar, InvalidOutputError, Regex, SchemaError
 from asyncsdk.schemas.constraint import constraint_for
+from asyncsdk.schemas.json import subschemas
+from asyncsdk.schemas.regex import Dialect, restate_pattern
 from tests.decoding.harness import admits, closing, compiled, guide_for, walk
 from tests.models import BACKENDS
 
@@ -296,3 +301,39 @@ def test_closing_writes_as_many_keys_as_are_needed(backend):
 def test_a_grammar_that_never_ends_is_refused():
     with pytest.raises(SchemaError, match="no sentence"):
         compiled(Grammar('start: "a" start'))
+
+
+PATTERNS = st.recursive(
+    st.sampled_from(["a", "b", ".", "[^a]", r"\d", r"\W", "[a-b1]", "^", "$", r"\b", r"\."]),
+    lambda inner: st.one_of(
+        st.builds("{}{}".format, inner, inner),
+        st.builds("({}|{})".format, inner, inner),
+        st.builds("(?:{}){}".format, inner, st.sampled_from(["*", "+", "?", "{2}", "*?"])),
+        st.builds("^(?{}{}){}".format, st.sampled_from("=!"), inner, inner),
+    ),
+    max_leaves=5,
+)
+TEXTS = [
+    "".join(letters) for size in range(4) for letters in itertools.product("ab1.", repeat=size)
+]
+
+
+@given(PATTERNS, st.booleans())
+def test_a_restated_pattern_admits_all_it_did_and_if_exact_no_more(pattern, searching):
+    parts, exact, _ = restate_pattern(pattern, Dialect(), searching=searching)
+    for text in TEXTS:
+        original = bool((re.search if searching else re.fullmatch)(pattern, text))
+        restated = all(re.fullmatch(part, text) for part in parts)
+        assert restated == original or (restated and not exact), (text, parts)
+
+
+def test_the_walk_visits_subschemas_and_nothing_that_only_looks_like_one():
+    schema = {
+        "title": "root",
+        "properties": {"items": {"title": "a", "default": {"title": "data"}}, "b": False},
+        "items": [{"title": "b"}, True],
+        "dependencies": {"a": ["b"], "b": {"title": "c"}},
+        "$defs": {"not": {"title": "d", "not": {"title": "e", "$ref": "#"}}},
+        "enum": [{"title": "data"}],
+    }
+    assert [each["title"] for each in subschemas.walk(schema)] == ["root", *"abcde"]

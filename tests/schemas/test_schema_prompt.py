@@ -46,3 +46,10 @@ def test_a_field_that_two_models_share_has_one_list_and_commas_are_quoted():
     near = create_model("Near", city=Literal["Paris, TX", "Austin"])
     far = create_model("Far", city=Literal["Paris", "Austin"])
     assert shown(to=near | far)[1:] == ['to.city is one of: "Paris, TX", Austin, Paris.']
+
+
+def test_a_large_schema_is_shown_in_brief():
+    leaf = {"properties": {f"field{n}": {"description": "word " * 20} for n in range(100)}}
+    prompt = constraint_for({"properties": {"first": leaf, "last": leaf}}).schema_prompt
+    assert len(prompt) < 200
+    assert '"last"' in prompt

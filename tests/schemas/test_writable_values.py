@@ -305,16 +305,16 @@ def test_an_array_has_room_for_what_it_must_contain(rules):
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
 @pytest.mark.parametrize("rules", ['"go"', '"g" start? "o"', '"go"*', "WORD\nWORD: /[go]+/"])
 def test_ignored_text_may_stand_wherever_lark_allows_it(rules, backend):
-    source = f'start: {rules}\n%ignore " "'
-    parser = lark.Lark(source)
-    assert admits(Grammar(source), " go", backend)
+    grammar = f'start: {rules}\n%ignore " "'
+    parser = lark.Lark(grammar)
+    assert admits(Grammar(grammar), " go", backend)
     for text in short_texts("go ", 3, 4):
         try:
             parser.parse(text)
         except lark.LarkError:
-            assert not admits(Grammar(source), text, backend), text
+            assert not admits(Grammar(grammar), text, backend), text
         else:
-            assert admits(Grammar(source), text, backend), text
+            assert admits(Grammar(grammar), text, backend), text
 
 
 def test_a_range_with_no_multiple_is_refused():

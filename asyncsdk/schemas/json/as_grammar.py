@@ -246,4 +246,5 @@ def _terminal(pattern: str) -> str:
 
 
 def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+    """Write a text as a string of Lark."""
+    return dumps(text).replace("\x7f", r"\u007f")

@@ -86,8 +86,10 @@ class _SchemaWriter:
         """Write a shape itself, never as a reference."""
         limits.count_text(_CHARACTERS_PER_PART + sum(map(len, shape.properties)))
         match shape.kind:
-            case "any":
-                return {} if self._features.supports_recursion else _any_value(nested=True)
+            case "any" if self._features.supports_recursion:
+                return {}
+            case "any":  # One level of nesting stands in for any value.
+                return any_value(_any_of(_any_scalar()))
             case "union":
                 return _any_of(self.write(option, depth + 1) for option in shape.options)
             case "enum":
@@ -339,13 +341,17 @@ def _any_of(options: Iterable[JsonSchema]) -> JsonSchema:
     return listed[0] if len(listed) == 1 else {"anyOf": listed}
 
 
-def _any_value(*, nested: bool) -> JsonSchema:
-    """Stand in for any value without recursion: a scalar, or a list or object of scalars."""
-    options: list[JsonSchema] = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
-    if nested:
-        options.append({"type": "array", "items": _any_value(nested=False)})
-        options.append({"type": "object", "additionalProperties": _any_value(nested=False)})
-    return _any_of(options)
+def any_value(inner: JsonSchema) -> JsonSchema:
+    """Return a schema for any scalar, and for any list or object of `inner` values."""
+    containers = [
+        {"type": "array", "items": inner},
+        {"type": "object", "additionalProperties": inner},
+    ]
+    return _any_of([*_any_scalar(), *containers])
+
+
+def _any_scalar() -> list[JsonSchema]:
+    return [{"type": kind} for kind in ("string", "number", "boolean", "null")]
 
 
 def _tuple(items: list[JsonSchema]) -> JsonSchema:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -72,12 +72,10 @@ class _SchemaGenerator(GenerateJsonSchema):
         return generated
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
-        return super().url_schema(schema) | _url_scheme_rule(schema.get("allowed_schemes"))
+        return super().url_schema(schema) | _url_scheme_rule(schema)
 
     def multi_host_url_schema(self, schema: core_schema.MultiHostUrlSchema) -> JsonSchemaValue:
-        return super().multi_host_url_schema(schema) | _url_scheme_rule(
-            schema.get("allowed_schemes")
-        )
+        return super().multi_host_url_schema(schema) | _url_scheme_rule(schema)
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
         generated = super().tagged_union_schema(schema)
@@ -200,8 +198,10 @@ def _property_names(keys: JsonSchemaValue) -> JsonSchemaValue | None:
     return {"pattern": f"^{sign}{_decimal_pattern(None, 0 if kind == 'integer' else None)}$"}
 
 
-def _url_scheme_rule(allowed: list[str] | None) -> JsonSchemaValue:
-    return {"pattern": f"^(?:{'|'.join(map(re.escape, allowed))})://"} if allowed else {}
+def _url_scheme_rule(schema: Mapping[str, Any]) -> JsonSchemaValue:
+    if not (allowed := schema.get("allowed_schemes")):
+        return {}
+    return {"pattern": f"^(?:{'|'.join(map(re.escape, allowed))})://"}
 
 
 def _decimal_pattern(whole: int | None, fraction: int | None) -> str:
