@@ -71,15 +71,6 @@ class Document:
         # An empty registry never fetches a reference.
         self._validator = bounded(schema, registry=Registry(), format_checker=FORMAT_CHECKER)
 
-    def child(self, node: Node, *route: str | int) -> Node:  # MOVED
-        return node.child(*route)
-
-    def children(self, node: Node, keyword: str) -> list[Node]:  # MOVED
-        return node.children(keyword)
-
-    def targets(self, node: Node) -> list[Node]:  # MOVED
-        return node.targets()
-
     def errors(self, instance: Any) -> Iterator[jsonschema.ValidationError]:
         """Yield each way in which a value breaks the schema. May raise `TimeoutError`."""
         yield from self._validator.iter_errors(instance)

@@ -14,8 +14,6 @@ from asyncsdk.schemas.regex.matching import (
 )
 from asyncsdk.schemas.regex.restating import Dialect, restate_pattern
 
-source_with_flags = text_with_flags  # MOVED
-
 __all__ = [
     "Dialect",
     "charsets",
