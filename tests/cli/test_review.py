@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from asyncsdk import Delta, Logprob, Quote, RequestError
 from asyncsdk.cli.review.stamps import checked_lines, is_resaved
 from asyncsdk.cli.tables import open_table
-from asyncsdk.tasks.trained_prompts import record_trained
+from asyncsdk.tasks.evaluation.run import record_trained
 from tests.batch.released_runs import COMMAND_CHECKPOINT
 
 

@@ -54,32 +54,32 @@ def bench(
     if not on_cpu and args.drafts == "auto" and args.speculative_config is None:
         setups[f"{_SDK}, drafts=True"] = args.model_copy(update={"drafts": True})
     loads = sorted(set(load or (_CPU_LOADS if on_cpu else _GPU_LOADS)))
-    timings = anyio.run(_measure, setups, loads, rounds)
+    measured = anyio.run(_measure, setups, loads, rounds)
 
     given = "".join(f", {name}={value}" for name, value in arguments.items())
-    print(f"{model}{given} on {timings[0][PLAIN][0].device}")
+    print(f"{model}{given} on {measured[0][PLAIN][0].device}")
     print(f"asyncsdk {__version__}, vLLM {vllm_versions.installed()}, {rounds} round(s)\n")
-    rows = [row for each in timings for row in _rows(each)]
+    rows = [row for timings in measured for row in _rows(timings)]
     for row in (_HEADER, ["---"] * len(_HEADER), *rows):
         print(f"| {' | '.join(row)} |")
 
 
 async def _measure(setups: dict[str, EngineArgs], loads: list[int], count: int) -> list[_Timings]:
-    timings: defaultdict[tuple[str, int], _Timings] = defaultdict(lambda: defaultdict(list))
+    measured: defaultdict[tuple[str, int], _Timings] = defaultdict(lambda: defaultdict(list))
     for name, args in setups.items():
         print_notice(f"{name}: starting. A download or a first compile can take minutes.")
         try:
             async with aclosing(rounds_of(name, args, loads, count)) as rounds:
                 async for each in rounds:
-                    timings[each.workload, each.load][name].append(each)
+                    measured[each.workload, each.load][name].append(each)
                     print_notice(f"{name}: {each.workload}, {each.load} at once")
         except AsyncSDKError as error:
             if name in (_SDK, PLAIN):
                 raise
-            for setups_timed in timings.values():
-                setups_timed.pop(name, None)
+            for timings in measured.values():
+                timings.pop(name, None)
             print_notice(f"{name} is left out: {error}")
-    return list(timings.values())
+    return list(measured.values())
 
 
 def _answers(rounds: list[Round]) -> list[str]:

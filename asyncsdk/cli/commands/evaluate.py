@@ -39,7 +39,12 @@ from asyncsdk.cli.review.labels import (
 )
 from asyncsdk.cli.schemas import schema_from
 from asyncsdk.cli.templates import templates_from
-from asyncsdk.tasks.report import MISTAKES_SHOWN, PRECISIONS_SHOWN, as_text, mistake_cells
+from asyncsdk.tasks.evaluation.report import (
+    MISTAKES_SHOWN,
+    PRECISIONS_SHOWN,
+    as_text,
+    mistake_cells,
+)
 
 _SCORES = ("precision", "recall", "f1", "accuracy")
 

@@ -19,21 +19,14 @@ from asyncsdk.cli.review.labels import (
     sample_and_picked,
     with_examples,
 )
-from asyncsdk.cli.review.stamps import (
-    CONFIRMED,
-    CORRECTED,
-    Stamp,
-    answer_digests,
-    inputs_digest,
-    job_digest,
-)
+from asyncsdk.cli.review.stamps import CONFIRMED, CORRECTED, Stamper
 from asyncsdk.cli.schemas import constraint_of
 from asyncsdk.cli.tables import TableRow
 from asyncsdk.cli.templates import RowPrompt, Templates
 from asyncsdk.schemas.answers import checked_answer
+from asyncsdk.tasks.evaluation.report import CONFIDENCE
+from asyncsdk.tasks.evaluation.run import find_trained
 from asyncsdk.tasks.examples import prompt_key
-from asyncsdk.tasks.report import CONFIDENCE
-from asyncsdk.tasks.trained_prompts import find_trained
 
 
 class Review:
@@ -54,8 +47,7 @@ class Review:
         self._schema, self._columns = schema, columns
         self._constraint = constraint_of(schema)
         self._precision, self._earlier = precision, earlier
-        self._job = job_digest(file) if file else "0"
-        self._is_untyped = bool(file and file.delimiter)
+        self._stamper = Stamper(columns, file)
         self._records_stamps = bool(file and file.checkpoint)
         self._is_shown = bool(
             precision or any(earlier) or earlier.note_columns or (file and file.is_workbook)
@@ -66,7 +58,7 @@ class Review:
         if self._is_shown:
             self.names += [*columns.review, *earlier.note_columns]
         self.stamps: list[str] = []
-        self._repeats: Counter[str] = Counter()
+        """Those of the rows written, if a checkpoint is to record them."""
         self._answers: dict[bytes | str, Result[Any]] = {}
         """What a person has said is right for a prompt."""
         self._sample: list[RowPair] = []
@@ -122,7 +114,11 @@ class Review:
             self._counts["accepted"] += 1
         kept = self._earlier.by_index.get(index)
         work = kept.work if kept else {}
-        stamp = self._stamp(row, row | work)
+        if not (self._is_shown or self._records_stamps):
+            return row
+        stamp = self._stamper.stamp(row, row | work)
+        if self._records_stamps:
+            self.stamps.append(stamp)
         if not self._is_shown:
             return row
         names = self._columns.review
@@ -152,9 +148,8 @@ class Review:
             )
         else:
             advice = "Even the surest are not right that often. Lower --precision, or tune a model."
-            if more := self._report._more_rows_needed(
-                self._report._row_curve or (), self._precision
-            ):
+            curve = self._report._row_curve or ()
+            if more := self._report._more_rows_needed(curve, self._precision):
                 advice = f"Add about {more:,} more to --examples, chosen at random."
             print_notice(
                 f"No row can go unread: {size:,} checked rows, of which the model got "
@@ -223,18 +218,3 @@ class Review:
         if name.strip().casefold() in (CONFIRMED, CORRECTED):  # It would read as a verdict.
             return f"/{name}"
         return name
-
-    def _stamp(self, given: TableRow, written: TableRow) -> str | None:
-        """Stamp a row by the input's own cells, and by the answer as it will be in the file."""
-        if not (self._is_shown or self._records_stamps):
-            return None
-        inputs = inputs_digest(given, self._columns.inputs)
-        answers = [
-            answer_digests(name, written[name], untyped=self._is_untyped)
-            for name in self._columns.answers
-        ]
-        stamp = str(Stamp(self._job, inputs, self._repeats[inputs], answers))
-        self._repeats[inputs] += 1
-        if self._records_stamps:
-            self.stamps.append(stamp)
-        return stamp

@@ -8,14 +8,14 @@ import hashlib
 import json
 import re
 from base64 import b32encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import NamedTuple, Self
 
 from asyncsdk import ConfigError
-from asyncsdk.cli.outputs.columns import ERROR_COLUMN, ReviewColumns
+from asyncsdk.cli.outputs.columns import ERROR_COLUMN, OutputColumns, ReviewColumns
 from asyncsdk.cli.outputs.file import OutputFile
 from asyncsdk.cli.reporting import print_notice
 from asyncsdk.cli.tables.table import Table, TableRow, cell_text
@@ -64,6 +64,27 @@ class Stamp(NamedTuple):
         return False
 
 
+class Stamper:
+    """Stamps the rows of one output, in their order."""
+
+    def __init__(self, columns: OutputColumns, file: OutputFile | None) -> None:
+        self._columns = columns
+        self._job = job_digest(file) if file else "0"
+        self._is_untyped = bool(file and file.delimiter)
+        self._repeats: Counter[str] = Counter()
+
+    def stamp(self, given: TableRow, written: TableRow) -> str:
+        """Stamp a row by the input's own cells, and by the answer as it will be in the file."""
+        inputs = inputs_digest(given, self._columns.inputs)
+        answers = [
+            _answer_digests(name, written[name], untyped=self._is_untyped)
+            for name in self._columns.answers
+        ]
+        stamp = Stamp(self._job, inputs, self._repeats[inputs], answers)
+        self._repeats[inputs] += 1
+        return str(stamp)
+
+
 def job_digest(file: OutputFile) -> str:
     return _digest(str(file.input_name), 6)
 
@@ -74,7 +95,7 @@ def inputs_digest(row: TableRow, columns: Iterable[str]) -> str:
     return _digest(json.dumps([(name, sorted(value.split("\0"))) for name, value in values]), 12)
 
 
-def answer_digests(column: str, cell: object, *, untyped: bool) -> str:
+def _answer_digests(column: str, cell: object, *, untyped: bool) -> str:
     """`untyped` says that the file cannot tell a spreadsheet which cells are text."""
     forms: Iterable[str] = [bare_text(cell)]
     if untyped or not isinstance(cell, str):
@@ -84,7 +105,7 @@ def answer_digests(column: str, cell: object, *, untyped: bool) -> str:
 
 def is_resaved(written: object, cell: object) -> bool:
     """Whether a cell is what was written, or what a spreadsheet may have made of that in a CSV."""
-    return _matches(answer_digests("", written, untyped=True), cell)
+    return _matches(_answer_digests("", written, untyped=True), cell)
 
 
 def stamps_in(table: Table, column: str) -> dict[int, Stamp]:

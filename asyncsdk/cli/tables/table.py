@@ -45,7 +45,7 @@ class Table(ABC):
     """What the numbers of `with_lines` count."""
     is_json = False
     delimiter: str | None = None
-    """What parts the cells of a CSV or TSV file."""
+    """What separates the cells of a CSV or TSV file."""
 
     def __iter__(self) -> Iterator[TableRow]:
         return (row for _, row in self.with_lines())
