@@ -236,6 +236,19 @@ def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(read):
         read("text\ncafé\nZoë\n".encode() + "José\n".encode("cp1252"))
 
 
+@pytest.mark.parametrize("row", ["1,Acme billed", "1,Zoë billed for ink", "1,café and paper"])
+def test_a_stray_nul_is_named_and_is_no_sign_of_utf_16(read, row):
+    for at in range(len(row) + 1):
+        with pytest.raises(ConfigError, match=r"line 2: .* a NUL byte"):
+            read(f"id,text\n{row[:at]}\0{row[at:]}\n2,Ink\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["上海《书》上上的订单还没有到" * 9, "ਮੇਰਾ ਆਰਡਰ ਨਹੀਂ ਆਇਆ"], ids=len)
+def test_utf_16_may_have_the_byte_of_a_line_break_in_its_letters(read, encoding, text):
+    assert read(("id,text\n" + f"1,{text}\n" * 5).encode(encoding))[1] == [["1", text]] * 5
+
+
 def test_totals_that_do_not_add_up_are_kept_with_a_notice(read, capsys):
     assert read(SALES + "Total,1,54.20")[1][-1] == ["Total", "1", "54.20"]
     assert "line 4 looks like totals, but it is read as a row" in capsys.readouterr().err

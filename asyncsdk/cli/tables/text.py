@@ -19,6 +19,8 @@ _ENCODINGS = (
 # With `surrogateescape`, a byte that does not decode becomes one of U+DC80 to U+DCFF.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _NOT_ASCII = re.compile(r".{0,15}[^\0-\x7f].{0,25}")
+# UTF-16 has next to no such lines. It has shorter ones, where a character holds the byte of `\n`.
+_PLAIN_LINE = re.compile(rb"[ -~\t\r]{4,}\n?")
 
 
 def open_binary(path: Path) -> IO[bytes]:
@@ -82,6 +84,10 @@ def _detected(file: IO[bytes]) -> str:
     found = chardet.detect(
         telling, max_bytes=len(telling) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
+    if found["encoding"] in ("utf-16-le", "utf-16-be"):
+        file.seek(0)
+        if sum(1 for line in file if _PLAIN_LINE.fullmatch(line)) >= len(lines):
+            return "utf-8"  # It has a stray NUL, which is then an error too.
     return found["encoding"] or "utf-8"
 
 
