@@ -456,3 +456,20 @@ def test_corrections_alone_are_examples_only_once_they_have_every_label(run, cli
     cli(*batch, respond=lambda _: "paid")
     assert examples_after(1, "result", "due") == []
     assert [len(each) for each in examples_after(0, "review", "ok")] == [2, 2]
+
+
+def test_stamps_are_those_that_users_already_have(cli):
+    Path("in.csv").write_text("text\n007\n2026-03-04\ntrue\n1234567890123\nOlá\nOlá\n", "utf-8")
+    cli("batch", "in.csv", "-o", "out.csv", "-p", "{{ text }}")
+    with closing(sqlite3.connect("out.csv.checkpoint")) as database:
+        stamps = [stamp for (stamp,) in database.execute("SELECT stamp FROM stamps")]
+        ((output,),) = database.execute("SELECT hex(digest) FROM outputs")
+    assert output == "6F76F3E39DFE57A1F555D5FBB462608FF69EBACC9859061C88E8B67853582146"
+    assert stamps == [
+        "sqz67wy-5fvoylwrqnmh-0-62rbjmkpuzoxbvl",
+        "sqz67wy-f7c6zxwwnnv3-0-62rbjdb5xd6gp33kuw3a4bcem",
+        "sqz67wy-hvccyh3ax5ny-0-62rbjww7ki6o3n4",
+        "sqz67wy-acrlq5mlciur-0-62rbjxsrliqbszbdvrqg",
+        "sqz67wy-wupjc52vyge3-0-62rbjkji4h",
+        "sqz67wy-wupjc52vyge3-1-62rbjkji4h",
+    ]
