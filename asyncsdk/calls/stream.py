@@ -5,7 +5,7 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
-from asyncsdk.calls.views import ItemReader, JsonReader, View
+from asyncsdk.calls.views import ItemReader, JsonReader, PartialReader, View
 from asyncsdk.engines.host import Mailbox
 from asyncsdk.errors import ConfigError, OutputError, TruncatedOutputError
 from asyncsdk.schemas.constraint import Constraint
@@ -55,7 +55,7 @@ class Stream(Generic[T]):
     def __init__(self, call: Streamed[T]) -> None:
         self._call = call
         self._in_block = False
-        self._partial_reader: JsonReader | None = None
+        self._partial_reader: PartialReader | None = None
         self._item_readers: dict[str | None, ItemReader] = {}
 
     async def __aenter__(self) -> Self:
@@ -166,19 +166,19 @@ class Stream(Generic[T]):
     async def _next_partial(self, skip_stale: bool) -> Partial:
         reader = await self._reader_of_partials()
         await self._read_until_ready(reader, skip_stale)
-        return reader.parser.snapshot()
+        return reader.take()
 
-    async def _reader_of_partials(self) -> JsonReader:
+    async def _reader_of_partials(self) -> PartialReader:
         if self._partial_reader is None:
             structure = await self._json_structure("partials")
-            self._partial_reader = self._partial_reader or JsonReader(structure)
+            self._partial_reader = self._partial_reader or PartialReader(structure)
         return self._partial_reader
 
     async def _reader_of_items(self, field: str | None) -> ItemReader:
         if field not in self._item_readers:
             structure = await self._json_structure("items")
             elements = await offload(partial(structure.elements, field))
-            self._item_readers.setdefault(field, ItemReader(structure, elements))
+            self._item_readers.setdefault(field, ItemReader(elements))
         return self._item_readers[field]
 
     async def _next_item(self, field: str | None) -> Any:
@@ -214,7 +214,7 @@ class Stream(Generic[T]):
                 ):
                     raise StopAsyncIteration
                 reader.catch_up(mailbox)
-                reader.parser.finish()
+                reader.finish()
                 if not reader.ready:
                     raise StopAsyncIteration
             if skip_stale:

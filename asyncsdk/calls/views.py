@@ -1,6 +1,7 @@
 """The iterators that a stream returns, and the readers that parse its JSON for them."""
 
 import io
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +12,7 @@ from asyncsdk.engines.host import Mailbox
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.support.json_text import JsonScanner, Mark
 from asyncsdk.support.threads import offload
+from asyncsdk.types import Partial
 
 if TYPE_CHECKING:
     from asyncsdk.schemas.partial import Elements, JsonStructure
@@ -52,17 +54,17 @@ class View(AsyncIterator[Item]):
         self._release()
 
 
-class JsonReader:
-    """Feeds a parser the latest turn up to the stream's cursor, whichever view has read it."""
+class JsonReader(ABC):
+    """Reads the latest turn up to the stream's cursor, whichever view has moved that."""
 
-    def __init__(self, structure: "JsonStructure") -> None:
-        self._structure = structure
+    def __init__(self) -> None:
         self._turn_start = self._deltas_read = 0
         self._start_turn()
 
     @property
+    @abstractmethod
     def ready(self) -> bool:
-        return self.parser.changed
+        """Whether its view has something new to give."""
 
     def catch_up(self, mailbox: Mailbox) -> None:
         if self._turn_start < mailbox.turn_start:
@@ -72,18 +74,46 @@ class JsonReader:
             self._feed(mailbox.deltas[self._deltas_read].text)
             self._deltas_read += 1
 
+    @abstractmethod
+    def finish(self) -> None:
+        """Mark the end of the text."""
+
+    @abstractmethod
+    def _start_turn(self) -> None: ...
+
+    @abstractmethod
+    def _feed(self, text: str) -> None: ...
+
+
+class PartialReader(JsonReader):
+    """Keeps a snapshot of the value so far."""
+
+    def __init__(self, structure: "JsonStructure") -> None:
+        self._structure = structure
+        super().__init__()
+
+    @property
+    def ready(self) -> bool:
+        return self._parser.changed
+
+    def take(self) -> Partial:
+        return self._parser.snapshot()
+
+    def finish(self) -> None:
+        self._parser.finish()
+
     def _start_turn(self) -> None:
-        self.parser = self._structure.new_parser()
+        self._parser = self._structure.new_parser()
 
     def _feed(self, text: str) -> None:
-        self.parser.feed(text)
+        self._parser.feed(text)
 
 
 class ItemReader(JsonReader):
     """Returns each element of one list once, validated from the exact text that was written."""
 
-    def __init__(self, structure: "JsonStructure", elements: "Elements") -> None:
-        super().__init__(structure)
+    def __init__(self, elements: "Elements") -> None:
+        super().__init__()
         self._elements = elements
 
     @property
@@ -114,9 +144,11 @@ class ItemReader(JsonReader):
             self._finished.appendleft(element)
             raise
 
+    def finish(self) -> None:
+        """The end of a list has already ended its last element."""
+
     def _start_turn(self) -> None:
-        super()._start_turn()
-        self._scanner = JsonScanner()  # Items need no snapshots, so the parser is not fed.
+        self._scanner = JsonScanner()
         self._text = io.StringIO(newline="")
         self._finished: deque[Mark] = deque()
 

@@ -1,6 +1,6 @@
 """Reads JSON while it is being written. Both views start from a constraint's `JsonStructure`.
 
-- `parser` builds the snapshots of `Stream.partials`, and `copies` keeps long ones cheap.
+- `parser` builds the snapshots of `Stream.partials`.
 - `elements` validates the finished elements of one list, for `Stream.items`.
 - `positions` tells both what the schema says about each position in the value.
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from asyncsdk.schemas.partial.copies import GrowingContainer
 from asyncsdk.schemas.partial.positions import SchemaPosition
 from asyncsdk.support.json_text import JsonScanner, Mark
 from asyncsdk.types import Partial
@@ -15,7 +14,8 @@ _NO_VALUE: Any = object()
 class _OpenContainer:
     """A list or object that has not been closed yet."""
 
-    contents: GrowingContainer
+    members: Any
+    """The list or dict of those that are finished."""
     position: SchemaPosition
     is_hidden: bool
     """Whether snapshots leave it out until it is closed."""
@@ -54,12 +54,9 @@ class PartialParser:
         for container in reversed(self._stack):
             if container.is_hidden:
                 continue
-            members = container.contents.copy()
+            members = container.members.copy()
             if value is not _NO_VALUE:
-                if container.key is None:
-                    members.append(value)
-                else:
-                    members[container.key] = value
+                _put(members, container.key, value)
             value = members
         return Partial(self._value if value is _NO_VALUE else value)
 
@@ -72,12 +69,12 @@ class PartialParser:
         elif mark.kind == "open":
             position = self._next_position()
             is_hidden = self._is_hidden() or position.hides_containers
-            contents = GrowingContainer([] if mark.value == "[" else {})
-            self._stack.append(_OpenContainer(contents, position, is_hidden))
+            members: Any = [] if mark.value == "[" else {}
+            self._stack.append(_OpenContainer(members, position, is_hidden))
             self.changed |= not is_hidden
         else:
             closed = self._stack.pop()
-            self._add(closed.contents.members, is_new=closed.is_hidden)
+            self._add(closed.members, is_new=closed.is_hidden)
 
     def _add(self, value: Any, *, is_new: bool) -> None:
         """Put a finished value in its place. It `is_new` unless snapshots already show it all."""
@@ -86,7 +83,7 @@ class PartialParser:
             self.changed |= is_new
             return
         parent = self._stack[-1]
-        parent.contents.add(parent.key, value)
+        _put(parent.members, parent.key, value)
         self.changed |= is_new and not parent.is_hidden
 
     def _visible_string(self) -> Any:
@@ -104,8 +101,15 @@ class PartialParser:
         if not self._stack:
             return self._root
         parent = self._stack[-1]
-        step = len(parent.contents.members) if parent.key is None else parent.key
+        step = len(parent.members) if parent.key is None else parent.key
         return parent.position.child(step)
 
     def _is_hidden(self) -> bool:
         return bool(self._stack) and self._stack[-1].is_hidden
+
+
+def _put(members: Any, key: str | int | None, value: Any) -> None:
+    if key is None:
+        members.append(value)
+    else:
+        members[key] = value
