@@ -1,6 +1,6 @@
 """Typed, streaming, structured generation on an embedded vLLM engine."""
 
-from asyncsdk.batch.outcome import Outcome
+from asyncsdk.batch.job import Outcome
 from asyncsdk.blocking import BlockingClient
 from asyncsdk.calls.stream import Stream
 from asyncsdk.client import Client
@@ -19,10 +19,9 @@ from asyncsdk.errors import (
     SchemaError,
     TruncatedOutputError,
 )
-from asyncsdk.schemas.forms import Choice, Grammar, Regex
-from asyncsdk.schemas.quote import Quote
+from asyncsdk.schemas.forms import Choice, Grammar, Quote, Regex
+from asyncsdk.tasks.evaluation.report import Report
 from asyncsdk.tasks.examples import Examples
-from asyncsdk.tasks.report import Report
 from asyncsdk.types import (
     Delta,
     Evidence,

@@ -35,7 +35,7 @@ from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice, Form
 from asyncsdk.support.checks import positive_int, reject_unknown
 from asyncsdk.support.threads import import_in_thread
-from asyncsdk.tasks.report import Report
+from asyncsdk.tasks.evaluation.report import Report
 from asyncsdk.tasks.tools.conversation import DEFAULT_MAX_STEPS, Conversation
 from asyncsdk.types import (
     Backend,
@@ -551,8 +551,8 @@ class Client:
             report = await client.evaluate(held_out, schema=Invoice)
             print(report.f1, report.threshold(precision=0.9))
         """
-        await import_in_thread("asyncsdk.tasks.evaluate")
-        from asyncsdk.tasks.evaluate import evaluate
+        await import_in_thread("asyncsdk.tasks.evaluation.run")
+        from asyncsdk.tasks.evaluation.run import evaluate
 
         # Evidence for a `Choice` means scoring it. Where that cannot be, `generate` writes it.
         is_written = isinstance(schema, Choice) and not can_score(
@@ -598,8 +598,8 @@ class Client:
             result = await client.extract(minutes, system="List the people.", schema=Quote)
             print(result.value[0], result.evidence["/0"].span)
         """
-        await import_in_thread("asyncsdk.tasks.extract")
-        from asyncsdk.tasks.extract import extract
+        await import_in_thread("asyncsdk.tasks.extraction.run")
+        from asyncsdk.tasks.extraction.run import extract
 
         reject_unknown(options, ExtractOptions.__annotations__, "option")
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"

@@ -51,13 +51,13 @@ async def answer_in(
         if reasoning and not (text or options.get("stop")):
             message = "The model ended its turn with a thought, and wrote no answer."
             raise InvalidOutputError(message)
-        return Answer(text, text, {()} if summary.steered_at else set())
-    if is_whole and not summary.steered_at:
+        return Answer(text, text, {()} if summary.closed_at else set())
+    if is_whole and not summary.closed_at:
         return Answer(text, await constraint.validate(text, source))
 
     from asyncsdk.calls.closing import what_is_left  # Slow to import.
 
-    kept = await what_is_left(constraint, text, source, summary.steered_at, is_whole=is_whole)
+    kept = await what_is_left(constraint, text, source, summary.closed_at, is_whole=is_whole)
     if kept is None:
         raise _truncated(output, options)
     return Answer(kept.text, kept.value, kept.changed)
@@ -67,7 +67,7 @@ async def _valid_tool_calls(
     output: Output, tools: Toolbox, options: Options
 ) -> tuple[ToolCall, ...]:
     tool_calls = [await tools.validate(name, arguments) for name, arguments in output.tool_calls]
-    if output.summary.steered_at:
+    if output.summary.closed_at:
         from asyncsdk.calls.closing import may_lack_arguments  # Slow to import.
 
         name, arguments = output.tool_calls[-1]

@@ -1,4 +1,4 @@
-"""Judges an output that `on_limit="close"` has steered, or that reached `max_tokens` despite it.
+"""Judges an output that `on_limit="close"` has closed, or that reached `max_tokens` despite it.
 
 Closing may end free text or a list, and leave out what is optional. It must not shorten or make up
 an exact value: a number, a quote or an enum's member. `decoding/closing.py` is the engine's half.
@@ -37,7 +37,7 @@ async def what_is_left(
     constraint: Constraint,
     text: str,
     source: str | None,
-    steered_at: Sequence[int],
+    closed_at: Sequence[int],
     *,
     is_whole: bool,
 ) -> Kept | None:
@@ -47,14 +47,14 @@ async def what_is_left(
         return await _left_of_text(constraint, text, source, is_whole=is_whole)
     if is_whole:
         value = await constraint.validate(text, source)
-        changes = _Changes(shape, text, steered_at, value)
+        changes = _Changes(shape, text, closed_at, value)
         if changes.made_up_at is None:
             return Kept(text, value, changes.paths)
         text = text[: changes.made_up_at + 1]
     for cut in _cuts(text):
         with suppress(InvalidOutputError):
             value = await constraint.validate(cut.text, source)
-            offsets = [*(offset for offset in steered_at if offset < cut.offset), cut.offset]
+            offsets = [*(offset for offset in closed_at if offset < cut.offset), cut.offset]
             changes = _Changes(shape, cut.text, offsets, value)
             if changes.made_up_at is None and cut.begun not in changes.left_out:
                 return Kept(cut.text, value, changes.paths)
@@ -145,7 +145,7 @@ class _Changes:
         # One token can end a leaf and all that holds it, so each mark answers for the last leaf.
         last_leaf_start = 0
         for mark in marks_in(text):
-            if mark.kind != "open" and self._steered(last_leaf_start, mark.end):
+            if mark.kind != "open" and self._was_closed(last_leaf_start, mark.end):
                 self._judge(mark)
             if mark.is_leaf:
                 last_leaf_start = mark.start
@@ -159,7 +159,7 @@ class _Changes:
             parent = self._fitted[path[:-1]].shape
             skipped = self._leave_out(path[:-1], mark.start, before=mark.step)
             is_needed = skipped and parent and mark.step in parent.required
-            if not is_needed and self._steered(mark.start, mark.end - 1):
+            if not is_needed and self._was_closed(mark.start, mark.end - 1):
                 self._change(path, mark.end)
         elif isinstance(value, list | dict):
             self._leave_out(path, mark.start if mark.is_leaf else mark.end - 1)
@@ -170,7 +170,7 @@ class _Changes:
                 self.paths.add(path)
         else:
             has_space = self._text.endswith(" ", 0, mark.start)  # The value's first token has it.
-            if self._steered(mark.start - has_space, mark.end):
+            if self._was_closed(mark.start - has_space, mark.end):
                 self._change(path, mark.start)
 
     def _change(self, path: Path, offset: int) -> None:
@@ -206,7 +206,7 @@ class _Changes:
         if self.made_up_at is None:
             self.made_up_at = offset
 
-    def _steered(self, start: int, end: int) -> bool:
+    def _was_closed(self, start: int, end: int) -> bool:
         return bisect_left(self._offsets, start) < bisect_left(self._offsets, end)
 
 

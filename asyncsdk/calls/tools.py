@@ -9,7 +9,7 @@ from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import Delta, Message, Result, ToolCall, ToolUse
 from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT, texts_of
-from asyncsdk.types.tools import REFUSAL, joined_calls, new_call_id
+from asyncsdk.types.tools import REFUSAL, joined_tool_calls, new_tool_call_id
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ class Toolbox(ToolUse):
             except InvalidOutputError as error:
                 message = f"The call of {name!r} does not fit its signature. {error}"
                 raise InvalidOutputError(message, errors=error.errors) from error
-        return ToolCall(new_call_id(), name, values)
+        return ToolCall(new_tool_call_id(), name, values)
 
 
 def written_in(deltas: Iterable[Delta]) -> list[tuple[str, str]]:
     """Return the name of each tool call, and its arguments as the model wrote them."""
-    return joined_calls(piece for delta in deltas for piece in delta.tool_call_pieces)
+    return joined_tool_calls(piece for delta in deltas for piece in delta.tool_call_pieces)
 
 
 def as_text(written: Iterable[tuple[str, str]]) -> str:

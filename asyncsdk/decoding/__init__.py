@@ -4,12 +4,11 @@ This package imports no vLLM. `asyncsdk.plugin` runs it inside vLLM's core proce
 
 For each request:
 
-1. `router` picks one of the `backends`, and compiles the constraint through the `cache`,
-   whose `compile_queue` shares out the threads.
+1. `router` picks one of the `backends`, and compiles the constraint through the `cache`.
 2. A `guide.Guide` wraps the backend's matcher, and fills the token mask before each step. It adds
    the rules that all backends share, with the help of `text_state`, `preamble` and `bans`.
-3. Under `on_limit="close"`, `closing` narrows the mask so that the output ends within its token
-   budget. `endings` finds the short completions that this needs.
+3. Under `on_limit="close"`, `closing` narrows the mask so that the output ends within
+   `max_tokens`. `endings` finds the short completions that this needs.
 4. `drafts` proposes several tokens at a time, which the model verifies in one step.
 
 `vocabulary` holds the tokenizer's data for all of these, and `tokenizers` reads it. `offline` runs

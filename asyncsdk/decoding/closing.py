@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from asyncsdk.decoding import exact_values
 from asyncsdk.decoding.backends.base import Matcher
 from asyncsdk.decoding.endings import Ending, EndingSearch
-from asyncsdk.decoding.exact_values import Place
+from asyncsdk.decoding.exact_values import OutputEnd
 from asyncsdk.decoding.text_state import TextState
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary, pack, unpack
 from asyncsdk.schemas.programs import Hints
@@ -115,8 +115,8 @@ class Closer:
         if lost := self._lost_texts(allowed & ~kept, kept):
             last_byte = self._vocabulary.decode(written[-1:])[-1:]
             next_bytes = self._search.next_bytes()
-            place = Place(state, last_byte, ending.text, next_bytes, self._hints)
-            if place.decides_exact_value(self._shortest_texts(kept), lost):
+            end = OutputEnd(state, last_byte, ending.text, next_bytes, self._hints)
+            if end.decides_exact_value(self._shortest_texts(kept), lost):
                 return False
         mask[:] = pack(kept)
         return bool(lost)

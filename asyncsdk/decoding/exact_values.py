@@ -20,7 +20,7 @@ _SCALAR = re.compile(rb'"%b:|""|("%b|[\w.+-]+)' % (_REST_OF_STRING, _REST_OF_STR
 _LETTERS_OF_FREE_TEXT = 20
 
 
-class Place(NamedTuple):
+class OutputEnd(NamedTuple):
     """The end of an output, where its next token is chosen."""
 
     state: TextState

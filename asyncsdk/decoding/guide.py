@@ -181,7 +181,7 @@ class Guide:
             return Enforcement.of_failure(RequestError(message))
         positions = [position for position in self._closed_at if position <= self._position]
         return Enforcement(
-            backend, closed_early=bool(positions), steered_at=self._offsets(positions)
+            backend, closed_early=bool(positions), closed_at=self._offsets(positions)
         )
 
     def _offsets(self, positions: list[int]) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from asyncsdk.decoding.backends.llguidance import LAYOUT
-from asyncsdk.formats.calls import BARE_KEY, Members
+from asyncsdk.formats.tool_calls import BARE_KEY, Members
 from asyncsdk.schemas.json.as_grammar import GrammarWriter, length_count, literal, pattern_terminals
 from asyncsdk.schemas.json.lowering import any_value
 from asyncsdk.schemas.json.shapes import QUOTED, dumps

@@ -37,7 +37,7 @@ class Preamble:
     def of(cls, guidance: Guidance, vocabulary: Vocabulary) -> Self | None:
         if guidance.framing is None:
             return None
-        banned = guidance.calls.trigger_tokens() if guidance.calls else ()
+        banned = guidance.tool_calls.trigger_tokens() if guidance.tool_calls else ()
         return cls(guidance.framing, vocabulary, guidance.options.get("thinking_budget"), banned)
 
     def __len__(self) -> int:

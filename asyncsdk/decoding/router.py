@@ -15,7 +15,7 @@ from asyncsdk.decoding.tag_tokens import with_tag_tokens
 from asyncsdk.decoding.tool_calls import calls_or_answer, calls_program
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.errors import SchemaError
-from asyncsdk.formats.calls import CallRules
+from asyncsdk.formats.tool_calls import ToolCallRules
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.support.threads import settle, take_turns
 from asyncsdk.types import Backend, BackendName, MaskOptions, Spec
@@ -70,9 +70,13 @@ class Router:
         # What does not change the compiled form must stay out of the caches' keys.
         options = MaskOptions(backend=backend, while_compiling=while_compiling)
         guidance = replace(guidance, options=options, framing=None)
-        owner = salt if guidance.source or (guidance.calls and guidance.calls.source) else None
-        if guidance.calls is not None:
-            compile_calls = partial(self._with_calls, guidance, guidance.calls, owner)
+        owner = (
+            salt
+            if guidance.source or (guidance.tool_calls and guidance.tool_calls.source)
+            else None
+        )
+        if guidance.tool_calls is not None:
+            compile_calls = partial(self._with_calls, guidance, guidance.tool_calls, owner)
             return self._calling.get((_digest(guidance.encode()), owner), "tools", compile_calls)
         if guidance.source is not None:
             compile_quotes = partial(self._with_quotes, guidance, guidance.source)
@@ -104,7 +108,7 @@ class Router:
         compiled = self._awaited(replace(guidance, source=None))
         return self._compiler(compiled.backend).quoting(compiled, source)
 
-    def _with_calls(self, guidance: Guidance, rules: CallRules, salt: str | None) -> Compiled:
+    def _with_calls(self, guidance: Guidance, rules: ToolCallRules, salt: str | None) -> Compiled:
         """Join the cached constraints of the tools' arguments, and that of the answer."""
         arguments = {}
         for name, schema in rules.schemas.items():
@@ -116,7 +120,7 @@ class Router:
                 raise SchemaError(f"In the tool {name!r}: {error}", **vars(error)) from None
         calls = self._compiler("llguidance").compile_program(calls_program(rules, arguments))
         if guidance.spec is not None:
-            answer = self._awaited(replace(guidance, calls=None), salt)
+            answer = self._awaited(replace(guidance, tool_calls=None), salt)
             calls = calls_or_answer(calls, answer, self.vocabulary)
         return with_tag_tokens(calls, rules.tokens, self.vocabulary) if arguments else calls
 

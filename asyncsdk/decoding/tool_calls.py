@@ -9,14 +9,21 @@ from asyncsdk.decoding.backends.base import Compiled, Matcher
 from asyncsdk.decoding.backends.llguidance import lark_for
 from asyncsdk.decoding.member_grammar import ANY, by_character, members_lark
 from asyncsdk.decoding.vocabulary import Mask, Vocabulary
-from asyncsdk.formats.calls import CALL_ID, NAME, TAG, CallFormat, CallRules, pattern_of
+from asyncsdk.formats.tool_calls import (
+    CALL_ID,
+    NAME,
+    TAG,
+    ToolCallFormat,
+    ToolCallRules,
+    pattern_of,
+)
 from asyncsdk.schemas.json.as_grammar import literal
 from asyncsdk.schemas.programs import Hints, Program
 
 _TAG_STEM = len("<tool")
 
 
-def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program:
+def calls_program(rules: ToolCallRules, arguments: Mapping[str, Program]) -> Program:
     """Write a turn in llguidance's Lark, given the program of each tool's arguments."""
     format = rules.format
     starts = format.starts(arguments or [""])
@@ -57,12 +64,12 @@ def calls_program(rules: CallRules, arguments: Mapping[str, Program]) -> Program
     )
 
 
-def _first_mark(format: CallFormat) -> str:
+def _first_mark(format: ToolCallFormat) -> str:
     tag = TAG.match(format.opening)
     return tag[0] if tag else format.opening or "{"
 
 
-def _like_a_call(format: CallFormat) -> str:
+def _like_a_call(format: ToolCallFormat) -> str:
     """With no tool left to call, a model that tries would write a broken call as its answer."""
     start, *_ = format.starts([NAME])
     if start.is_tag:
@@ -70,13 +77,13 @@ def _like_a_call(format: CallFormat) -> str:
     return "/" + pattern_of(start.trigger).replace(NAME, r"[\w.-]+") + "/"
 
 
-def _fixed(text: str, format: CallFormat) -> str:
+def _fixed(text: str, format: ToolCallFormat) -> str:
     if CALL_ID in text:
         return f"/{pattern_of(text)}/"
     return by_character(text) if format.members else literal(text)
 
 
-def _hints(format: CallFormat, arguments: Mapping[str, Program]) -> Hints:
+def _hints(format: ToolCallFormat, arguments: Mapping[str, Program]) -> Hints:
     hints = _joined([program.hints for program in arguments.values()])
     # The token that opens a call commits the model to all of it.
     shortest_call = len(format.write([(max(arguments, key=len, default=""), "{}")]))

@@ -111,5 +111,5 @@ def summarise(finish_reason: str | None, enforcement: Enforcement, usage: Usage)
         usage=usage,
         backend=enforcement.backend,
         closed_early=enforcement.closed_early,
-        steered_at=enforcement.steered_at,
+        closed_at=enforcement.closed_at,
     )

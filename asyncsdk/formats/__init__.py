@@ -4,6 +4,6 @@
 from what the chat template does with a few `samples`, so it needs no weights and imports no vLLM.
 
 For each request, a `turn.Turn` applies the description to the prompt. The mask and the reader then
-follow the same `framing` around the answer, and the same format of `calls`. `history` prepares
-earlier calls and results for the template.
+follow the same `framing` around the answer, and the same format of `tool_calls`. `history`
+prepares earlier tool calls and results for the template.
 """

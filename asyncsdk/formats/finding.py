@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from asyncsdk.formats.calls import TAG
-from asyncsdk.formats.find_calls import find_tools
+from asyncsdk.formats.find_tool_calls import find_tools
 from asyncsdk.formats.model import UNREAD_THOUGHT, ModelFormat, ThoughtFormat
 from asyncsdk.formats.samples import (
     ANSWER,
@@ -24,6 +23,7 @@ from asyncsdk.formats.samples import (
     calling,
 )
 from asyncsdk.formats.tokens import Tokens
+from asyncsdk.formats.tool_calls import TAG
 
 ON: dict[str, Any] = {"thinking": True, "enable_thinking": True}
 OFF: dict[str, Any] = {"thinking": False, "enable_thinking": False}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asyncsdk.formats.calls import BARE_KEY, CallFormat, Members
+from asyncsdk.formats.tool_calls import BARE_KEY, Members, ToolCallFormat
 
 _PYTHON_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _SCALAR = r"-?\d[\d.eE+-]*|true|false|null|True|False|None"
@@ -24,7 +24,7 @@ _TYPE_NAMES: dict[type, set[str]] = {
 
 
 def read_members(
-    text: str, format: CallFormat, schema: Mapping[str, Any]
+    text: str, format: ToolCallFormat, schema: Mapping[str, Any]
 ) -> tuple[str, str] | None:
     """Return the arguments as JSON, and the text after them. `None` if they are unfinished."""
     members = format.members

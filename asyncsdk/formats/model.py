@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from asyncsdk.formats.calls import CallFormat
 from asyncsdk.formats.tokens import Tokens
+from asyncsdk.formats.tool_calls import ToolCallFormat
 
 SystemSupport = Literal["anywhere", "first", "nowhere"]
 """Where in a conversation a chat template shows a system message."""
@@ -67,7 +67,7 @@ class ToolFormat:
         definition_tags: What encloses the tools in a system message, if the SDK lists them.
     """
 
-    calls: CallFormat
+    calls: ToolCallFormat
     source: Literal["template", "known", "fallback"]
     shows_tools: bool = False
     writes_calls: bool = False

@@ -6,8 +6,8 @@ It reads tokens and not vLLM's text, in which a control token looks like its nam
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from asyncsdk.formats.call_reader import CallReader
 from asyncsdk.formats.framing import CONTROL, Framing, start_of_partial
+from asyncsdk.formats.tool_call_reader import ToolCallReader
 from asyncsdk.formats.turn import Turn
 from asyncsdk.types import ToolCallPiece
 
@@ -29,12 +29,12 @@ class TurnReader:
         self.has_ended = False
         """Whether the model has ended its turn, and was not cut off."""
         self.thought_tokens = 0
-        self._calls = CallReader(turn.calls) if turn.calls else None
+        self._calls = ToolCallReader(turn.tool_calls) if turn.tool_calls else None
         self._framing = framing = turn.framing or Framing()
         self._place = framing.start
         self._tokens = turn.format.tokens
         self._control_tokens = turn.format.control_tokens
-        self._call_tokens = set(turn.calls.tokens.values()) if turn.calls else set()
+        self._call_tokens = set(turn.tool_calls.tokens.values()) if turn.tool_calls else set()
         self._skips_special = sampling.get("skip_special_tokens") is not False
         self._keeps_stop = bool(sampling.get("include_stop_str_in_output"))
         self._stop_tokens = sampling.get("stop_token_ids") or ()
@@ -50,7 +50,7 @@ class TurnReader:
     @classmethod
     def for_turn(cls, turn: Turn, sampling: Mapping[str, Any]) -> Self | None:
         """Return `None` if there is nothing to split, so that vLLM's own text will do."""
-        return cls(turn, sampling) if turn.framing or turn.calls else None
+        return cls(turn, sampling) if turn.framing or turn.tool_calls else None
 
     def read(self, token_ids: Sequence[int], *, is_last: bool = False) -> Written:
         if self.has_stopped:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from asyncsdk.formats.calls import TAG
+from asyncsdk.formats.tool_calls import TAG
 from asyncsdk.types import Message
 
 Render = Callable[..., str | None]

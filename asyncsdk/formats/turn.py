@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from asyncsdk.formats.calls import CallRules
 from asyncsdk.formats.framing import Framing
 from asyncsdk.formats.model import ModelFormat, thinking_asked
+from asyncsdk.formats.tool_calls import ToolCallRules
 from asyncsdk.types import ToolUse
 
 _PROMPT_END_TOKENS = 24  # More than any empty thought and its header have.
@@ -18,13 +18,13 @@ class Turn:
 
     Attributes:
         framing: `None` if the answer is all that the model writes.
-        calls: `None` if the request has no tools.
+        tool_calls: `None` if the request has no tools.
         thinks: Whether a thought is to be expected, and not only allowed.
     """
 
     format: ModelFormat
     framing: Framing | None = None
-    calls: CallRules | None = None
+    tool_calls: ToolCallRules | None = None
     thinks: bool = False
 
     @classmethod
@@ -88,11 +88,11 @@ def _last_control_token(prompt: Sequence[int], format: ModelFormat) -> str | Non
     return next((name for name in names if name in format.control_tokens), None)
 
 
-def _call_rules(tools: ToolUse, format: ModelFormat, has_schema: bool) -> CallRules | None:
+def _call_rules(tools: ToolUse, format: ModelFormat, has_schema: bool) -> ToolCallRules | None:
     if has_schema and not tools.definitions:  # The answer's schema says all that there is to say.
         return None
     calls = format.tools.calls
-    return CallRules(
+    return ToolCallRules(
         calls,
         tools.callable_schemas(),
         several=tools.several and calls.separator is not None,

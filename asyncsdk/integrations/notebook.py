@@ -10,7 +10,7 @@ import anyio
 from pydantic import BaseModel
 
 from asyncsdk import ConfigError, Result, Stream
-from asyncsdk.types.html import panel_html
+from asyncsdk.display import panel_html
 
 if TYPE_CHECKING:
     import pandas

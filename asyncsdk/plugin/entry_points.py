@@ -14,7 +14,7 @@ _LOCATIONS = {
     "AdapterLoader": "asyncsdk.plugin.lora:AdapterLoader",
     "TunedWorker": "asyncsdk.plugin.cpu.worker:TunedWorker",
     "Int8Worker": "asyncsdk.plugin.cpu.worker:Int8Worker",
-    "EmptyProposer": "asyncsdk.plugin.drafts.v1_runner:EmptyProposer",
+    "EmptyProposer": "asyncsdk.plugin.drafts.writer:EmptyProposer",
     "SchedulerDraftsConfig": "asyncsdk.plugin.drafts.v2_config:SchedulerDraftsConfig",
     "EmptySpeculator": "asyncsdk.plugin.drafts.v2_runner:EmptySpeculator",
 }

@@ -23,7 +23,7 @@ from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.plugin import held_tokens, prefix_cache
-from asyncsdk.plugin.drafts import install_drafts
+from asyncsdk.plugin.drafts.writer import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar, guide_of
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions

@@ -13,8 +13,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from asyncsdk import errors
-from asyncsdk.formats.calls import CallRules
 from asyncsdk.formats.framing import Framing
+from asyncsdk.formats.tool_calls import ToolCallRules
 from asyncsdk.types import MaskOptions, Plan, Rule, Spec, Stats
 
 KEY = "asyncsdk"
@@ -60,24 +60,26 @@ class Guidance:
     """A request's constraint, and its options for enforcing it."""
 
     spec: Spec | None
-    """The answer's constraint. It is `None` only beside `calls`."""
+    """The answer's constraint. It is `None` only beside `tool_calls`."""
     options: MaskOptions = field(default_factory=MaskOptions)
     framing: Framing | None = None
     """What the model may write before the answer, such as a thought."""
     source: str | None = None
     """The text that the constraint's quotes are copied from."""
-    calls: CallRules | None = None
+    tool_calls: ToolCallRules | None = None
     """The tool calls that the model may write in place of the answer."""
 
     def encode(self) -> str:
-        parts: dict[str, object] = {"calls": self.calls and vars(self.calls)}
+        parts: dict[str, object] = {"tool_calls": self.tool_calls and vars(self.tool_calls)}
         parts["framing"] = self.framing and asdict(self.framing)
         return json.dumps(vars(self) | parts, default=str)
 
     @classmethod
     def decode(cls, text: str) -> Self:
         fields = json.loads(text)
-        fields["calls"] = fields["calls"] and CallRules.from_json(fields["calls"])
+        fields["tool_calls"] = fields["tool_calls"] and ToolCallRules.from_json(
+            fields["tool_calls"]
+        )
         fields["framing"] = fields["framing"] and Framing(**fields["framing"])
         return cls(**fields | {"spec": fields["spec"] and Spec(*fields["spec"])})
 
@@ -92,7 +94,7 @@ class Enforcement:
     backend: str | None = None
     unenforced: tuple[Rule, ...] = ()
     closed_early: bool = False
-    steered_at: tuple[int, ...] = ()
+    closed_at: tuple[int, ...] = ()
     """The offsets in the answer at which closing ruled out some text."""
     error: dict[str, Any] | None = None
 
@@ -110,7 +112,7 @@ class Enforcement:
     def decode(cls, text: str) -> Self:
         fields = json.loads(text.removeprefix(_ENFORCEMENT_PREFIX))
         fields["unenforced"] = tuple(Rule(*rule) for rule in fields["unenforced"])
-        return cls(**fields | {"steered_at": tuple(fields["steered_at"])})
+        return cls(**fields | {"closed_at": tuple(fields["closed_at"])})
 
     @classmethod
     def from_stop_reason(cls, reason: object) -> Self:

@@ -20,7 +20,7 @@ from asyncsdk.protocol import hook
 from asyncsdk.protocol.server import HookFields
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
-from asyncsdk.schemas.wrappers import unwrapped_source
+from asyncsdk.schemas.json import unwrap
 from asyncsdk.server.fields import NO_WHITESPACE_PATTERN, read_hook_fields
 from asyncsdk.server.turns import current_chat, until_answers_stop
 from asyncsdk.types import Backend, Spec
@@ -74,7 +74,7 @@ class GuidedGenerate:
     ) -> Any:
         """Return the parameters to run with, and adjust vLLM's `keywords` to them."""
         params = _for_thinking_or_not(given, fields, thinks=turn is not None and turn.thinks)
-        calls = turn.calls if turn else None
+        calls = turn.tool_calls if turn else None
         backend = fields.options.get("backend")
         extra_args = dict(given.extra_args or {})
         extra_args.pop(hook.KEY, None)
@@ -90,7 +90,7 @@ class GuidedGenerate:
                 {**fields.options, "backend": backend or self._default_backend},
                 framing=turn.framing if turn else None,
                 source=fields.source,
-                calls=calls,
+                tool_calls=calls,
             ).encode()
         elif given.structured_outputs is not None and backend not in (None, "auto"):
             raise RequestError("A backend cannot be chosen for a structural tag.")
@@ -121,10 +121,10 @@ async def _spec(structured: Any, fields: HookFields) -> Spec | None:
     if structured.whitespace_pattern is not None:
         raise RequestError(NO_WHITESPACE_PATTERN)
     if isinstance(structured.json, str):
-        return Spec("json", unwrapped_source(structured.json))
+        return Spec("json", unwrap(structured.json))
     if structured.json is not None or structured.json_object:
         schema = {"type": "object"} if structured.json is None else structured.json
-        return Spec("json", unwrapped_source(json.dumps(schema, separators=(",", ":"))))
+        return Spec("json", unwrap(json.dumps(schema, separators=(",", ":"))))
     if structured.regex is not None:
         return Spec("regex", structured.regex)
     if structured.choice is not None:

@@ -24,7 +24,7 @@ from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.server import HAS_SCHEMA, SHOWN_TOOLS
 from asyncsdk.types import Message, ToolCallPiece, ToolUse
-from asyncsdk.types.tools import joined_calls, new_call_id
+from asyncsdk.types.tools import joined_tool_calls, new_tool_call_id
 
 
 @dataclass
@@ -158,8 +158,8 @@ class TurnParser(Parser):  # type: ignore[misc]
             return None, model_output, []
         reasoning, text, pieces = reader.read(model_output_token_ids, is_last=True)
         # With any call at all, vLLM would give "tool_calls" as the finish reason, and not "length".
-        whole = joined_calls(pieces) if reader.has_ended else []
-        calls = [FunctionCall(id=new_call_id(), name=name, arguments=x) for name, x in whole]
+        whole = joined_tool_calls(pieces) if reader.has_ended else []
+        calls = [FunctionCall(id=new_tool_call_id(), name=name, arguments=x) for name, x in whole]
         return reasoning or None, text or (None if pieces else ""), calls
 
     def parse_delta(
@@ -190,4 +190,9 @@ def _as_openai_delta(piece: ToolCallPiece) -> dict[str, Any]:
     if piece.name is None:
         return {"index": piece.position, "function": {"arguments": piece.arguments}}
     function = {"name": piece.name, "arguments": piece.arguments}
-    return {"index": piece.position, "id": new_call_id(), "type": "function", "function": function}
+    return {
+        "index": piece.position,
+        "id": new_tool_call_id(),
+        "type": "function",
+        "function": function,
+    }

@@ -25,8 +25,8 @@ from asyncsdk.errors import AsyncSDKError, ConfigError
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.support.checks import checked_options
 from asyncsdk.support.threads import offload
+from asyncsdk.tasks.evaluation.run import record_trained
 from asyncsdk.tasks.examples import Examples
-from asyncsdk.tasks.trained_prompts import record_trained
 from asyncsdk.tuning.job import Job, checked_rows, rows_to_hold_out, trained_options
 from asyncsdk.tuning.process import train_in_process
 from asyncsdk.types import LoRA, Options, Pair

@@ -1,4 +1,4 @@
-"""The plain data that every layer shares. It imports nothing else from the package."""
+"""The plain data that every layer shares. Of the package, it imports only `display`."""
 
 from asyncsdk.types.events import (
     Delta,

@@ -96,7 +96,7 @@ class Summary:
     usage: Usage
     backend: str | None = None
     closed_early: bool = False
-    steered_at: tuple[int, ...] = ()
+    closed_at: tuple[int, ...] = ()
     """The offsets in the answer at which closing ruled out some text."""
     shares: Mapping[str, float] | None = None
     """The probability of each of the request's `labels`."""

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from asyncsdk.display import evidence_html, panel_html
 from asyncsdk.types.events import FinishReason, Logprob, Usage
-from asyncsdk.types.html import evidence_html, panel_html
 from asyncsdk.types.messages import Message
 
 T_co = TypeVar("T_co", covariant=True)

@@ -63,11 +63,11 @@ class ToolUse:
         }
 
 
-def new_call_id() -> str:
+def new_tool_call_id() -> str:
     return uuid.uuid4().hex[:9]  # Mistral's templates take only nine letters or digits.
 
 
-def joined_calls(pieces: Iterable[ToolCallPiece]) -> list[tuple[str, str]]:
+def joined_tool_calls(pieces: Iterable[ToolCallPiece]) -> list[tuple[str, str]]:
     """Return the name and the JSON text of each call."""
     calls: dict[int, tuple[str, str]] = {}
     for position, name, arguments in pieces:

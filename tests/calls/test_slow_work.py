@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from asyncsdk import Client, Grammar, Regex
-from asyncsdk.schemas import budget, building, limits
+from asyncsdk.schemas import building, limits
 from asyncsdk.schemas.validate import Recogniser
 from asyncsdk.testing import ScriptedEngine
 
@@ -68,7 +68,7 @@ async def test_others_go_on_beside_slow_validation_which_stops_when_cancelled(re
 async def test_building_a_schema_stops_at_the_timeout(monkeypatch):
     def endless(_schema):
         while True:
-            budget.spend()
+            limits.check_time()
 
     build = Watched(monkeypatch, building, "build", endless)
     async with echoing() as client:

@@ -9,7 +9,7 @@ import pytest
 from asyncsdk import OverloadedError, SchemaError
 from asyncsdk.decoding import cache as cache_module
 from asyncsdk.decoding.cache import CompileCache
-from asyncsdk.schemas import budget
+from asyncsdk.schemas import limits
 from tests.decoding.harness import compiled
 
 THREADS = 2 * cache_module.THREADS_PER_END
@@ -35,7 +35,7 @@ def stoppable(gate):
 
     def rewrite():
         while not gate.wait(0.001):
-            budget.spend()
+            limits.check_time()
         return SimpleNamespace(size=1)
 
     return rewrite

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from asyncsdk import Quote, RequestError, Rule
-from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter, Effort
+from asyncsdk.decoding.drafts.drafter import AcceptanceRates, Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.offline import plan_without_a_model
 from asyncsdk.decoding.router import Router

@@ -13,19 +13,18 @@ from huggingface_hub import hf_hub_download
 from pydantic import BaseModel, Field
 
 from asyncsdk import Quote, Regex, SchemaError
-from asyncsdk.decoding.drafts.acceptance import AcceptanceRates
-from asyncsdk.decoding.drafts.drafter import Drafter, Effort
+from asyncsdk.decoding.drafts.drafter import AcceptanceRates, Drafter, Effort
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.errors import UnquotableError
-from asyncsdk.formats.call_reader import CallReader
-from asyncsdk.formats.calls import CallFormat, CallRules, Members
-from asyncsdk.formats.find_calls import EACH_IN_TAGS, PLAIN
+from asyncsdk.formats.find_tool_calls import EACH_IN_TAGS, PLAIN
+from asyncsdk.formats.tool_call_reader import ToolCallReader
+from asyncsdk.formats.tool_calls import Members, ToolCallFormat, ToolCallRules
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT
-from asyncsdk.types.tools import joined_calls
+from asyncsdk.types.tools import joined_tool_calls
 from tests.decoding.harness import (
     EOS,
     allowed,
@@ -41,7 +40,7 @@ from tests.decoding.harness import (
 from tests.models import BACKENDS, THINKER
 from tests.toolkit import Total
 
-UNTAGGED = CallFormat('{"name": "', '", "parameters": ', None, "}")
+UNTAGGED = ToolCallFormat('{"name": "', '", "parameters": ', None, "}")
 FORMATS = [PLAIN, EACH_IN_TAGS, UNTAGGED]
 
 
@@ -58,21 +57,21 @@ CALLS = [("cool", '{"by": -15, "rooms": ["hall"]}'), ("price", '{"item": "} </to
 
 
 def rules_for(format, *, allows_text, schemas=SCHEMAS):
-    return CallRules(format, schemas, format.separator is not None, allows_text, {})
+    return ToolCallRules(format, schemas, format.separator is not None, allows_text, {})
 
 
 def guide_for(rules, answer=None, backend="auto", source=None, **keywords):
     spec = answer and constraint_for(answer).spec
-    sent = Guidance(spec, {"backend": backend}, calls=replace(rules, source=source)).encode()
+    sent = Guidance(spec, {"backend": backend}, tool_calls=replace(rules, source=source)).encode()
     return Guide(router().route(Guidance.decode(sent)).result(), vocabulary(), [EOS], **keywords)
 
 
 def read(rules, output, size):
-    reader, text, pieces = CallReader(rules), "", []
+    reader, text, pieces = ToolCallReader(rules), "", []
     for start in range(0, len(output), size):
         more = reader.read(output[start : start + size], is_last=start + size >= len(output))
         text, pieces = text + more[0], [*pieces, *more[1]]
-    return text, joined_calls(pieces)
+    return text, joined_tool_calls(pieces)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -114,7 +113,7 @@ def test_text_may_come_before_a_tag_but_never_holds_a_broken_call(size):
 
 
 def test_one_call_only_and_none_at_all():
-    single = CallRules(PLAIN, SCHEMAS, several=False, allows_text=False, tokens={})
+    single = ToolCallRules(PLAIN, SCHEMAS, several=False, allows_text=False, tokens={})
     assert can_write(guide_for(single), PLAIN.write(CALLS[:1]))
     assert not can_write(guide_for(single), PLAIN.write(CALLS))
     assert not can_write(guide_for(single), "No.")
@@ -203,7 +202,9 @@ def test_a_call_can_be_written_in_the_tokens_that_the_model_was_trained_on(
 ):
     tags = {"<tool_call>": 128015, "</tool_call>": 128016}
     rules = replace(rules_for(EACH_IN_TAGS, allows_text=answer is None), tokens=tags)
-    compiled = tagging.route(Guidance(answer and constraint_for(answer).spec, calls=rules)).result()
+    compiled = tagging.route(
+        Guidance(answer and constraint_for(answer).spec, tool_calls=rules)
+    ).result()
     guide = Guide(
         compiled, tagging.vocabulary, [128012], **closing(max_tokens) if max_tokens else {}
     )
@@ -225,15 +226,15 @@ def test_a_line_break_after_the_last_call_does_not_force_another():
     assert can_write(guide, EACH_IN_TAGS.write(CALLS[:1]) + "\n")
 
 
-XML = CallFormat(
+XML = ToolCallFormat(
     "<call><f=",
     ">",
     "</f><f=",
     "</f></call>",
     Members("<p=", ">\n", "<p=", "", "", "\n</p>", ">\n"),
 )
-PYTHON = CallFormat("[", "(", "), ", ")]", Members())
-QUOTED = CallFormat(
+PYTHON = ToolCallFormat("[", "(", "), ", ")]", Members())
+QUOTED = ToolCallFormat(
     "<c>", "{", "}</c><c>", "}</c>", Members("", ":", ",", quote="<q>", is_sorted=True)
 )
 NOT_JSON = [XML, PYTHON, QUOTED]

@@ -7,7 +7,7 @@ from pydantic_ai import Agent
 
 from asyncsdk import Client
 from asyncsdk.integrations.pydantic_ai import LocalModel
-from asyncsdk.tasks.second_look import SecondLook
+from asyncsdk.tasks.extraction.second_look import SecondLook
 from tests.integrations.test_pydantic_ai import forecast
 from tests.models import GRANITE
 from tests.server.task_conformance import refund

@@ -148,10 +148,10 @@ class Frontend:
             sampling["max_tokens"], self._vllm.max_model_len - len(prompt_ids)
         )
         constraint = None
-        if request.spec or turn.calls:
+        if request.spec or turn.tool_calls:
             guidance = self._guidance(request.spec, options)
             guidance = replace(
-                guidance, framing=turn.framing, source=request.source, calls=turn.calls
+                guidance, framing=turn.framing, source=request.source, tool_calls=turn.tool_calls
             )
             constraint = await self._guiding.constraint(guidance, request.salt)
         if constraint and self._stock_backend and turn.thinks:

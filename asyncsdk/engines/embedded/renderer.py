@@ -26,10 +26,10 @@ from asyncsdk.engines.embedded.chat_templates import (
 )
 from asyncsdk.engines.embedded.control_tokens import unescape
 from asyncsdk.errors import ConfigError, RequestError
-from asyncsdk.formats.calls import TAG
 from asyncsdk.formats.history import describe_tools
 from asyncsdk.formats.model import ModelFormat, thinking_asked
 from asyncsdk.formats.tokens import Tokens
+from asyncsdk.formats.tool_calls import TAG
 from asyncsdk.protocol.server import ADDED_SYSTEM, HAS_SCHEMA, KEEP_TOKENS, SHOWN_TOOLS
 from asyncsdk.types import Message
 from asyncsdk.types.messages import texts_of

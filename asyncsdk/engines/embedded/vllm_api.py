@@ -42,7 +42,7 @@ from asyncsdk.errors import (
     OverloadedError,
     RequestError,
 )
-from asyncsdk.formats.find_thoughts import ON
+from asyncsdk.formats.finding import ON
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
 

@@ -28,7 +28,7 @@ from asyncsdk import (
 )
 from asyncsdk.client import stream_step
 from asyncsdk.integrations.pydantic_ai.requests import as_messages, as_options, as_schema, as_tools
-from asyncsdk.types.tools import new_call_id
+from asyncsdk.types.tools import new_tool_call_id
 
 _SYSTEM = "asyncsdk"
 _PROFILE = ModelProfile(
@@ -185,5 +185,5 @@ class _Response(StreamedResponse):
                 vendor_part_id=position,
                 tool_name=name,
                 args=arguments,
-                tool_call_id=name and new_call_id(),
+                tool_call_id=name and new_tool_call_id(),
             )

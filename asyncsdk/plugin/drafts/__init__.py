@@ -3,7 +3,3 @@
 `writer` produces the drafts in the scheduler, which is enough for vLLM's V1 model runner. The V2
 runner must be made to verify them: `v2_runner` does that, and `v2_config` names it to vLLM.
 """
-
-from asyncsdk.plugin.drafts.writer import install_drafts  # MOVED
-
-__all__ = ["install_drafts"]

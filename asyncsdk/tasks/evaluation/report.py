@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from asyncsdk.display import table_html
 from asyncsdk.errors import ConfigError
 from asyncsdk.tasks.evaluation.thresholds import (
     Point,
@@ -16,7 +17,6 @@ from asyncsdk.tasks.evaluation.thresholds import (
     loosest_safe,
 )
 from asyncsdk.types import PromptInput
-from asyncsdk.types.html import table_html
 
 CONFIDENCE = 0.9
 PRECISIONS_SHOWN = (0.8, 0.9, 0.95, 0.99)

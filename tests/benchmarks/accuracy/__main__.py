@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from asyncsdk import EngineArgs
-from asyncsdk.tasks.extract import DEFAULT_PIECE_SIZE
+from asyncsdk.tasks.extraction.run import DEFAULT_PIECE_SIZE
 from tests.benchmarks.accuracy import scoring
 from tests.benchmarks.accuracy.datasets import SETS, load
 from tests.benchmarks.accuracy.documents import listing_task

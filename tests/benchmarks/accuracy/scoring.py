@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from asyncsdk.tasks.thresholds import Verdict, curve_of, loosest_safe
+from asyncsdk.tasks.evaluation.thresholds import Verdict, curve_of, loosest_safe
 
 
 class Field(NamedTuple):

@@ -14,8 +14,8 @@ from PIL import Image
 from transformers import AutoTokenizer
 
 from asyncsdk import InvalidOutputError, RequestError
-from asyncsdk.formats.calls import CallFormat
-from asyncsdk.formats.find_calls import EACH_IN_TAGS, PLAIN
+from asyncsdk.formats.find_tool_calls import EACH_IN_TAGS, PLAIN
+from asyncsdk.formats.tool_calls import ToolCallFormat
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.tool_definitions import tool_use
 from tests import toolkit
@@ -299,11 +299,11 @@ def history(item="lamp", result="12"):
         (toolkit.REASONER, EACH_IN_TAGS),
         (
             toolkit.TAGGED,
-            CallFormat(*(part.replace("tool_call", "call") for part in EACH_IN_TAGS[:4])),
+            ToolCallFormat(*(part.replace("tool_call", "call") for part in EACH_IN_TAGS[:4])),
         ),
-        (toolkit.UNTAGGED_SINGLE, CallFormat('{"name": "', '", "parameters": ', None, "}")),
+        (toolkit.UNTAGGED_SINGLE, ToolCallFormat('{"name": "', '", "parameters": ', None, "}")),
         (toolkit.NOT_JSON, PLAIN),
-        (toolkit.WITH_SPECIAL_TOKEN, CallFormat("<jupyter_code>", ":", "<jupyter_code>", "")),
+        (toolkit.WITH_SPECIAL_TOKEN, ToolCallFormat("<jupyter_code>", ":", "<jupyter_code>", "")),
     ],
     ids=range(6),
 )

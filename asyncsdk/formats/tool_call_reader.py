@@ -6,21 +6,21 @@ values: `3` behind a `$ref` becomes `"3"`, and a call whose text holds `</tool_c
 
 import re
 
-from asyncsdk.formats.calls import CallRules, pattern_of
 from asyncsdk.formats.members import read_members
+from asyncsdk.formats.tool_calls import ToolCallRules, pattern_of
 from asyncsdk.support.json_text import JsonScanner
 from asyncsdk.types import ToolCallPiece
 
 _END_OF_NAME = r"(?=[^\w.-])"
 
 
-class CallReader:
+class ToolCallReader:
     """Splits one turn into its text and its tool calls, which the mask has kept well formed.
 
     JSON arguments are given as they are written. Others are given as JSON, once they are whole.
     """
 
-    def __init__(self, rules: CallRules) -> None:
+    def __init__(self, rules: ToolCallRules) -> None:
         self.call_count = 0
         self._rules = rules
         self._format = format = rules.format

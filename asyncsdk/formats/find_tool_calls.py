@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from asyncsdk.formats.call_reader import CallReader
-from asyncsdk.formats.calls import CALL_ID, NAME, TAG, CallFormat, CallRules, Members
 from asyncsdk.formats.model import ToolFormat
 from asyncsdk.formats.samples import (
     ANSWER,
@@ -28,23 +26,25 @@ from asyncsdk.formats.samples import (
     results_of,
 )
 from asyncsdk.formats.tokens import Tokens
-from asyncsdk.types.tools import joined_calls
+from asyncsdk.formats.tool_call_reader import ToolCallReader
+from asyncsdk.formats.tool_calls import CALL_ID, NAME, TAG, Members, ToolCallFormat, ToolCallRules
+from asyncsdk.types.tools import joined_tool_calls
 
 Write = Callable[..., str]
 """Takes the arguments of each call, and returns the calls as the template writes them."""
 
 
-def _listed(opening: str, closing: str = "", *others: str) -> CallFormat:
+def _listed(opening: str, closing: str = "", *others: str) -> ToolCallFormat:
     """Make the format of one JSON list of tool calls, which may also open with any of `others`."""
     infix = '", "arguments": '
     variants = tuple((f'{other}[{{"name": "', infix) for other in others)
-    return CallFormat(
+    return ToolCallFormat(
         f'{opening}[{{"name": "', infix, '}, {"name": "', f"}}]{closing}", None, variants
     )
 
 
 PLAIN = _listed("<tool_call>", "</tool_call>")
-EACH_IN_TAGS = CallFormat(
+EACH_IN_TAGS = ToolCallFormat(
     '<tool_call>\n{"name": "',
     '", "arguments": ',
     '}\n</tool_call>\n<tool_call>\n{"name": "',
@@ -102,7 +102,7 @@ def find_tools(samples: Samples, tokens: Tokens, write: Write) -> ToolFormat:
     )
 
 
-def _own_format(write: Write) -> CallFormat | None:
+def _own_format(write: Write) -> ToolCallFormat | None:
     def without_ids(*arguments: Mapping[str, Any]) -> str:
         return re.sub("|".join(CALL_IDS), CALL_ID, write(*arguments))
 
@@ -112,7 +112,7 @@ def _own_format(write: Write) -> CallFormat | None:
     return None
 
 
-def _format_of(write: Write) -> CallFormat:
+def _format_of(write: Write) -> ToolCallFormat:
     arguments = {KEYS[0]: TEXT}
     two = write(arguments, arguments)
     is_several = NAMES[1] in two
@@ -129,7 +129,7 @@ def _format_of(write: Write) -> CallFormat:
     else:
         infix, members, closing = _members_of(write, last)
     separator = first.removeprefix(last.removesuffix(closing)) if is_several else None
-    return CallFormat(opening, infix, separator, closing.rstrip("\n"), members)
+    return ToolCallFormat(opening, infix, separator, closing.rstrip("\n"), members)
 
 
 def _members_of(write: Write, tool_call: str) -> tuple[str, Members, str]:
@@ -171,20 +171,20 @@ def _members_of(write: Write, tool_call: str) -> tuple[str, Members, str]:
     return infix, members, closing
 
 
-def _reads_back(format: CallFormat, write: Write) -> bool:
+def _reads_back(format: ToolCallFormat, write: Write) -> bool:
     """Check a format on calls that it was not made from."""
     sent: list[dict[str, Any]] = [{KEYS[0]: "a < b", KEYS[1]: "c"}]
     if format.separator is not None:
         sent.append({})
     if format.members != Members():
         sent[0][KEYS[1]] = [1, {"key": "text"}]
-    reader = CallReader(CallRules(format, {name: {} for name in NAMES}, True, False, {}))
+    reader = ToolCallReader(ToolCallRules(format, {name: {} for name in NAMES}, True, False, {}))
     text, pieces = reader.read(write(*sent), is_last=True)
-    found = [(name, json.loads(arguments)) for name, arguments in joined_calls(pieces)]
+    found = [(name, json.loads(arguments)) for name, arguments in joined_tool_calls(pieces)]
     return not text and found == list(zip(NAMES, sent, strict=False))
 
 
-def _with_variants(format: CallFormat, tokens: Tokens) -> CallFormat:
+def _with_variants(format: ToolCallFormat, tokens: Tokens) -> ToolCallFormat:
     """Add the spellings that a model is known to use, though its template does not."""
     opening, infix = format[:2]
     if infix.startswith(channel := "<|channel|>commentary"):

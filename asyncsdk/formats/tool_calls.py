@@ -53,7 +53,7 @@ class Start(NamedTuple):
     name: str
 
 
-class CallFormat(NamedTuple):
+class ToolCallFormat(NamedTuple):
     """The text around a turn's calls. Each call is a name, `infix`, and the arguments."""
 
     opening: str
@@ -118,10 +118,10 @@ def shortest_text(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class CallRules:
+class ToolCallRules:
     """All that decides which calls a turn may hold. It travels to the hook."""
 
-    format: CallFormat
+    format: ToolCallFormat
     schemas: dict[str, Mapping[str, Any]]
     """The arguments of each tool that may be called."""
     several: bool
@@ -140,4 +140,4 @@ class CallRules:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         *texts, members, variants = fields["format"]
         parts: list[Any] = [*texts, members and Members(*members), tuple(map(tuple, variants))]
-        return cls(**{**fields, "format": CallFormat(*parts)})
+        return cls(**{**fields, "format": ToolCallFormat(*parts)})

@@ -1,1 +1,0 @@
-from asyncsdk.batch.job import Outcome as Outcome  # MOVED

@@ -1,3 +1,0 @@
-from asyncsdk.decoding.drafts.drafter import AcceptanceRates  # MOVED
-
-__all__ = ["AcceptanceRates"]

@@ -1,3 +1,0 @@
-from asyncsdk.formats.finding import ON  # MOVED
-
-__all__ = ["ON"]

@@ -1,3 +1,0 @@
-from asyncsdk.plugin.drafts.writer import EmptyProposer  # MOVED
-
-__all__ = ["EmptyProposer"]

@@ -1,3 +1,0 @@
-from asyncsdk.tasks.evaluation.run import evaluate  # MOVED
-
-__all__ = ["evaluate"]

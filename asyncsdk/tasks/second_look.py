@@ -1,3 +1,0 @@
-from asyncsdk.tasks.extraction.second_look import SecondLook  # MOVED
-
-__all__ = ["SecondLook"]
