@@ -16,8 +16,8 @@ from asyncsdk.bench.workloads import WORKLOADS, Row
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.processes.own_process import Reply, replies_of
 from asyncsdk.errors import OutputError
+from asyncsdk.support.separate_process import Reply, replies_of
 
 PLAIN = "Plain vLLM"
 _JSON_TOKENS, _PROSE_TOKENS = 160, 32

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from asyncsdk.engines.embedded.weightless import prompts_of
-from asyncsdk.engines.processes.own_process import Reply, replies_of
 from asyncsdk.engines.tuned_task import ModelId
+from asyncsdk.support.separate_process import Reply, replies_of
 from asyncsdk.tuning.job import BadPairs, Job
 
 

@@ -10,7 +10,6 @@ from asyncsdk import Client, ConfigError, EngineArgs
 from asyncsdk.engines.args import EngineKeywords
 from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.progress import show_progress
-from asyncsdk.engines.processes import environment
 from asyncsdk.support import vllm_versions
 
 
@@ -98,18 +97,6 @@ def test_cpu_defaults_are_modest_and_give_way():
     assert "kv_cache_memory_bytes" not in settings.vllm_arguments(own, on_cpu=True)
     assert settings.vllm_arguments(own, on_cpu=True)["enforce_eager"] is False
     assert "enforce_eager" not in settings.vllm_arguments(EngineArgs(model="m"), on_cpu=False)
-
-
-def test_usage_reporting_is_off_unless_asked_for(monkeypatch):
-    monkeypatch.delenv("VLLM_NO_USAGE_STATS", raising=False)
-    assert environment.variables(EngineArgs(model="m"))["VLLM_NO_USAGE_STATS"] == "1"
-    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
-    assert "VLLM_NO_USAGE_STATS" not in environment.variables(EngineArgs(model="m"))
-
-
-def test_an_engine_that_spans_nodes_is_not_held_to_loopback():
-    args = EngineArgs(model="m", distributed_executor_backend="ray")
-    assert "VLLM_HOST_IP" not in environment.variables(args)
 
 
 async def test_progress_follows_a_download(tmp_path, monkeypatch):

@@ -48,7 +48,11 @@ async def test_frozen_then_killed_then_revived_then_closed(monkeypatch):
         with pytest.raises(EngineDeadError):
             await client.generate("Hi")
 
-        await client.start()
+        starting = asyncio.create_task(client.start())
+        await until(core_is_spawned)
+        (spawned_first,) = engine_processes()
+        await starting
+        assert engine_processes() == [spawned_first]  # vLLM has taken the early core.
         assert isinstance((await client.generate("Yes?", schema=bool)).value, bool)
 
         async with client.stream("Go on.", **ENDLESS) as stream:

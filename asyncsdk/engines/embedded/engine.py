@@ -14,8 +14,9 @@ from asyncsdk.engines.base import Engine
 from asyncsdk.engines.embedded import installation, settings
 from asyncsdk.engines.embedded.progress import show_progress
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault, try_hook
-from asyncsdk.engines.processes import early_core, environment, isolation, torch_addons
-from asyncsdk.engines.processes.children import OutputPipe
+from asyncsdk.engines.processes import environment, isolation, torch_addons
+from asyncsdk.engines.processes.early_core import EarlyCore
+from asyncsdk.engines.processes.parent import OutputPipe
 from asyncsdk.engines.rules import refused_by_speculation
 from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import ConfigError, EngineDeadError, EngineStartError, RequestError
@@ -193,14 +194,18 @@ class EmbeddedEngine(Engine):
             ExitStack() as stack,
         ):
             os.environ.update(environment.variables(args))
+            early_core = None
             # On a GPU, vLLM may choose a core's devices and memory node as it spawns it.
             if installation.is_cpu_build() and args.data_parallel_size == 1:
-                stack.enter_context(early_core.standing_by(environment.cpu_variables(args)))
+                early_core = EarlyCore(environment.cpu_variables(args))
+                stack.callback(early_core.close)
             isolation.preload_torch()
             torch_addons.hide_broken()
             from asyncsdk.engines.embedded import vllm_api
 
             vllm_api.hide_from_model_inspection()
+            if early_core is not None:
+                stack.enter_context(vllm_api.spawning_cores_with(early_core))
             # Imported now, it does not delay the first schema, and its objects are frozen too.
             importlib.import_module("asyncsdk.schemas.building")
             if vllm_api.on_cpu():

@@ -7,10 +7,12 @@ import asyncio
 import dataclasses
 import logging
 import math
+import multiprocessing
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
+from multiprocessing.context import BaseContext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
@@ -29,6 +31,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.mistral import is_mistral_tokenizer
+from vllm.v1.engine import utils as engine_utils
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError as VllmDeadError
 
@@ -74,6 +77,22 @@ def hide_from_model_inspection() -> None:
             f"runpy.run_module({registry.__name__!r}, run_name='__main__', alter_sys=True)"
         )
         registry._SUBPROCESS_COMMAND = [sys.executable, "-c", code]
+
+
+@contextmanager
+def spawning_cores_with(context: BaseContext) -> Iterator[None]:
+    """Make vLLM take the cores that this thread starts from `context`."""
+    thread = threading.current_thread()
+    original = getattr(engine_utils, "get_mp_context", multiprocessing.get_context)
+
+    def get_mp_context() -> Any:
+        return context if threading.current_thread() is thread else original()
+
+    engine_utils.get_mp_context = get_mp_context
+    try:
+        yield
+    finally:
+        engine_utils.get_mp_context = original
 
 
 def on_cpu() -> bool:

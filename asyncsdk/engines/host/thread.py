@@ -8,11 +8,11 @@ import warnings
 import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.host.notebook_cells import keep_kernel_awake
+from asyncsdk.engines.processes.python_internals import at_worker_exit
 from asyncsdk.errors import ClosedError
 
 T = TypeVar("T")
@@ -39,10 +39,9 @@ class EngineThread:
         self._finalizer = weakref.finalize(owner, self._on_owner_dropped)
         self._finalizer.atexit = False
         # Exit handlers run last in, first out, and multiprocessing's waits for child processes.
-        # It is registered by the import of `Finalize`, so ours runs before it.
+        # The import of `python_internals` has registered it, so ours runs before it.
         atexit.register(self._stop_and_wait)
-        # A multiprocessing worker waits for its child processes without running exit handlers.
-        self._worker_exit = Finalize(None, self._stop_after_other_threads, exitpriority=1)
+        self._unregister_worker_exit = at_worker_exit(self._stop_and_wait)
         threading.Thread(target=self._run, name="asyncsdk-engine", daemon=True).start()
 
     @property
@@ -118,7 +117,7 @@ class EngineThread:
         self.stopping = True
         self._finalizer.detach()
         atexit.unregister(self._stop_and_wait)
-        self._worker_exit.cancel()
+        self._unregister_worker_exit()
         self.stopped.set_result(None)
         if not self.started.done():
             self.started.set_exception(failure)
@@ -151,8 +150,3 @@ class EngineThread:
         if not self.inherited:
             self.stop()
             self.stopped.result()
-
-    def _stop_after_other_threads(self) -> None:
-        """They may still need the engine. Python waits for them before exit handlers too."""
-        threading._shutdown()  # type: ignore[attr-defined]
-        self._stop_and_wait()

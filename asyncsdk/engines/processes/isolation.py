@@ -9,7 +9,9 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+
+from asyncsdk.engines.processes.python_internals import watching_environment
 
 # These print notices about the machine during a start, through handlers of their own.
 _NOISY_LOGGERS = ("torch.utils.cpp_extension", "huggingface_hub.utils._http")
@@ -21,7 +23,6 @@ def restoring_environment() -> Iterator[None]:
     """On exit, undo this thread's changes to the environment. Other threads' changes stay."""
     this_thread = threading.current_thread()
     before: dict[str, str | None] = {}
-    original_class = type(os.environ)
 
     def remember(name: str) -> None:
         if threading.current_thread() is this_thread:
@@ -29,20 +30,10 @@ def restoring_environment() -> Iterator[None]:
         else:
             before.pop(name, None)
 
-    class RecordingEnviron(original_class):  # type: ignore[valid-type,misc]
-        def __setitem__(self, name: str, value: str) -> None:
-            remember(name)
-            super().__setitem__(name, value)
-
-        def __delitem__(self, name: str) -> None:
-            remember(name)
-            super().__delitem__(name)
-
-    os.environ.__class__ = RecordingEnviron
     try:
-        yield
+        with watching_environment(remember):
+            yield
     finally:
-        os.environ.__class__ = original_class
         for name, value in list(before.items()):
             if value is None:
                 os.environ.pop(name, None)
@@ -90,7 +81,10 @@ def without_hub_progress_bars() -> Iterator[None]:
     """Hide the hub's progress bars, which it draws even for cached files and into log files."""
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-    with nullcontext() if "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ else disable_progress_bars():
+    if "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ:  # The user's choice holds.
+        yield
+        return
+    with disable_progress_bars():
         yield
 
 

@@ -1,0 +1,1 @@
+"""These tests need neither vLLM nor PyTorch, so that they can run on every Python."""

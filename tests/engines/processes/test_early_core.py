@@ -1,50 +1,56 @@
 import os
-from multiprocessing import get_context
+import signal
+from contextlib import closing
+from multiprocessing import active_children
 from pathlib import Path
 
-import psutil
 import pytest
 
-from asyncsdk.engines.processes import early_core
-
-SPAWN = get_context("spawn")
+from asyncsdk.engines.processes.early_core import EarlyCore
 
 
-def report(path, **others):
+def write_variables(path, **others):
     Path(path).write_text(f"{os.environ.get('EARLY')} {os.environ.get('LATE')}")
 
 
 @pytest.fixture
-def waiting(monkeypatch):
-    """The id of the process that stands by."""
-    before = set(SPAWN.active_children())
-    with early_core.standing_by({"EARLY": "1"}):
-        (process,) = set(SPAWN.active_children()) - before
+def early(monkeypatch, tmp_path):
+    """The context, and the id of its waiting process."""
+    for slow in ("vllm", "torchvision", "torchaudio", "torchcodec"):
+        (tmp_path / f"{slow}.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    before = set(active_children())
+    with closing(EarlyCore({"EARLY": "1"})) as context:
+        (process,) = set(active_children()) - before
         monkeypatch.setenv("LATE", "2")
-        yield process.pid
-    assert not psutil.pid_exists(process.pid)
+        yield context, process.pid
+    assert not os.path.exists(f"/proc/{process.pid}")
 
 
-def run(path, name="EngineCore", **others):
-    process = SPAWN.Process(target=report, name=name, kwargs={"path": path, **others})
+def run(context, path, name="EngineCore", **others):
+    process = context.Process(target=write_variables, name=name, kwargs={"path": path, **others})
+    assert (process.name, process.pid, process.exitcode) == (name, None, None)
     process.start()
     process.join()
     assert process.exitcode == 0
     return process.pid, path.read_text()
 
 
-def test_the_core_runs_in_the_waiting_process_with_the_latest_variables(waiting, tmp_path):
-    assert run(tmp_path / "report") == (waiting, "1 2")
+def test_the_first_core_runs_in_the_waiting_process_with_the_latest_variables(early, tmp_path):
+    context, waiting = early
+    assert run(context, tmp_path / "first") == (waiting, "1 2")
+    assert run(context, tmp_path / "second")[1] == "None 2"
 
 
 @pytest.mark.parametrize("reason", ["another name", "a queue", "a new library", "it has ended"])
-def test_what_the_waiting_process_cannot_run_is_spawned(waiting, tmp_path, monkeypatch, reason):
-    others = {"another name": {"name": "Worker"}, "a queue": {"queue": SPAWN.Queue()}}
+def test_what_the_waiting_process_cannot_run_is_spawned(early, tmp_path, monkeypatch, reason):
+    context, waiting = early
+    others = {"another name": {"name": "Worker"}, "a queue": {"queue": context.Queue()}}
     if reason == "a new library":
         monkeypatch.setenv("LD_PRELOAD", "libm.so.6")
     if reason == "it has ended":
-        os.kill(waiting, 9)
+        os.kill(waiting, signal.SIGKILL)
         os.waitid(os.P_PID, waiting, os.WEXITED | os.WNOWAIT)
-    pid, variables = run(tmp_path / "report", **others.get(reason, {}))
+    pid, variables = run(context, tmp_path / "report", **others.get(reason, {}))
     assert pid != waiting
     assert variables == "None 2"

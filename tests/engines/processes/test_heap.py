@@ -5,16 +5,19 @@ import sys
 from asyncsdk.support import heap
 
 HOLES = """
-import time, psutil
+import mmap, pathlib, time
 from asyncsdk.support import heap
 
+def resident():
+    return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
 blocks = [bytearray(b"x") * size for _ in range(50) for size in (2**22, 2**18)]
-full = psutil.Process().memory_info().rss
+full = resident()
 del blocks[::2]
-assert psutil.Process().memory_info().rss > full - 2**25
+assert resident() > full - 2**25
 heap._TRIM_SECONDS = 0.01
 heap.keep_trimmed()
-while psutil.Process().memory_info().rss > full - 2**27:
+while resident() > full - 2**27:
     time.sleep(0.01)
 """
 

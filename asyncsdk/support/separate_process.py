@@ -30,7 +30,7 @@ _MAIN = f"from {__name__} import main; main()"
 
 async def replies_of(work: Callable[[Reply], None], name: str) -> AsyncGenerator[Any, None]:
     """Yield each reply until the work returns. `name` is the subject of an error's message."""
-    # With -P and our own path, it imports what this process does, and no file that lies about.
+    # With -P and our own path, it imports what this process does, and no stray file.
     command = [sys.executable, "-P", "-c", _MAIN]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with tempfile.TemporaryFile() as log:

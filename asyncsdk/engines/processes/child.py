@@ -1,21 +1,20 @@
-"""The main module of vLLM's child processes. It makes each one exit when its parent does.
+"""The main module of vLLM's child processes, in place of the caller's script.
 
-It replaces the caller's script, which therefore needs no `__main__` guard. `children.py` is the
-parent's side.
+It makes each child exit when its parent does. `parent.py` is the other side.
 """
 
 import multiprocessing
-import multiprocessing.util
 import os
 import select
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
-from multiprocessing import resource_tracker
 
-from asyncsdk.engines.processes import torch_addons
-from asyncsdk.engines.processes.children import ROLE_VARIABLE
+from asyncsdk.engines.processes import python_internals, torch_addons
+from asyncsdk.engines.processes.parent import ROLE_VARIABLE
 from asyncsdk.support import heap
 
 _POLL_SECONDS = 0.2
@@ -26,17 +25,24 @@ def _main() -> None:
     heap.keep_trimmed()
     match os.environ.get(ROLE_VARIABLE, "").split(":", 2):
         case ["core", host_id, pipe_path]:
-            os.environ[ROLE_VARIABLE] = "worker"  # For the core's own children.
-            _send_output_to(pipe_path)
-            _start_own_resource_tracker()  # Before `setsid`, so that `_kill_group` spares it.
-            os.setsid()  # Ctrl-C and a notebook's interrupt go to the host's process group.
-            _in_background(_kill_group_when_orphaned, int(host_id))
-            _in_background(_kill_group_after_sigterm, _signal_pipe())
+            _become_core(int(host_id), pipe_path)
         case ["worker"]:
             _in_background(_kill_group_when_orphaned, os.getppid())
         case _:  # A server's child, which shares its process group with whatever ran the server.
-            _start_own_resource_tracker()
+            python_internals.start_own_resource_tracker()
             _in_background(_exit_when_orphaned, os.getppid())
+
+
+def _become_core(host_id: int, pipe_path: str) -> None:
+    """Lead a new process group, which this core's workers join, and which is killed as one."""
+    os.environ[ROLE_VARIABLE] = "worker"  # For the core's own children.
+    _send_output_to(pipe_path)
+    # The tracker cleans up after the host's group or ours is killed, so it must be in neither.
+    _join_new_process_group()
+    python_internals.start_own_resource_tracker()
+    os.setsid()  # Ctrl-C and a notebook's interrupt go to the host's group, and so miss this one.
+    _in_background(_kill_group_when_orphaned, host_id)
+    _in_background(_kill_group_after_sigterm, _signal_pipe())
 
 
 def _in_background(function: Callable[[int], None], argument: int) -> None:
@@ -53,20 +59,11 @@ def _send_output_to(pipe_path: str) -> None:
     os.dup2(pipe, 2)
 
 
-def _start_own_resource_tracker() -> None:
-    """Have this process's semaphores and shared memory released, in silence, when it ends.
-
-    The parent's tracker would keep those of a killed core until the parent exits, and then warn.
-    """
-    tracker = resource_tracker._resource_tracker
-    os.close(tracker._fd)  # type: ignore[attr-defined]
-    tracker._fd = None  # type: ignore[attr-defined]
-    stderr = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    tracker.ensure_running()
-    os.dup2(stderr, 2)
-    os.close(stderr)
+def _join_new_process_group() -> None:
+    """Another process founds the group, because a group's leader cannot leave it."""
+    until_input_ends = [sys.executable, "-IS", "-c", "import os; os.read(0, 1)"]
+    with subprocess.Popen(until_input_ends, stdin=subprocess.PIPE, process_group=0) as leader:
+        os.setpgid(0, leader.pid)
 
 
 def _signal_pipe() -> int:
@@ -104,11 +101,7 @@ def _kill_group_after_sigterm(signal_pipe: int) -> None:
 
 
 def _kill_group() -> None:
-    try:
-        # Finalizers release named semaphores, in case the tracker was killed with the host's group.
-        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
-    finally:
-        os.killpg(0, signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__mp_main__":
