@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +13,6 @@ import anyio
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.host.mailbox import Mailbox
 from asyncsdk.engines.host.notebook_cells import claim_cell
-from asyncsdk.engines.host.restarting import RestartingEngine
 from asyncsdk.engines.host.salts import Salts
 from asyncsdk.engines.host.thread import EngineThread
 from asyncsdk.engines.tuned_task import TunedTask
@@ -47,10 +45,9 @@ class EngineHost:
     """
 
     def __init__(self, engine: Engine, max_in_flight: int, *, auto_restart: bool) -> None:
-        self._restarting = RestartingEngine(engine) if auto_restart else None
-        self._engine = self._restarting or engine
-        self._bare_engine = engine
         self.salts = Salts()
+        self._engine = engine
+        self._auto_restart = auto_restart
         self._max_in_flight = max_in_flight
         self._lock = threading.Lock()
         self._thread: EngineThread | None = None
@@ -64,11 +61,11 @@ class EngineHost:
 
     @property
     def context_length(self) -> int | None:
-        return self._bare_engine.context_length
+        return self._engine.context_length
 
     @property
     def can_think(self) -> bool:
-        return self._bare_engine.can_think
+        return self._engine.can_think
 
     async def start(self) -> None:
         self._refuse_fork()
@@ -77,8 +74,8 @@ class EngineHost:
                 await outdated.aclose()
         thread = await self._new_or_running_thread()
         try:
-            if thread.running and self._restarting:
-                await self.call(self._restarting.until_serving)
+            if thread.running and thread.restarter is not None:
+                await thread.run(thread.restarter.until_serving)
             await wait_for(thread.started)
         finally:
             with self._lock:
@@ -104,22 +101,23 @@ class EngineHost:
                 )
             thread.requests.add(request.id)
         mailbox = Mailbox(partial(thread.cancel, request.id))
-        relay = partial(_relay, self._engine, self._totals, request, mailbox)
+        relay = partial(_relay, thread, self._engine, self._totals, request, mailbox)
         thread.spawn(request.id, relay, mailbox.finish)
         return mailbox
 
-    async def call(self, function: Callable[[], Awaitable[T]]) -> T:
-        """Run a coroutine function on the engine's loop."""
+    async def run(
+        self, function: Callable[[], Awaitable[T]], *, wait_for_restart: bool = True
+    ) -> T:
+        """Run a coroutine function that uses the engine, on the engine's loop."""
         thread = self._running_thread()
-        future: Future[T | Exception] = Future()
-        thread.spawn(future, function, future.set_result)
-        try:
-            outcome = await wait_for(future)
-        finally:
-            thread.cancel(future)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+
+        async def when_serving() -> T:
+            async with thread.serving(wait=wait_for_restart):
+                return await function()
+
+        return await thread.run(when_serving)
+
+    call = run  # MOVED
 
     async def while_open(self, work: Callable[[], Awaitable[T]]) -> T:
         """Await the caller's own work, such as its tools. Closing the client cancels it."""
@@ -133,20 +131,20 @@ class EngineHost:
         raise ClosedError("The client was closed during the call.")
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        return await self.call(lambda: self._engine.prepare(spec, backend))
+        return await self.run(lambda: self._engine.prepare(spec, backend))
 
     async def render(self, request: Request) -> Rendering:
-        return await self.call(lambda: self._engine.render(request))
+        return await self.run(lambda: self._engine.render(request))
 
     async def task_of(self, lora: LoRA) -> TunedTask | None:
-        return await self.call(lambda: self._engine.task_of(lora))
+        return await self.run(lambda: self._engine.task_of(lora))
 
     def can_score(self, prompt: Prompt) -> bool:
         return self._engine.can_score(prompt)
 
     async def healthy(self) -> bool:
         with anyio.move_on_after(ANSWER_SECONDS), suppress(AsyncSDKError):
-            self._totals.latest = await self.call(self._engine.stats)
+            self._totals.latest = await self.run(self._engine.stats, wait_for_restart=False)
             return True
         return False
 
@@ -168,8 +166,9 @@ class EngineHost:
             with self._lock:
                 thread = self._thread
                 if thread is None or thread.stopped.done():
-                    thread = self._thread = EngineThread(self._engine, owner=self)
-                elif thread.stopping or (thread.running and self._engine.dead):
+                    thread = EngineThread(self._engine, owner=self, auto_restart=self._auto_restart)
+                    self._thread = thread
+                elif thread.stopping or thread.is_dead_for_good:
                     thread = None
                 if thread is not None:  # If a new one has failed already, `started` says why.
                     self._starters += 1
@@ -199,13 +198,15 @@ class _Totals:
     usage: Usage = field(default_factory=Usage)
 
 
-async def _relay(engine: Engine, totals: _Totals, request: Request, mailbox: Mailbox) -> Summary:
+async def _relay(
+    thread: EngineThread, engine: Engine, totals: _Totals, request: Request, mailbox: Mailbox
+) -> Summary:
     """Run a request on the engine's loop, and put its deltas in the mailbox."""
     summary = None
     # Enforced here as well as in the call, so that a request stops even if nobody reads it.
     limit = asyncio.timeout(request.deadline.seconds_left())
     try:
-        async with limit, aclosing(engine.generate(request)) as events:
+        async with limit, thread.serving(), aclosing(engine.generate(request)) as events:
             async for event in events:
                 match event:
                     case Delta():

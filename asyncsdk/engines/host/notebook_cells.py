@@ -53,4 +53,6 @@ def _current_run() -> _Run | None:
     message = getattr(_shell(), "parent_header", None) or {}
     # Some front ends send no id. The source then identifies the cell.
     cell = message.get("metadata", {}).get("cellId") or message.get("content", {}).get("code")
-    return _Run(cell, message["header"]["msg_id"]) if cell else None
+    if not cell:
+        return None
+    return _Run(cell, message["header"]["msg_id"])

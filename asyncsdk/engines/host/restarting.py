@@ -3,14 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.errors import EngineDeadError
 from asyncsdk.support.retry import Backoff
-from asyncsdk.types import Backend, Event, LoRA, Plan, Prompt, Rendering, Request, Spec, Stats
 
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
@@ -22,70 +20,40 @@ _DRAIN_SECONDS = 5.0
 logger = logging.getLogger("asyncsdk.engine")
 
 
-class RestartingEngine(Engine):
-    """Wraps an engine. Calls wait while it restarts.
+class Restarter:
+    """Watches a started engine, on its loop. Calls wait while it restarts.
 
     A call that is running when the engine dies fails and is not repeated, as it may be the cause.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.model = engine.model
-        self._supervisor: asyncio.Task[None] | None = None
-
-    async def start(self) -> None:
         self._running_calls = 0
-        self._down = False
-        self._next_attempt: asyncio.Future[BaseException | None] = asyncio.Future()
-        await self._engine.start()
-        self.model = self._engine.model
-        self._supervisor = asyncio.create_task(self._supervise())
+        self._restarting = False
+        self._attempt_ended = asyncio.Event()
+        self._failure: BaseException | None = None
+        """Why the last attempt failed, if it did."""
 
-    async def aclose(self) -> None:
-        if supervisor := self._supervisor:
-            self._supervisor = None
-            supervisor.cancel()
-            await asyncio.wait([supervisor])
-        await self._engine.aclose()
-
-    async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
-        async with self._counted_call(), aclosing(self._engine.generate(request)) as events:
-            async for event in events:
-                yield event
-
-    async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        async with self._counted_call():
-            return await self._engine.prepare(spec, backend)
-
-    async def render(self, request: Request) -> Rendering:
-        async with self._counted_call():
-            return await self._engine.render(request)
-
-    async def task_of(self, lora: LoRA) -> TunedTask | None:
-        async with self._counted_call():
-            return await self._engine.task_of(lora)
-
-    async def stats(self) -> Stats:
-        if self._is_down():
-            raise EngineDeadError("The engine has died, and is being restarted.")
-        async with self._counted_call():
-            return await self._engine.stats()
-
-    def can_score(self, prompt: Prompt) -> bool:
-        return self._engine.can_score(prompt)
-
-    async def until_serving(self) -> None:
-        """If the engine is down, wait for the next restart, and raise if that fails."""
-        while self._is_down():
-            if (failure := await asyncio.shield(self._next_attempt)) is not None:
-                message = f"The engine has died, and has not restarted yet. {failure}"
-                raise EngineDeadError(message) from failure
-
-    def _is_down(self) -> bool:
-        return self._down or self._engine.dead
+    async def supervise(self) -> None:
+        """Restart the engine whenever it dies, until cancelled."""
+        backoff = Backoff(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        while True:
+            began = time.monotonic()
+            while not self._is_down():  # noqa: ASYNC110  # vLLM has a flag, and no event.
+                await asyncio.sleep(_POLL_SECONDS)
+            self._restarting = True
+            if time.monotonic() - began >= STEADY_SECONDS:
+                backoff.pauses = 0
+            self._failure = await self._restart_after(backoff.next_pause())
+            self._restarting = self._failure is not None
+            self._attempt_ended.set()
+            self._attempt_ended.clear()
 
     @asynccontextmanager
-    async def _counted_call(self) -> AsyncIterator[None]:
+    async def serving(self, *, wait: bool) -> AsyncIterator[None]:
+        """Wrap each use of the engine in this. If the engine is down, it waits or it raises."""
+        if not wait and self._is_down():
+            raise EngineDeadError("The engine has died, and is being restarted.")
         await self.until_serving()
         self._running_calls += 1
         try:
@@ -93,23 +61,20 @@ class RestartingEngine(Engine):
         finally:
             self._running_calls -= 1
 
-    async def _supervise(self) -> None:
-        backoff = Backoff(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
-        while True:
-            began = time.monotonic()
-            while not self._is_down():  # noqa: ASYNC110  # vLLM has a flag, and no event.
-                await asyncio.sleep(_POLL_SECONDS)
-            self._down = True
-            if time.monotonic() - began >= STEADY_SECONDS:
-                backoff.pauses = 0
-            pause = backoff.next_pause()
-            logger.warning("The engine for %s is down. It restarts in %g s.", self.model, pause)
-            failure = await self._restart_after(pause)
-            self._down = failure is not None
-            attempt, self._next_attempt = self._next_attempt, asyncio.Future()
-            attempt.set_result(failure)
+    async def until_serving(self) -> None:
+        """If the engine is down, wait for the next restart, and raise if that fails."""
+        while self._is_down():
+            await self._attempt_ended.wait()
+            if self._failure is not None:
+                message = f"The engine has died, and has not restarted yet. {self._failure}"
+                raise EngineDeadError(message) from self._failure
+
+    def _is_down(self) -> bool:
+        return self._restarting or self._engine.dead
 
     async def _restart_after(self, pause: float) -> BaseException | None:
+        model = self._engine.model
+        logger.warning("The engine for %s is down. It restarts in %g s.", model, pause)
         # Let running calls receive their error first. After a shutdown they would hang.
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
@@ -120,9 +85,9 @@ class RestartingEngine(Engine):
             await asyncio.sleep(pause)
             await self._engine.start()
         except BaseException as error:  # A Rust panic is no `Exception`.
-            if self._supervisor is None:  # The client is closing.
+            if (task := asyncio.current_task()) and task.cancelling():  # The client is closing.
                 raise
-            logger.warning("The engine for %s did not restart: %s", self.model, error)
+            logger.warning("The engine for %s did not restart: %s", model, error)
             return error
-        logger.info("The engine for %s has restarted.", self.model)
+        logger.info("The engine for %s has restarted.", model)
         return None

@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from asyncsdk.types import Message, Options, Prompt
 from asyncsdk.types.messages import texts_of
@@ -28,37 +29,34 @@ class Salts:
     """
 
     def __init__(self) -> None:
-        self._claims: OrderedDict[bytes, _Claim] = OrderedDict()
+        self._claims: FIFOCache[bytes, _Claim] = FIFOCache(_MAX_CONVERSATIONS)
         self._lock = threading.Lock()
 
     def choose(self, options: Options, prompt: Prompt) -> str:
         if (given := options.get("cache_salt")) is not None:
             return _hashed(str(given)).hex()  # vLLM limits a salt's length and characters.
-        messages = prompt.messages or ()
-        answers = (
-            at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"
-        )
-        if (last := next(answers, None)) is None:
+        history = list(prompt.messages or ())
+        while history and history[-1]["role"] != "assistant":
+            history.pop()
+        if not history:
             return new_salt()
-        key = _key(messages[: last + 1])
+        key = _key(history)
         with self._lock:
             claim = self._claims.get(key)
-            if claim and (claim.answer is None or claim.answer is messages[last].get("content")):
+            if claim and (claim.answer is None or claim.answer is history[-1].get("content")):
                 return self._claims.pop(key).salt
         return new_salt()
 
     def remember(self, salt: str, prompt: Prompt, answer: Message, *, is_typed: bool) -> None:
         """Let a conversation go on from this answer with the same salt."""
         text = answer.get("content") or ""
-        # Whoever can guess an answer could test guesses at its prompt. A call's id is random.
-        is_guessable = is_typed or len(text) < _HARD_TO_GUESS_CHARACTERS
-        claim = _Claim(salt, text if is_guessable and "tool_calls" not in answer else None)
+        # Whoever can guess an answer could test guesses at its prompt. Tool calls have random ids.
+        is_short = len(text) < _HARD_TO_GUESS_CHARACTERS
+        is_guessable = (is_typed or is_short) and "tool_calls" not in answer
+        claim = _Claim(salt, text if is_guessable else None)
         key = _key([*(prompt.messages or ()), answer])
         with self._lock:
-            self._claims.pop(key, None)
             self._claims[key] = claim
-            if len(self._claims) > _MAX_CONVERSATIONS:
-                self._claims.popitem(last=False)
 
 
 def _key(messages: Sequence[Message]) -> bytes:
@@ -66,7 +64,7 @@ def _key(messages: Sequence[Message]) -> bytes:
         (
             message["role"],
             "".join(texts_of(message.get("content"))).strip(),
-            [call.get("id") for call in message.get("tool_calls") or ()],
+            [tool_call.get("id") for tool_call in message.get("tool_calls") or ()],
         )
         for message in messages
     ]

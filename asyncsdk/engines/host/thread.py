@@ -8,12 +8,15 @@ import warnings
 import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
 from asyncsdk.engines.base import Engine
 from asyncsdk.engines.host.notebook_cells import keep_kernel_awake
+from asyncsdk.engines.host.restarting import Restarter
 from asyncsdk.engines.processes.python_internals import at_worker_exit
 from asyncsdk.errors import ClosedError
+from asyncsdk.support.threads import wait_for
 
 T = TypeVar("T")
 
@@ -24,12 +27,13 @@ class EngineThread:
     A thread serves one start of the engine. The next start gets a new one.
     """
 
-    def __init__(self, engine: Engine, owner: object) -> None:
+    def __init__(self, engine: Engine, owner: object, *, auto_restart: bool) -> None:
         self.started: Future[None] = Future()
         self.stopped: Future[None] = Future()
         self.stopping = False
         self.requests: set[object] = set()
         """The keys of those unfinished tasks that count towards `max_in_flight`."""
+        self.restarter = Restarter(engine) if auto_restart else None
         self._engine = engine
         self._process = os.getpid()
         self._loop = asyncio.SelectorEventLoop()
@@ -42,7 +46,7 @@ class EngineThread:
         # The import of `python_internals` has registered it, so ours runs before it.
         atexit.register(self._stop_and_wait)
         self._unregister_worker_exit = at_worker_exit(self._stop_and_wait)
-        threading.Thread(target=self._run, name="asyncsdk-engine", daemon=True).start()
+        threading.Thread(target=self._main, name="asyncsdk-engine", daemon=True).start()
 
     @property
     def running(self) -> bool:
@@ -53,9 +57,31 @@ class EngineThread:
         """Whether this is a copy in a forked process, where the thread does not exist."""
         return self._process != os.getpid() and not self.stopped.done()
 
+    @property
+    def is_dead_for_good(self) -> bool:
+        return self.running and self.restarter is None and self._engine.dead
+
+    def serving(self, *, wait: bool = True) -> AbstractAsyncContextManager[None]:
+        """Wrap each use of the engine in this, on its loop. See `Restarter.serving`."""
+        if self.restarter is None:
+            return nullcontext()
+        return self.restarter.serving(wait=wait)
+
     def stop(self) -> None:
         self.stopping = True
         self._call_soon(self._stop_signal.cancel)
+
+    async def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Run `function` on the engine's loop, and await it from any other."""
+        future: Future[T | Exception] = Future()
+        self.spawn(future, function, future.set_result)
+        try:
+            outcome = await wait_for(future)
+        finally:
+            self.cancel(future)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def spawn(
         self,
@@ -79,7 +105,7 @@ class EngineThread:
             else:
                 finish(task.result())
 
-        async def run() -> T | Exception:
+        async def value_or_error() -> T | Exception:
             try:
                 return await function()
             except Exception as error:
@@ -88,7 +114,7 @@ class EngineThread:
         def begin() -> None:
             if self.stopping:
                 return finish_as_closed()
-            self._tasks[key] = task = self._loop.create_task(run())
+            self._tasks[key] = task = self._loop.create_task(value_or_error())
             task.add_done_callback(on_done)
 
         # A loop that is about to close would accept the callback, and never run it.
@@ -107,7 +133,7 @@ class EngineThread:
             return False
         return True
 
-    def _run(self) -> None:
+    def _main(self) -> None:
         failure: BaseException = ClosedError("The client was closed while it was starting.")
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -124,17 +150,19 @@ class EngineThread:
 
     async def _serve(self) -> None:
         starting = asyncio.create_task(self._engine.start())
-        waking = asyncio.create_task(keep_kernel_awake())
+        tasks = [starting, asyncio.create_task(keep_kernel_awake())]
         try:
             await asyncio.wait([starting, self._stop_signal], return_when="FIRST_COMPLETED")
             if starting.done():
                 starting.result()
+                if self.restarter is not None:
+                    tasks.append(asyncio.create_task(self.restarter.supervise()))
                 self.started.set_result(None)
                 await asyncio.wait([self._stop_signal])
         finally:
             with self._admission:
                 self.stopping = True
-            tasks = [starting, waking, *self._tasks.values()]
+            tasks += self._tasks.values()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)

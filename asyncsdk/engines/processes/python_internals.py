@@ -63,10 +63,12 @@ def start_own_resource_tracker() -> None:
 
     The parent's tracker would keep those of a killed child until the parent exits, and then warn.
     """
+    inherited = multiprocessing.resource_tracker.getfd()
+    assert inherited is not None
     stderr = os.dup(2)
     with open(os.devnull, "rb") as unwritable, open(os.devnull, "wb") as nowhere:
         # Python starts a new tracker, with a warning, if it cannot write to the old one.
-        os.dup2(unwritable.fileno(), multiprocessing.resource_tracker.getfd())
+        os.dup2(unwritable.fileno(), inherited)
         os.dup2(nowhere.fileno(), 2)
     with warnings.catch_warnings(action="ignore"):
         multiprocessing.resource_tracker.ensure_running()
