@@ -22,8 +22,8 @@ _native_limiter = anyio.lowlevel.RunVar[anyio.CapacityLimiter]("asyncsdk_native_
 
 _TURN_SECONDS = 0.03
 _CHECK_SECONDS = 0.005
-_current_job: ContextVar["Job | None"] = ContextVar("asyncsdk_job", default=None)
-_long_jobs: set["Job"] = set()
+_current: ContextVar["Computation | None"] = ContextVar("asyncsdk_computation", default=None)
+_long_ones: set["Computation"] = set()
 
 
 class Wakeup:
@@ -67,20 +67,20 @@ async def offload(function: Callable[[], T]) -> T:
 
     def release_slot() -> None:
         """Runs on the loop. Only the first call takes effect."""
-        if job in limiter.statistics().borrowers:
-            limiter.release_on_behalf_of(job)
+        if computation in limiter.statistics().borrowers:
+            limiter.release_on_behalf_of(computation)
 
-    # A job holds a slot for its first turn only, so new work never queues behind long jobs.
+    # It holds a slot for its first turn only, so new work never queues behind long work.
     call_on_loop = loop_scheduler()
-    job = Job(on_long=lambda: call_on_loop(release_slot))
-    await limiter.acquire_on_behalf_of(job)
+    computation = Computation(on_long=lambda: call_on_loop(release_slot))
+    await limiter.acquire_on_behalf_of(computation)
     try:
-        # anyio would hold a shared limiter until the job ends, so it gets one for this job alone.
+        # anyio would hold a shared limiter until the work ends, so it gets one for this work alone.
         return await anyio.to_thread.run_sync(
-            job.run, function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            computation.run, function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
         )
     finally:
-        job.abandoned.set()
+        computation.abandoned.set()
         release_slot()
 
 
@@ -120,19 +120,19 @@ class Once(Generic[T]):
 
 
 def take_turns() -> None:
-    """Inside a `Job`, make way for other work, and stop if nobody awaits the result."""
-    if (job := _current_job.get()) is not None and time.monotonic() > job.next_check:
-        job.check()
+    """Inside a `Computation`, make way for other work, and stop if nobody awaits the result."""
+    if (computation := _current.get()) is not None and time.monotonic() > computation.next_check:
+        computation.check()
 
 
 class Abandoned(BaseException):
-    """Unwinds a job that nobody awaits. It is no `Exception`, so that the job cannot catch it."""
+    """Unwinds work that nobody awaits. It is no `Exception`, so that the work cannot catch it."""
 
 
-class Job:
+class Computation:
     """Runs one function in the calling thread. Setting `abandoned` stops it at its next check.
 
-    After its first turn it is a long job, and calls `on_long`. Long jobs pause between turns, so
+    After its first turn it counts as long, and calls `on_long`. Long ones pause between turns, so
     that together they keep about one thread busy.
     """
 
@@ -141,23 +141,23 @@ class Job:
         self.next_check = 0.0
         """On the wall clock, which is cheaper to read than the thread's CPU clock."""
         self._turn_ends = 0.0
-        """On the thread's CPU clock, so that load on the machine does not make a job long."""
+        """On the thread's CPU clock, so that load on the machine does not make it long."""
         self._on_long = on_long
 
     def run(self, function: Callable[[], T]) -> T:
-        _current_job.set(self)  # Each job has a context of its own.
+        _current.set(self)  # Each computation has a context of its own.
         self._begin_turn()
         try:
             return function()
         finally:
-            _long_jobs.discard(self)
+            _long_ones.discard(self)
 
     def check(self) -> None:
         if time.thread_time() > self._turn_ends:
-            if self in _long_jobs:
-                self.abandoned.wait(_TURN_SECONDS * (len(_long_jobs) - 1))
+            if self in _long_ones:
+                self.abandoned.wait(_TURN_SECONDS * (len(_long_ones) - 1))
             else:
-                _long_jobs.add(self)
+                _long_ones.add(self)
                 self._on_long()
             self._begin_turn()
         if self.abandoned.is_set():
@@ -166,6 +166,9 @@ class Job:
 
     def _begin_turn(self) -> None:
         self._turn_ends = time.thread_time() + _TURN_SECONDS
+
+
+Job = Computation  # MOVED
 
 
 def _on_this_loop(limiters: anyio.lowlevel.RunVar[anyio.CapacityLimiter]) -> anyio.CapacityLimiter:

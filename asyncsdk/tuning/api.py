@@ -1,13 +1,14 @@
 """`tune`: checks its arguments, has the adapter trained, and compares it with nearest examples."""
 
+import asyncio
 import importlib.util
 import os
 import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack, cast
@@ -19,16 +20,17 @@ from asyncsdk.batch.progress import counting_steps
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import installation
-from asyncsdk.engines.tuned_task import FILE_NAME, TunedTask
+from asyncsdk.engines.embedded.weightless import prompts_of
+from asyncsdk.engines.tuned_task import FILE_NAME, ModelId, TunedTask
 from asyncsdk.errors import AsyncSDKError, ConfigError
 from asyncsdk.schemas.constraint import resolve
 from asyncsdk.support.checks import checked_options
+from asyncsdk.support.separate_process import Reply, replies_of
 from asyncsdk.support.threads import offload
+from asyncsdk.support.vllm_versions import require_vllm
 from asyncsdk.tasks.evaluation.run import record_trained
 from asyncsdk.tasks.examples import Examples
-from asyncsdk.tuning.job import Job, checked_rows, rows_to_hold_out, trained_options
-from asyncsdk.tuning.process import train_in_process
+from asyncsdk.tuning.recipe import BadPairs, Recipe, checked_rows, rows_to_hold_out, trained_options
 from asyncsdk.types import LoRA, Options, Pair
 
 _PROMPT_OPTIONS = ("system", "show_schema", "special_tokens")
@@ -113,7 +115,7 @@ async def tune(
     unseen = [pairs[index] for index in sorted(held_out)]
 
     with _staged(out) as (staged, folder), counting_steps(given.get("progress")) as show_step:
-        job = Job(
+        recipe = Recipe(
             args=args,
             options=as_trained,
             spec=constraint.spec,
@@ -125,7 +127,7 @@ async def tune(
             rank=rank,
             seed=seed,
         )
-        facts = await train_in_process(job, show_step)
+        facts = await train_in_process(recipe, show_step)
         counts = {"rows": len(learnt), "held_out_rows": len(unseen)}
         task = TunedTask(
             model=facts.pop("model"),
@@ -146,14 +148,49 @@ async def tune(
         return adapter
     task.training["held_out_f1"] = scores
     task.write(folder)
-    _report(scores, len(held_out))
+    _announce(scores, len(held_out))
     return adapter
 
 
 def _require_extra() -> None:
     if not all(map(importlib.util.find_spec, ("peft", "accelerate"))):
         raise ConfigError("Tuning needs the `tune` extra: in a checkout, pip install '.[tune]'.")
-    installation.require_vllm()
+    require_vllm()
+
+
+async def train_in_process(recipe: Recipe, on_step: Callable[[int, int], None]) -> dict[str, Any]:
+    """Return the facts about the training, with the `model` that it read."""
+    facts: dict[str, Any] = {}
+    async with aclosing(replies_of(partial(_train, recipe), "The training")) as replies:
+        async for reply in replies:
+            match reply:
+                case ["step", done, total]:
+                    on_step(done, total)
+                case ["bad rows", problems]:
+                    raise BadPairs(dict(problems))
+                case ["done", found]:
+                    facts = found
+    return facts
+
+
+def _train(recipe: Recipe, reply: Reply) -> None:
+    """This runs in the separate process."""
+    try:
+        samples = asyncio.run(_samples_of(recipe))
+        from asyncsdk.tuning.training import train
+
+        facts = train(recipe, samples, lambda done, total: reply(["step", done, total]))
+        model = ModelId.of(recipe.args.model, recipe.args.revision)
+        reply(["done", facts | {"model": model.model_dump()}])
+    except BadPairs as error:
+        reply(["bad rows", list(error.problems.items())])
+
+
+async def _samples_of(recipe: Recipe) -> list[Any]:
+    prompts = await prompts_of(recipe.args)  # First, as it prepares the import of vLLM.
+    from asyncsdk.tuning.tokens import Tokeniser
+
+    return await Tokeniser(prompts, recipe.spec, recipe.options).samples(recipe.rows)
 
 
 @contextmanager
@@ -204,7 +241,7 @@ async def _compare(
     return {"adapter": round(tuned.f1, 3), "nearest_examples": round(shown.f1, 3)}
 
 
-def _report(scores: Mapping[str, float], rows: int) -> None:
+def _announce(scores: Mapping[str, float], rows: int) -> None:
     tuned, shown = scores["adapter"], scores["nearest_examples"]
     message = (
         f"On {rows:,} held-out rows, F1 is {tuned:.2f} with the adapter, and {shown:.2f} with the "

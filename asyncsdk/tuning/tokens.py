@@ -16,7 +16,7 @@ from asyncsdk.formats.framing import Framing
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.hook import Guidance
 from asyncsdk.support.threads import wait_for
-from asyncsdk.tuning.job import BadPairs, Row
+from asyncsdk.tuning.recipe import BadPairs, TrainingRow
 from asyncsdk.types import Options, Request, Spec
 
 
@@ -38,7 +38,7 @@ class Tokeniser:
         listed = config.try_get_generation_config().get("eos_token_id") or []
         self._stop_tokens = {self._vocabulary.eos, *np.ravel(listed).tolist()}
 
-    async def samples(self, rows: Sequence[Row]) -> list[Sample]:
+    async def samples(self, rows: Sequence[TrainingRow]) -> list[Sample]:
         samples, problems = [], {}
         for index, row in enumerate(rows):
             try:
@@ -49,7 +49,7 @@ class Tokeniser:
             raise BadPairs(problems)
         return samples
 
-    async def _sample(self, row: Row) -> Sample:
+    async def _sample(self, row: TrainingRow) -> Sample:
         arguments = rules.template_arguments(self._options)
         request = Request.new(row.prompt, self._spec, self._options)
         prompt = list((await self._prompts.render(request, arguments))["prompt_token_ids"])
@@ -63,7 +63,7 @@ class Tokeniser:
             )
         return Sample(prompt, answer)
 
-    async def _answer(self, row: Row, framing: Framing | None, stop: int) -> list[int]:
+    async def _answer(self, row: TrainingRow, framing: Framing | None, stop: int) -> list[int]:
         """Take the tokenizer's usual token where the mask allows it, and else the longest."""
         vocabulary, framing = self._vocabulary, framing or Framing()
         compiled = await wait_for(self._router.route(Guidance(self._spec, source=row.source)))
@@ -74,12 +74,20 @@ class Tokeniser:
         usual, tokens = preamble.encode(rest), list[int]()
         while not guide.stopped:
             guide.fill(mask)
-            fitting = [token for _, token in vocabulary.tokens_at(rest)] if rest else [stop]
-            allowed = (x for x in (*usual[:1], *reversed(fitting)) if mask[x // 32] >> x % 32 & 1)
-            if (token := next(allowed, None)) is None or not guide.consume([token]):
-                place = f"from {rest.decode(errors='replace')!r:.60} on" if rest else "and end"
-                raise RequestError(f"The schema does not let a model write its value {place}.")
+            candidates = usual[:1]
+            if rest:
+                candidates += reversed([token for _, token in vocabulary.tokens_at(rest)])
+            else:
+                candidates.append(stop)
+            token = next((x for x in candidates if mask[x // 32] >> x % 32 & 1), None)
+            if token is None or not guide.consume([token]):
+                raise _unwritable(rest)
             tokens.append(token)
             rest = rest.removeprefix(preamble.piece(token))
             usual = usual[1:] if usual[:1] == [token] else preamble.encode(rest)
         return tokens
+
+
+def _unwritable(rest: bytes) -> RequestError:
+    where = f"from {rest.decode(errors='replace')!r:.60} on" if rest else "and end"
+    return RequestError(f"The schema does not let a model write its value {where}.")

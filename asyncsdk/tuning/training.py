@@ -12,7 +12,7 @@ import transformers
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.errors import EngineError
-from asyncsdk.tuning.job import Job
+from asyncsdk.tuning.recipe import Recipe
 from asyncsdk.tuning.tokens import Sample
 
 _BATCH_ROWS = 4
@@ -26,17 +26,17 @@ OnStep = Callable[[int, int], None]
 """Is told the steps that are done, and their total."""
 
 
-def train(job: Job, samples: Sequence[Sample], on_step: OnStep) -> dict[str, Any]:
-    """Save the best epoch's adapter in the job's folder, and return facts about the training."""
-    transformers.set_seed(job.seed)
-    model = _with_new_adapter(_load(job.args), job.rank)
-    learnt = [each for index, each in enumerate(samples) if index not in job.held_out]
-    epochs = job.epochs or min(max(_ROWS_TO_SEE // len(learnt), _FEWEST_EPOCHS), _MOST_EPOCHS)
+def train(recipe: Recipe, samples: Sequence[Sample], on_step: OnStep) -> dict[str, Any]:
+    """Save the best epoch's adapter in the recipe's folder, and return facts about the training."""
+    transformers.set_seed(recipe.seed)
+    model = _with_new_adapter(_load(recipe.args), recipe.rank)
+    learnt = [each for index, each in enumerate(samples) if index not in recipe.held_out]
+    epochs = recipe.epochs or min(max(_ROWS_TO_SEE // len(learnt), _FEWEST_EPOCHS), _MOST_EPOCHS)
     width = model.get_input_embeddings().weight.shape[1]
-    rate = job.learning_rate or _RATE_AT_WIDTH_1 / math.sqrt(width)
+    rate = recipe.learning_rate or _RATE_AT_WIDTH_1 / math.sqrt(width)
     longest = max(len(each.prompt) + len(each.answer) for each in samples)
-    keeper = _BestEpoch(job, [samples[index] for index in sorted(job.held_out)], on_step)
-    with tempfile.TemporaryDirectory(dir=job.folder) as unused:
+    keeper = _BestEpoch(recipe, [samples[index] for index in sorted(recipe.held_out)], on_step)
+    with tempfile.TemporaryDirectory(dir=recipe.folder) as unused:
         arguments = transformers.TrainingArguments(
             unused,
             num_train_epochs=epochs,
@@ -46,7 +46,7 @@ def train(job: Job, samples: Sequence[Sample], on_step: OnStep) -> dict[str, Any
             train_sampling_strategy="group_by_length",  # There is then little padding.
             bf16=model.dtype == torch.bfloat16,
             gradient_checkpointing=torch.cuda.is_available() or longest > _LONG_ROW_TOKENS,
-            seed=job.seed,
+            seed=recipe.seed,
             save_strategy="no",
             disable_tqdm=True,
             dataloader_pin_memory=False,
@@ -68,18 +68,18 @@ def _load(args: EngineArgs) -> Any:
     on_gpu = torch.cuda.is_available()
     in_16_bits = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     names = {"revision", "code_revision", "trust_remote_code"}
-    source = args.model_dump(include=names, exclude_none=True)
+    hub_options = args.model_dump(include=names, exclude_none=True)
     # vLLM finds an adapter's layers by their names in the checkpoint's own class. For one that also
     # reads images, the automatic class may be its text part alone, with other names.
-    own_class = transformers.AutoConfig.from_pretrained(args.model, **source).architectures[0]
+    own_class = transformers.AutoConfig.from_pretrained(args.model, **hub_options).architectures[0]
     loader = transformers.AutoModelForCausalLM
     if hasattr(transformers, own_class):
-        loader, source = getattr(transformers, own_class), {"revision": args.revision}
+        loader, hub_options = getattr(transformers, own_class), {"revision": args.revision}
     model = loader.from_pretrained(
         args.model,
         dtype=torch.bfloat16 if in_16_bits else torch.float32,
         device_map="auto" if on_gpu else None,
-        **source,
+        **hub_options,
     )
     if on_gpu and any(not parameter.is_cuda for parameter in model.parameters()):
         raise EngineError(
@@ -91,7 +91,7 @@ def _load(args: EngineArgs) -> Any:
 def _with_new_adapter(model: Any, rank: int) -> Any:
     """Adapt each linear layer of the decoder, and none of those that read images or sound."""
     decoder = set(model.get_decoder().modules())
-    others = [name for name, part in model.named_modules() if part not in decoder]
+    others = [name for name, module in model.named_modules() if module not in decoder]
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=rank,
@@ -126,8 +126,8 @@ class _BestEpoch(transformers.TrainerCallback):  # type: ignore[misc]
     The loss would be a poor judge: it rises as a model grows sure, while the answers still improve.
     """
 
-    def __init__(self, job: Job, held_out: list[Sample], on_step: OnStep) -> None:
-        self._job, self._held_out, self._on_step = job, held_out, on_step
+    def __init__(self, recipe: Recipe, held_out: list[Sample], on_step: OnStep) -> None:
+        self._recipe, self._held_out, self._on_step = recipe, held_out, on_step
         self._fewest_wrong = math.inf
         self.best_epoch: int | None = None
         self.history: list[dict[str, float]] = []
@@ -148,4 +148,4 @@ class _BestEpoch(transformers.TrainerCallback):  # type: ignore[misc]
         self.history.append({"wrong_tokens": wrong, "loss": round(loss, 4)})
         if wrong <= self._fewest_wrong and math.isfinite(loss):
             self._fewest_wrong, self.best_epoch = wrong, len(self.history)
-            model.save_pretrained(self._job.folder, save_embedding_layers=False)
+            model.save_pretrained(self._recipe.folder, save_embedding_layers=False)

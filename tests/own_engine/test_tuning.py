@@ -70,9 +70,9 @@ async def test_cancelling_ends_the_process_and_keeps_the_old_adapter(model, tmp_
     (out / "adapter_task.json").write_text("The old one")
     before, train = set(psutil.Process().children()), api.train_in_process
 
-    def cancelling(job, on_step):
+    def cancelling(recipe, on_step):
         """Once an epoch has been saved."""
-        return train(job, lambda done, total: done == 20 and tuning.cancel())
+        return train(recipe, lambda done, total: done == 20 and tuning.cancel())
 
     monkeypatch.setattr(api, "train_in_process", cancelling)
     tuning = asyncio.create_task(tune(model, PAIRS, schema=Mood, out=out, epochs=1000))

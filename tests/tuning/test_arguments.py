@@ -10,7 +10,7 @@ from asyncsdk.engines.tuned_task import FILE_NAME, ModelId
 from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.testing import ScriptedEngine
 from asyncsdk.tuning import api, tune
-from asyncsdk.tuning.job import checked_rows, rows_to_hold_out
+from asyncsdk.tuning.recipe import checked_rows, rows_to_hold_out
 
 
 class Bill(BaseModel):

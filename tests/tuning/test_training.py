@@ -5,7 +5,7 @@ import transformers
 from safetensors import safe_open
 
 from asyncsdk import EngineArgs
-from asyncsdk.tuning.job import Job
+from asyncsdk.tuning.recipe import Recipe
 from asyncsdk.tuning.tokens import Sample
 from asyncsdk.tuning.training import train
 
@@ -26,10 +26,10 @@ def test_only_the_decoder_is_adapted_under_its_names_in_the_whole_model(family, 
     getattr(transformers, f"{family}ForConditionalGeneration")(config).save_pretrained(tmp_path)
     unused = dict.fromkeys(("options", "spec", "rows", "learning_rate"))
     args = EngineArgs(str(tmp_path))
-    job = Job(args=args, held_out={0}, folder=tmp_path, epochs=1, rank=8, seed=0, **unused)
+    recipe = Recipe(args=args, held_out={0}, folder=tmp_path, epochs=1, rank=8, seed=0, **unused)
     samples = [Sample([3] * size, [4, 5]) for size in range(2, 8)]
 
-    assert train(job, samples, lambda done, total: None)["best_epoch"] == 1
+    assert train(recipe, samples, lambda done, total: None)["best_epoch"] == 1
     with safe_open(tmp_path / "adapter_model.safetensors", "pt") as weights:
         names = weights.keys()
     assert len(names) == 2 * 7

@@ -9,12 +9,13 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import adapter_files
@@ -51,8 +52,9 @@ class Adapters:
         self._args = args
         self._numbers = itertools.count(1)
         self._downloads: dict[tuple[object, str | None], Path] = {}
-        self._current: OrderedDict[Path, Adapter] = OrderedDict()
+        self._current: LRUCache[Path, Adapter] = LRUCache(_KEPT_COPIES)
         self._retired: list[Adapter] = []
+        """Each is unloaded before a later load, once nothing uses it."""
         self._copies_folder: tempfile.TemporaryDirectory[str] | None = None
         self._load_lock = asyncio.Lock()
 
@@ -102,13 +104,13 @@ class Adapters:
             if (in_use := self._folder_in_use(lora)) is None:
                 raise
             folder, stamp = in_use, self._current[in_use].stamp
-        known = self._current.pop(folder, None)
-        if known and (known.stamp != stamp or _worth_retrying(known)):
+        if known := self._current.get(folder):
+            if known.stamp == stamp and not _worth_retrying(known):
+                return known
             self._retired.append(known)
-            known = None
-        self._current[folder] = adapter = known or self._start_loading(folder, stamp)
-        while len(self._current) > _KEPT_COPIES:
-            self._retired.append(self._current.popitem(last=False)[1])
+        elif len(self._current) == _KEPT_COPIES:  # The cache would drop one without unloading it.
+            self._retired.append(self._current.popitem()[1])
+        self._current[folder] = adapter = self._start_loading(folder, stamp)
         return adapter
 
     def _find_files(self, lora: LoRA) -> tuple[Path, Stamp]:
@@ -147,9 +149,10 @@ class Adapters:
                 raise RequestError(f"The adapter in {folder} cannot be copied: {error}") from error
             fault = await asyncio.to_thread(self._read_task, adapter)
             fault = fault or await self._vllm.load_adapter(number, copy)
-            if fault:
-                await self._unload(number, copy)  # A failed load may still hold a slot.
-            return fault and fault.replace(str(copy), str(folder))[:_LONGEST_MESSAGE]
+            if not fault:
+                return None
+            await self._unload(number, copy)  # A failed load may still hold a slot.
+            return fault.replace(str(copy), str(folder))[:_LONGEST_MESSAGE]
 
     def _read_task(self, adapter: Adapter) -> str | None:
         """Return any fault. Another model of the same size would load it, and answer nonsense."""

@@ -3,16 +3,17 @@
 import asyncio
 import importlib
 import os
+import sys
 import threading
 import warnings
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.embedded import installation, settings
-from asyncsdk.engines.embedded.progress import show_progress
+from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault, try_hook
 from asyncsdk.engines.processes import environment, isolation, torch_addons
 from asyncsdk.engines.processes.early_core import EarlyCore
@@ -67,10 +68,10 @@ class EmbeddedEngine(Engine):
             args = args.model_copy(update={"drafts": False})
         self.args = args
         # Without the hook there is only one backend, so choose the one that calls will ask for.
-        backend = defaults.get("backend") or "auto"
-        self._hookless_args = args.model_copy(
-            update={"hook": False, "backend": args.backend if backend == "auto" else backend}
-        )
+        backend = defaults.get("backend")
+        if backend in (None, "auto"):
+            backend = args.backend
+        self._hookless_args = args.model_copy(update={"hook": False, "backend": backend})
         self._hook_required = args.hook is True
         self._can_score = True
         self._warned = False
@@ -92,7 +93,7 @@ class EmbeddedEngine(Engine):
         return super().identity() | chosen
 
     async def start(self) -> None:
-        installation.require_vllm()
+        vllm_versions.require_vllm()
         vllm_versions.warn_if_untested()
         why = "of hook=False."
         if self.args.hook is not False:
@@ -129,10 +130,9 @@ class EmbeddedEngine(Engine):
                 steps.push_async_callback(frontend.adapters.aclose)
 
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
-        assert self._frontend is not None
         assert self._output is not None
         try:
-            async with aclosing(self._frontend.generate(request)) as events:
+            async with aclosing(self._started_frontend().generate(request)) as events:
                 async for event in events:
                     yield event
         except EngineDeadError as error:
@@ -141,32 +141,31 @@ class EmbeddedEngine(Engine):
             raise
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        assert self._frontend is not None
-        return await self._frontend.prepare(spec, backend)
+        return await self._started_frontend().prepare(spec, backend)
 
     async def render(self, request: Request) -> Rendering:
-        assert self._frontend is not None
-        return await self._frontend.render(request)
+        return await self._started_frontend().render(request)
 
     async def task_of(self, lora: LoRA) -> TunedTask | None:
-        assert self._frontend is not None
-        return await self._frontend.task_of(lora)
+        return await self._started_frontend().task_of(lora)
 
     async def stats(self) -> Stats:
+        return await self._started_frontend().stats()
+
+    def _started_frontend(self) -> "Frontend":
         assert self._frontend is not None
-        return await self._frontend.stats()
+        return self._frontend
 
     async def _start(self, args: EngineArgs) -> None:
         self._phase, self._abandoned = "Importing vLLM", False
         self._output = output = OutputPipe()
-        progress = asyncio.create_task(show_progress(self.model, lambda: self._phase))
+        progress = asyncio.create_task(_show_progress(self.model, lambda: self._phase))
         building = asyncio.create_task(asyncio.to_thread(self._build, args, output))
         try:
             await asyncio.shield(building)
             self._phase = "Warming up"
             await self._warm_up()
-            assert self._frontend is not None
-            self.can_think = await self._frontend.can_think()
+            self.can_think = await self._started_frontend().can_think()
             if args.hook is not False:
                 await try_hook(self, with_drafts=settings.has_v2_drafts(args))
         except asyncio.CancelledError:
@@ -196,7 +195,7 @@ class EmbeddedEngine(Engine):
             os.environ.update(environment.variables(args))
             early_core = None
             # On a GPU, vLLM may choose a core's devices and memory node as it spawns it.
-            if installation.is_cpu_build() and args.data_parallel_size == 1:
+            if vllm_versions.is_cpu_build() and args.data_parallel_size == 1:
                 early_core = EarlyCore(environment.cpu_variables(args))
                 stack.callback(early_core.close)
             isolation.preload_torch()
@@ -241,12 +240,42 @@ class EmbeddedEngine(Engine):
 
 
 def _start_failure_message(model: str, error: Exception, child_cause: str | None) -> str:
-    host_cause = str(error) if isinstance(error, HookError) else f"{type(error).__name__}: {error}"
-    cause = child_cause or host_cause
-    if child_cause is None and "Failed core proc(s)" in cause and "-9" in cause:
+    if child_cause is not None:
+        cause = child_cause
+    elif "Failed core proc(s)" in str(error) and "-9" in str(error):
         cause = "its process was killed, most likely for lack of memory"
+    elif isinstance(error, HookError):
+        cause = str(error)
+    else:
+        cause = f"{type(error).__name__}: {error}"
     if isinstance(error, ImportError) and (error.name or "").startswith("vllm"):
         cause += f". {vllm_versions.describe()}"
     if "torchvision" in cause.lower():
         cause += torch_addons.advice_on_torchvision()
     return f"The engine could not start {model!r}: {cause}"
+
+
+async def _show_progress(model: str, phase: Callable[[], str]) -> None:
+    """Redraw a status line until cancelled, if stderr is a terminal."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=phase(), bar_format="{desc} [{elapsed}]", leave=False) as line:
+        while True:
+            if size := _bytes_downloading(model):
+                line.set_description_str(f"Downloading {model}: {size / 1e6:,.0f} MB")
+            else:
+                line.set_description_str(phase())
+            await asyncio.sleep(0.2)
+
+
+def _bytes_downloading(model: str) -> int:
+    # The download runs in a child process, so its progress is read from the hub's cache.
+    cache = getattr(sys.modules.get("huggingface_hub.constants"), "HF_HUB_CACHE", None)
+    if cache is not None:
+        with suppress(OSError):
+            blobs = list(Path(cache, f"models--{model.replace('/', '--')}", "blobs").iterdir())
+            if any(blob.suffix == ".incomplete" for blob in blobs):
+                return sum(blob.stat().st_size for blob in blobs)
+    return 0

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import installation
 from asyncsdk.errors import ConfigError
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
@@ -52,20 +52,19 @@ def vllm_arguments(
     defaults: dict[str, Any] = {"seed": int.from_bytes(os.urandom(3))}
     defaults["max_model_len"] = -1  # As much of the model's context as the cache holds.
     hooked = args.hook is not False
-    defaults |= {"scheduler_cls": HOOK} if hooked else _without_hook(args, on_cpu=on_cpu)
-    tuned = hooked and on_cpu and vllm_versions.release() == vllm_versions.TUNED
-    tuned = tuned and "worker_cls" not in given
+    if hooked:
+        defaults["scheduler_cls"] = HOOK
+    else:
+        defaults |= _without_hook(args, on_cpu=on_cpu)
+    # Whether our own CPU worker runs the model.
+    tuned = hooked and on_cpu and "worker_cls" not in given
+    tuned = tuned and vllm_versions.release() == vllm_versions.TUNED
     if has_v2_drafts(args):
         defaults |= {"speculative_config": dict(_V2_DRAFTS), "async_scheduling": False}
     elif _wants_drafts(args, by_default=tuned):
         defaults["speculative_config"] = dict(_HOOK_DRAFTS if tuned else _STOCK_DRAFTS)
     if on_cpu:
-        # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
-        defaults |= {"enforce_eager": True, "block_size": 32}
-        if tuned:
-            defaults |= {"worker_cls": CPU_WORKER, "block_size": _smallest_block()}
-        if "gpu_memory_utilization" not in given:  # vLLM would claim 92% of RAM.
-            defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+        defaults |= _cpu_defaults(args, tuned=tuned)
     else:
         defaults["gpu_memory_utilization"] = GPU_MEMORY_SHARE
     if args.quantization == "int8":
@@ -93,6 +92,19 @@ def stock_backend(args: EngineArgs) -> BackendName:
     return "llguidance" if args.backend == "auto" else args.backend
 
 
+def _cpu_defaults(args: EngineArgs, *, tuned: bool) -> dict[str, Any]:
+    # The prefix cache shares whole blocks only, and vLLM's own CPU blocks hold 128 tokens.
+    defaults: dict[str, Any] = {"enforce_eager": True, "block_size": 32}
+    if tuned:
+        defaults["worker_cls"] = CPU_WORKER
+        flags = cpu_flags()
+        if "avx2" in flags and "amx_tile" not in flags:  # The AMX and Arm kernels need 32.
+            defaults["block_size"] = 16
+    if args.gpu_memory_utilization is None:  # vLLM would claim 92% of RAM.
+        defaults["kv_cache_memory_bytes"] = CPU_KV_CACHE_BYTES
+    return defaults
+
+
 def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
     if (backend := stock_backend(args)) not in _STOCK_BACKENDS:
         raise ConfigError(f"Without the hook, `backend` is llguidance or xgrammar, not {backend}.")
@@ -111,7 +123,7 @@ def _without_hook(args: EngineArgs, *, on_cpu: bool) -> dict[str, Any]:
 
 def _check_int8(args: EngineArgs, *, on_cpu: bool, tuned: bool) -> None:
     needs = {
-        "an x86 CPU with AVX2": on_cpu and "avx2" in installation.cpu_flags(),
+        "an x86 CPU with AVX2": on_cpu and "avx2" in cpu_flags(),
         f"vLLM {vllm_versions.TUNED}, the hook, and no `worker_cls` of your own": tuned,
         "eager mode": args.enforce_eager is not False,
         "a `dtype` of bfloat16": args.dtype in ("auto", "bfloat16"),
@@ -133,9 +145,10 @@ def _room_for_drafts_beside_adapters(args: EngineArgs) -> dict[str, Any]:
 
 def _wants_drafts(args: EngineArgs, *, by_default: bool) -> bool:
     """Whether the SDK sets up speculation. It is on by default only where its gain is measured."""
-    own_speculation = _has_own_speculation(args)
-    if own_speculation or args.drafts != "auto":
-        return args.drafts is True and not own_speculation
+    if _has_own_speculation(args):
+        return False
+    if args.drafts != "auto":
+        return args.drafts
     # vLLM refuses both of these beside speculation.
     return by_default and args.pipeline_parallel_size == 1 and "logits_processors" not in args.extra
 
@@ -147,7 +160,7 @@ def has_v2_drafts(args: EngineArgs) -> bool:
         and args.hook is not False
         and args.pipeline_parallel_size == 1  # Only the last stage has a speculator.
         and not args.extra.get("async_scheduling")
-        and installation.takes_drafts_plugin()
+        and vllm_versions.takes_drafts_plugin()
     )
 
 
@@ -165,7 +178,8 @@ def _has_hook_drafts(arguments: Mapping[str, Any]) -> bool:
     return bool(arguments.get("speculative_config") == _HOOK_DRAFTS)
 
 
-def _smallest_block() -> int:
-    """Return the smallest cache block for this CPU. The AMX and Arm kernels need 32 tokens."""
-    flags = installation.cpu_flags()
-    return 16 if "avx2" in flags and "amx_tile" not in flags else 32
+def cpu_flags() -> list[str]:
+    """Return the names of the CPU's instruction sets, among other words."""
+    with suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+        return file.read(16384).split()
+    return []

@@ -201,12 +201,13 @@ def unsuited_defaults(arguments: Mapping[str, Any], *, drafts_optional: bool) ->
         return {}
     model = _model_config(arguments)
     stated_context, _ = model.model_arch_config.derived_max_model_len_and_key
-    unsuited = {
-        "speculative_config": drafts_optional and not _suits_drafts(model),
-        # vLLM fits a context to memory by shortening the model's own. 0.32 fails if it has none.
-        "max_model_len": fits_context and math.isinf(stated_context),
-    }
-    return {name: None for name, is_unsuited in unsuited.items() if is_unsuited}
+    unsuited: dict[str, None] = {}
+    if drafts_optional and not _suits_drafts(model):
+        unsuited["speculative_config"] = None
+    # vLLM fits a context to memory by shortening the model's own. 0.32 fails if it has none.
+    if fits_context and math.isinf(stated_context):
+        unsuited["max_model_len"] = None
+    return unsuited
 
 
 def llguidance_reads_tokenizer(arguments: Mapping[str, Any]) -> bool:
@@ -288,8 +289,8 @@ class Vllm:
 
     async def ask_each_hook(self, question: str, *arguments: str) -> list[str]:
         """Ask the hook in each data-parallel replica, through the method it adds to the core."""
-        call = self._llm.engine_core.call_utility_all_async(hook.UTILITY, question, *arguments)
-        return list(await self._unless_dead(call))
+        asking = self._llm.engine_core.call_utility_all_async(hook.UTILITY, question, *arguments)
+        return list(await self._unless_dead(asking))
 
     async def count_requests(self) -> int:
         await self._unless_dead(self._llm.is_sleeping())  # Only a working core can answer this.
@@ -304,9 +305,13 @@ class Vllm:
         if self._has_fixed_slots and (fault := await self._load_unchecked(request)):
             return fault
         arguments = (request.lora_name, number, str(folder))
-        call = self._llm.collective_rpc("asyncsdk_load_adapter", args=arguments)
-        layers, faults = zip(*await self._unless_dead(call), strict=True)
-        return max(faults) or (None if any(layers) else "it changes none of this model's layers")
+        loading = self._llm.collective_rpc("asyncsdk_load_adapter", args=arguments)
+        layers, faults = zip(*await self._unless_dead(loading), strict=True)
+        if fault := max(faults):
+            return str(fault)
+        if not any(layers):
+            return "it changes none of this model's layers"
+        return None
 
     async def unload_adapter(self, number: int) -> None:
         if not self._has_fixed_slots:
@@ -333,9 +338,9 @@ class Vllm:
             return str(error)
         return None
 
-    async def _unless_dead(self, call: Awaitable[T]) -> T:
-        """Await a call to the core, but raise if the core dies. vLLM would wait for ever."""
-        answer = asyncio.ensure_future(call)
+    async def _unless_dead(self, pending: Awaitable[T]) -> T:
+        """Await an answer from the core, but raise if the core dies. vLLM would wait for ever."""
+        answer = asyncio.ensure_future(pending)
         try:
             while not answer.done():
                 if self.dead:

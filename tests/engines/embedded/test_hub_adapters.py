@@ -7,7 +7,7 @@ import pytest
 from asyncsdk import Client, ConfigError, EngineArgs, LoRA, RequestError
 from asyncsdk.batch.digests import run_digest
 from asyncsdk.engines.embedded.adapter_files import highest_rank
-from asyncsdk.engines.embedded.adapters import Adapters
+from asyncsdk.engines.embedded.adapters import _KEPT_COPIES, Adapters
 from tests.engines.remote.fake_server import FakeServer
 
 HUB_ID = "owner/adapter"
@@ -17,6 +17,8 @@ OLD, NEW = "a" * 40, "b" * 40
 
 class LoadsAnything:
     async def load_adapter(self, number, folder): ...
+
+    async def unload_adapter(self, number): ...
 
 
 @pytest.fixture
@@ -88,6 +90,21 @@ async def test_a_folder_refuses_a_revision_even_while_it_is_in_use(adapters, tmp
         with pytest.raises(RequestError, match="only a hub id has a `revision`"):
             await weights_of(adapters, LoRA(tmp_path, revision="v1"))
         assert await weights_of(adapters, LoRA(tmp_path)) == {SAFETENSORS: "{}"}
+
+
+async def test_the_least_recently_used_copy_is_removed(adapters, tmp_path):
+    async def copy_of(number):
+        if not (folder := tmp_path / str(number)).exists():
+            folder.mkdir()
+            for name in (CONFIG, SAFETENSORS):
+                (folder / name).write_text("{}")
+        async with adapters.using(LoRA(folder)) as (_, copy):
+            return copy
+
+    copies = [await copy_of(number) for number in range(_KEPT_COPIES)]
+    assert await copy_of(0) == copies[0]
+    await copy_of(_KEPT_COPIES)
+    assert [copy for copy in copies if not copy.exists()] == [copies[1]]
 
 
 async def test_a_remote_client_refuses_a_revision():

@@ -1,13 +1,20 @@
-"""When a failed start is repeated without the hook. `test_hookless.py` covers real engines."""
+"""What a start reports, and when it is repeated without the hook.
+
+`test_hookless.py` covers real engines.
+"""
 
 import asyncio
+import io
+import sys
 import traceback
 import warnings
+from types import SimpleNamespace
 
 import pytest
 
 from asyncsdk import Client, EngineDeadError, EngineStartError
 from asyncsdk.engines.embedded import EmbeddedEngine
+from asyncsdk.engines.embedded.engine import _show_progress, _start_failure_message
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault
 from asyncsdk.plugin import entry_points
 from asyncsdk.protocol import hook
@@ -16,6 +23,7 @@ from asyncsdk.support import vllm_versions
 LOADING = 'Traceback\n  File "asyncsdk/plugin/cpu/worker.py", line 27, in load_model'
 IMPORTING = f"Traceback\nImportError: No.\n{hook.FAILURE_MARK}"
 NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."
+NO_TORCHVISION = ImportError("The processor requires the Torchvision library")
 NEW_ARGUMENT = "TypeError: _extra_keys() takes 4 positional arguments but 5 were given"
 
 
@@ -113,3 +121,27 @@ async def test_an_untested_vllm_gets_one_warning(monkeypatch, recwarn, version, 
         async with Client("m"):
             pass
     assert sum(f"This is vLLM {version}" in str(it.message) for it in recwarn) == count
+
+
+def test_a_hidden_torchvision_comes_with_the_command_that_replaces_it(monkeypatch):
+    assert "pip install" not in _start_failure_message("a/model", NO_TORCHVISION, None)
+    monkeypatch.setenv("ASYNCSDK_HIDDEN_MODULES", "torchvision")
+    assert "--no-deps torchvision==0." in _start_failure_message("a/model", NO_TORCHVISION, None)
+
+
+async def test_progress_follows_a_download(tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    blobs = tmp_path / "models--org--name" / "blobs"
+    blobs.mkdir(parents=True)
+    (blobs / "weights.incomplete").write_bytes(bytes(3_000_000))
+    constants = SimpleNamespace(HF_HUB_CACHE=tmp_path)
+    monkeypatch.setitem(sys.modules, "huggingface_hub.constants", constants)
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    task = asyncio.create_task(_show_progress("org/name", lambda: "Loading"))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert "Downloading org/name: 3 MB" in terminal.getvalue()
