@@ -56,7 +56,7 @@ class PlainVllm:
         tools: Sequence[Mapping[str, Any]] | None = None,
         **sampling: Any,
     ) -> AsyncIterator[Any]:
-        """Yield each new part of the answer. `structured` is for `StructuredOutputsParams`."""
+        """Yield each new piece of the answer. `structured` is for `StructuredOutputsParams`."""
         from vllm.renderers import ChatParams
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 

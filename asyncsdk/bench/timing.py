@@ -4,12 +4,13 @@ import asyncio
 import os
 import platform
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial
 from itertools import product
 from random import Random
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, TypeVar
 
 from asyncsdk.bench.plain import PlainVllm
 from asyncsdk.bench.workloads import WORKLOADS, Row
@@ -19,9 +20,13 @@ from asyncsdk.engines.embedded import settings
 from asyncsdk.errors import OutputError
 from asyncsdk.support.separate_process import Reply, replies_of
 
+R = TypeVar("R")
+T = TypeVar("T")
+
 PLAIN = "Plain vLLM"
-_JSON_TOKENS, _PROSE_TOKENS = 160, 32
-_LEAST_ROWS = 4
+JSON_TOKENS, PROSE_TOKENS = 160, 32
+LEAST_ROWS = 4
+"""The size of a round at a lower load."""
 
 _Answer = Callable[[Row], Awaitable[str]]
 _Start = Callable[[EngineArgs], AbstractAsyncContextManager[_Answer]]
@@ -54,31 +59,35 @@ def _in_child(
         async with start(args) as answer:
             device = _device()
             for (workload, new_row), load in product(WORKLOADS.items(), loads):
-                await _answer_all(answer, [new_row(random) for _ in range(load)], load)  # Warm up.
+                await time_rows(answer, [new_row(random) for _ in range(load)], load)  # Warm up.
                 for _ in range(count):
-                    rows = [new_row(random) for _ in range(max(load, _LEAST_ROWS))]
-                    began = time.perf_counter()
-                    texts = await _answer_all(answer, rows, load)
-                    seconds = time.perf_counter() - began
-                    right = sum(map(Row.share_right, rows, texts)) / len(rows)
-                    share = right if rows[0].expected else None
-                    reply(Round(device, workload, load, seconds, texts, share))
+                    rows = [new_row(random) for _ in range(max(load, LEAST_ROWS))]
+                    seconds, texts = await time_rows(answer, rows, load)
+                    share_right = None
+                    if rows[0].expected:
+                        share_right = fmean(map(Row.share_right, rows, texts))
+                    reply(Round(device, workload, load, seconds, texts, share_right))
 
     asyncio.run(run())
 
 
-async def _answer_all(answer: _Answer, rows: list[Row], load: int) -> list[str]:
+async def time_rows(
+    answer: Callable[[R], Awaitable[T]], rows: Iterable[R], load: int
+) -> tuple[float, list[T]]:
+    """Answer the rows, `load` of them at once. Return the seconds that it took, and the answers."""
     slots = asyncio.Semaphore(load)
 
-    async def in_turn(row: Row) -> str:
+    async def in_turn(row: R) -> T:
         async with slots:
             return await answer(row)
 
-    return await asyncio.gather(*map(in_turn, rows))
+    began = time.perf_counter()
+    answers = await asyncio.gather(*map(in_turn, rows))
+    return time.perf_counter() - began, answers
 
 
 def _token_limit(row: Row) -> int:
-    return _JSON_TOKENS if row.expected else _PROSE_TOKENS
+    return JSON_TOKENS if row.expected else PROSE_TOKENS
 
 
 @asynccontextmanager

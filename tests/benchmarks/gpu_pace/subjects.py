@@ -1,6 +1,5 @@
 """The two sides of the simulation. Each answers the same receipts, in one of several variants."""
 
-import asyncio
 import json
 import time
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import psutil
 
 from asyncsdk import Client
 from asyncsdk.bench.plain import PlainVllm
+from asyncsdk.bench.timing import time_rows
 from tests.benchmarks.accuracy.datasets import load
 from tests.benchmarks.accuracy.setups import quotable, turns_for
 
@@ -60,27 +60,24 @@ class Subject:
         await self.start_engine()
 
     async def round(self, variant, count, load):
-        numbers = iter(range(self.sent, self.sent + count))
+        async def check(number):
+            index = number % len(self.pairs)
+            text, expected = self.pairs[index]
+            seed = index + len(self.pairs) * (variant == "tools")
+            # The number keeps a repeated receipt out of the prefix cache.
+            value = await self.answer(variant, f"Receipt {number}\n{text}", seed)
+            assert value == expected, (value, expected)
+
+        before = _cpu_seconds()
+        seconds, _ = await time_rows(check, range(self.sent, self.sent + count), load)
         self.sent += count
-
-        async def work():
-            for number in numbers:
-                index = number % len(self.pairs)
-                text, expected = self.pairs[index]
-                seed = index + len(self.pairs) * (variant == "tools")
-                # The number keeps a repeated receipt out of the prefix cache.
-                value = await self.answer(variant, f"Receipt {number}\n{text}", seed)
-                assert value == expected, (value, expected)
-
-        before = _clocks()
-        await asyncio.gather(*(work() for _ in range(load)))
-        return Round(*(now - then for now, then in zip(_clocks(), before, strict=True)))
+        return Round(seconds, *(b - a for a, b in zip(before, _cpu_seconds(), strict=True)))
 
 
-def _clocks():
+def _cpu_seconds():
     children = psutil.Process().children(recursive=True)
     core = sum(sum(child.cpu_times()[:2]) for child in children)
-    return time.perf_counter(), time.process_time(), core
+    return time.process_time(), core
 
 
 class Sdk(Subject):
@@ -93,9 +90,10 @@ class Sdk(Subject):
         if variant == "tools":
             step = await self.client.step(text, tools=self.tools, **options)
             return step.tool_calls[0].arguments
-        options |= {"evidence": {"evidence": True}, "closing": {"on_limit": "close"}}.get(
-            variant, {}
-        )
+        if variant == "evidence":
+            options["evidence"] = True
+        if variant == "closing":
+            options["on_limit"] = "close"
         schema = self.task.quoting_schema if variant == "quotes" else self.task.schema
         return (await self.client.generate(text, schema=schema, **options)).value.model_dump()
 

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from asyncsdk.bench.timing import LEAST_ROWS
 from tests.benchmarks.accuracy import scoring
 from tests.benchmarks.common import Contender, hardware, print_table, spread
 from tests.benchmarks.speed.chart import draw_bars
@@ -18,8 +19,6 @@ from tests.benchmarks.speed.workloads import WORKLOADS
 from tests.cpus import capped
 from tests.models import LARGER
 
-LEAST_ROWS = 4
-"""The size of the warm-up, and of a round at a lower load."""
 HEADER = ["Workload", "Load", "Contender", "Times as fast", "Rows/s", "F1", "Same text", "Products"]
 
 

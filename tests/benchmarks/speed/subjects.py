@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,12 +14,12 @@ import httpx
 
 from asyncsdk import Choice, Client, OutputError
 from asyncsdk.bench.plain import PlainVllm
+from asyncsdk.bench.timing import JSON_TOKENS, PROSE_TOKENS, time_rows
 from tests.benchmarks.accuracy.setups import fields_of, structured_output, turns_for
 from tests.benchmarks.speed import products
 from tests.benchmarks.speed.workloads import rows_of
 from tests.cpus import variables_for
 
-JSON_TOKENS, PROSE_TOKENS = 160, 32
 SLOTS, SLOT_TOKENS = 16, 2048
 HAS_GPU = bool(shutil.which("nvidia-smi"))
 
@@ -46,15 +45,12 @@ class Subject:
     async def round(self, count, load):
         """Answer the next `count` rows, with `load` of them at once."""
         rows, self.rows = self.rows[:count], self.rows[count:]
-        turns = asyncio.Semaphore(load)
 
-        async def in_turn(row):
-            async with turns:
-                return await self.answer(row, JSON_TOKENS if row.task.schema else PROSE_TOKENS)
+        def answer(row):
+            return self.answer(row, JSON_TOKENS if row.task.schema else PROSE_TOKENS)
 
-        began, before = time.perf_counter(), self.product_seconds[0]
-        texts = await asyncio.gather(*map(in_turn, rows))
-        seconds = time.perf_counter() - began
+        before = self.product_seconds[0]
+        seconds, texts = await time_rows(answer, rows, load)
         fields = [field for pair in zip(rows, texts, strict=True) for field in _scored(*pair)]
         return Round(seconds, float(self.product_seconds[0] - before), texts, fields)
 
