@@ -70,7 +70,8 @@ def _function(path, function):
 def _command(path, command):
     for parameter in command.params:
         for flag in (*parameter.opts, *parameter.secondary_opts):
-            yield f"{path} takes {flag}, by default {parameter.default!r}"
+            name = flag if flag.startswith("-") else "an argument"
+            yield f"{path} takes {name}, by default {parameter.default!r}"
         if parameter.envvar:
             yield f"{path} reads {parameter.envvar}"
     for name, subcommand in getattr(command, "commands", {}).items():

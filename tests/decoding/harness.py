@@ -8,7 +8,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from asyncsdk.decoding.endings import EndingSearch
-from asyncsdk.decoding.exact_values import Place
+from asyncsdk.decoding.exact_values import OutputEnd
 from asyncsdk.decoding.guide import Guide
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.vocabulary import Vocabulary, unpack
@@ -110,13 +110,13 @@ def closed_walk(guide, rng, max_tokens, punctuation):
     Closing must end in time, except after a position whose mask it left alone for an exact value.
     """
     left_alone = []
-    decides = Place.decides_exact_value
+    decides = OutputEnd.decides_exact_value
 
     def noting(place, *texts):
         left_alone.append(decides(place, *texts))
         return left_alone[-1]
 
-    with mock.patch.object(Place, "decides_exact_value", noting):
+    with mock.patch.object(OutputEnd, "decides_exact_value", noting):
         text = walk(guide, rng, max_tokens, punctuation)
     assert guide.stopped or any(left_alone), text
     return completed(guide)
