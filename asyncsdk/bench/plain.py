@@ -32,7 +32,8 @@ class PlainVllm:
         if vllm_api.on_cpu():
             defaults["enforce_eager"] = True
             defaults["kv_cache_memory_bytes"] = settings.CPU_KV_CACHE_BYTES
-            if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_bf16_supported():
+            cpu = torch.cpu.get_capabilities()
+            if cpu.get("avx2") and not cpu.get("avx512_bf16"):
                 defaults["dtype"] = "float32"
         arguments = {"model": self.model, "max_model_len": -1, **defaults, **self.arguments}
         arguments |= vllm_api.unsuited_defaults(arguments, drafts_optional=False)

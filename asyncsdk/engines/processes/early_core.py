@@ -1,7 +1,7 @@
 """Spawns the core before vLLM asks for it, so that it imports vLLM while the host does.
 
-vLLM can spawn its core only once it has itself been imported. On a CPU, overlapping the two imports
-takes 5 to 6 s off a start of about 20 s.
+vLLM can spawn its core only once it has itself been imported. A small model's start takes about
+20 s of CPU time, and this lets 5 to 6 s of it run in parallel.
 """
 
 import importlib
