@@ -17,6 +17,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -60,28 +62,41 @@ plugins:
 nav:
   - Home: README.md
   - Start:
+      - quickstart.md
       - installing.md
       - generating.md
       - models.md
   - Guides:
+      - constraints.md
+      - streaming.md
+      - chains.md
+      - tools.md
+      - images.md
+      - reasoning.md
       - accuracy.md
       - review.md
       - tuning.md
-      - constraints.md
-      - tools.md
-      - pydantic-ai.md
-      - images.md
-      - reasoning.md
-      - streaming.md
-      - chains.md
       - cli.md
       - web.md
+      - pydantic-ai.md
       - testing.md
       - engine.md
       - server.md
       - production.md
   - Reference:
-      - reference.md
+      - Overview: reference/README.md
+      - reference/prompts.md
+      - reference/schemas.md
+      - reference/accuracy.md
+      - reference/tools.md
+      - reference/batches.md
+      - reference/tables.md
+      - reference/adapters.md
+      - reference/engine.md
+      - reference/server.md
+      - reference/web.md
+      - reference/monitoring.md
+      - reference/limits.md
   - API:
       - api/client.md
       - api/inputs.md

@@ -1,52 +1,42 @@
-"""Every relative link in the README and the docs leads to a file, and to a heading in that file."""
+"""What `mkdocs build --strict` cannot see. It checks links and headings as the site has them."""
 
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PUBLIC_MODULES = [
+    "asyncsdk",
+    "asyncsdk.testing",
+    "asyncsdk.tuning",
+    *(f"asyncsdk.integrations.{name}" for name in ("web", "notebook", "ray", "pydantic_ai")),
+]
 
 
-def prose(page):
-    """A page's text without its code blocks, where a comment would look like a heading."""
-    return re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text(encoding="utf-8"))
+def linked_files(page):
+    return set(re.findall(r"\]\((?!\w+:)([^)#\s]+)", (ROOT / page).read_text(encoding="utf-8")))
 
 
-def anchors(page):
-    """The anchors that GitHub gives to a page's headings."""
-    headings = re.findall(r"(?m)^#+ (.+)$", prose(page))
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])
+def test_links_from_the_root_work_in_a_clone(page):
+    assert [path for path in linked_files(page) if not (ROOT / path).exists()] == []
 
 
-def resolves(link, page):
-    path, _, anchor = link.partition("#")
-    target = page.parent / path if path else page
-    return target.exists() and (not anchor or anchor in anchors(target))
+@pytest.mark.parametrize("index", ["README.md", "docs/reference/README.md"])
+def test_an_index_lists_every_page(index):
+    folder = (ROOT / index).parent
+    pages = folder.glob("docs/*.md" if folder == ROOT else "*.md")
+    listed = {folder / path for path in linked_files(index)}
+    assert set(pages) - listed - {ROOT / index} == set()
 
 
-def broken_links(page):
-    links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
-    return [link for link in links if not resolves(link, page)]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_resolve(page):
-    assert broken_links(page) == []
-
-
-def test_a_missing_file_or_heading_is_found(tmp_path):
-    (page := tmp_path / "page.md").write_text(
-        "# `Client.remote`, again\n```sh\n# comment\n```\n"
-        "[good](#clientremote-again) [good](page.md) [outside](https://example.com/x)\n"
-        "[`bad`](gone.md) [bad](page.md#gone) [bad](#comment)\n"
-    )
-    assert broken_links(page) == ["gone.md", "page.md#gone", "#comment"]
-
-
-def test_the_readme_lists_every_page():
-    readme = prose(ROOT / "README.md")
-    assert [
-        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
-    ] == []
+def test_the_api_pages_have_exactly_the_public_names():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    public = [
+        f"{module}.{name}"
+        for module in PUBLIC_MODULES
+        for name in importlib.import_module(module).__all__
+    ]
+    assert sorted(re.findall(r"(?m)^::: (\S+)$", text)) == sorted(public)

@@ -16,7 +16,6 @@ from contextlib import aclosing
 from pathlib import Path
 
 import pytest
-from opentelemetry import trace
 
 import asyncsdk.client
 from asyncsdk import Client, EngineArgs, TruncatedOutputError
@@ -78,7 +77,6 @@ def module(lender, monkeypatch, tmp_path):
     monkeypatch.setattr(asyncsdk.client, "EmbeddedEngine", borrow)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs").symlink_to(ROOT / "docs")  # As in the root of a clone.
-    monkeypatch.setattr(trace, "set_tracer_provider", lambda _: None)  # It could never be undone.
     # Pydantic and dataclasses look names up in a class's module.
     monkeypatch.setitem(sys.modules, "example", types.ModuleType("example"))
     yield sys.modules["example"]
