@@ -47,7 +47,11 @@ plugins:
           options:
             extensions: [docs/site_hooks.py]
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false
             filters: ["!^_"]
             line_length: 88
             members_order: source

@@ -1,6 +1,7 @@
 """Fits the repository's files and docstrings to the site that `mkdocs.yml` describes."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import griffe
@@ -34,10 +35,10 @@ class ReadableApi(griffe.Extension):
             if section.title == "Example":
                 section.value.contents = f"```python\n{section.value.contents}\n```"
 
-    def on_package(self, *, pkg, **_):
-        """Show the values of the client's defaults, and not the names of their constants."""
-        for method in pkg["Client"].final_target.functions.values():
-            for parameter in method.parameters:
-                if isinstance(parameter.default, griffe.ExprName):
-                    constant = pkg.modules_collection[parameter.default.canonical_path]
+    def on_function(self, *, func, loader, **_):
+        """Show a default's value, and not the name of the constant that holds it."""
+        for parameter in func.parameters:
+            if isinstance(parameter.default, griffe.ExprName) and parameter.default.name.isupper():
+                with suppress(KeyError):  # The constant is another package's.
+                    constant = loader.modules_collection[parameter.default.canonical_path]
                     parameter.default = constant.value
