@@ -194,6 +194,6 @@ FIELDS = {
 
 
 def fields_of_vllm():
-    from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS
+    from asyncsdk.engines.vllm_api import SAMPLING_FIELDS
 
     return {*SAMPLING_FIELDS, "chat_template_kwargs"}

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
+from asyncsdk.engines import settings
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.processes import environment, torch_addons
 
 
@@ -25,7 +25,7 @@ class PlainVllm:
         import torch
         from vllm import AsyncEngineArgs, AsyncLLMEngine
 
-        from asyncsdk.engines.embedded import vllm_api
+        from asyncsdk.engines import vllm_api
 
         vllm_api.hide_from_model_inspection()
         defaults: dict[str, Any] = {"disable_log_stats": True}

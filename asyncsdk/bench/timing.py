@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeVar
 from asyncsdk.bench.plain import PlainVllm
 from asyncsdk.bench.workloads import WORKLOADS, Row
 from asyncsdk.client import Client
+from asyncsdk.engines import settings
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import settings
 from asyncsdk.errors import OutputError
 from asyncsdk.support.separate_process import Reply, replies_of
 

@@ -16,7 +16,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from cachetools import LRUCache
 
 from asyncsdk.errors import OverloadedError, SchemaError
-from asyncsdk.support.threads import Abandoned, Job, settle
+from asyncsdk.support.threads import Abandoned, Computation, settle
 
 MAX_ENTRIES = 1024
 MAX_BYTES = 256 * 2**20
@@ -42,7 +42,7 @@ class _Compile:
     backend: str
     function: Callable[[], Any]
     waiters: list[Future[Any]] = field(default_factory=list)
-    work: Job = field(default_factory=Job)
+    work: Computation = field(default_factory=Computation)
     """Stops the compile while it is in our own Python. A library's code cannot be stopped."""
     arrived: float = field(default_factory=time.monotonic)
     started: float = math.inf
@@ -94,7 +94,7 @@ class _Queue:
         compile.started = math.inf
 
     def _start(self, compile: _Compile, running: list[_Compile]) -> _Compile:
-        compile.work, compile.started = Job(), time.monotonic()
+        compile.work, compile.started = Computation(), time.monotonic()
         running.append(compile)
         return compile
 

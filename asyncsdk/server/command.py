@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from asyncsdk.engines.embedded.installation import require_vllm
 from asyncsdk.errors import ConfigError
 from asyncsdk.support import vllm_versions
+from asyncsdk.support.vllm_versions import require_vllm
 
 
 def serve(flags: Sequence[str]) -> None:

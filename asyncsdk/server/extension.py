@@ -14,7 +14,7 @@ from vllm.entrypoints.serve.utils.api_utils import with_cancellation
 from vllm.renderers import ChatParams
 from vllm.renderers.chat_utils import load_chat_template
 
-from asyncsdk.engines.embedded.renderer import extend_renderer
+from asyncsdk.engines.rendering.renderer import extend_renderer
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol import hook, server
 from asyncsdk.server.access import KeyGuard

@@ -18,16 +18,16 @@ from vllm.entrypoints.launchers.app import build_app
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+from asyncsdk.engines import settings
 from asyncsdk.engines.args import EngineArgs, backend_name
-from asyncsdk.engines.embedded import settings
-from asyncsdk.engines.embedded.vllm_api import (
+from asyncsdk.engines.processes import environment
+from asyncsdk.engines.processes.parent import use_child_main
+from asyncsdk.engines.vllm_api import (
     ENGINE_FIELDS,
     hide_from_model_inspection,
     on_cpu,
     unsuited_defaults,
 )
-from asyncsdk.engines.processes import environment
-from asyncsdk.engines.processes.children import use_child_main
 from asyncsdk.errors import ConfigError
 from asyncsdk.server.extension import Extension
 from asyncsdk.server.fields import read_schema

@@ -17,8 +17,8 @@ from vllm.parser.abstract_parser import DeltaMessage, FunctionCall, Parser
 from vllm.sampling_params import RequestOutputKind
 from vllm.tool_parsers import ToolParser
 
-from asyncsdk.engines.embedded.renderer import RenderSteps
-from asyncsdk.engines.embedded.vllm_api import invalid_request
+from asyncsdk.engines.rendering.renderer import RenderSteps
+from asyncsdk.engines.vllm_api import invalid_request
 from asyncsdk.formats.model import ModelFormat
 from asyncsdk.formats.reader import TurnReader
 from asyncsdk.formats.turn import Turn

@@ -168,9 +168,6 @@ class Computation:
         self._turn_ends = time.thread_time() + _TURN_SECONDS
 
 
-Job = Computation  # MOVED
-
-
 def _on_this_loop(limiters: anyio.lowlevel.RunVar[anyio.CapacityLimiter]) -> anyio.CapacityLimiter:
     """Return the current loop's limiter, which is made on first use."""
     limiter = limiters.get(None)

@@ -20,7 +20,7 @@ from asyncsdk.batch.progress import counting_steps
 from asyncsdk.calls.examples import checked_pairs
 from asyncsdk.client import Client
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded.weightless import prompts_of
+from asyncsdk.engines.rendering.weightless import prompts_of
 from asyncsdk.engines.tuned_task import FILE_NAME, ModelId, TunedTask
 from asyncsdk.errors import AsyncSDKError, ConfigError
 from asyncsdk.schemas.constraint import resolve

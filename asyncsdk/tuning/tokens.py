@@ -10,7 +10,7 @@ from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.engines import prompt_rules, rules
-from asyncsdk.engines.embedded.prompts import Prompts
+from asyncsdk.engines.rendering.prompts import Prompts
 from asyncsdk.errors import RequestError
 from asyncsdk.formats.framing import Framing
 from asyncsdk.formats.turn import Turn

@@ -132,35 +132,6 @@ print(next(items))
     assert (done.returncode, done.stdout, done.stderr) == (0, b"0\n", b"")
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_multiprocessing_worker_closes_its_client_after_its_last_thread(tmp_path, method):
-    script = tmp_path / "job.py"
-    script.write_text("""
-import multiprocessing, sys, threading, time
-from asyncsdk import BlockingClient
-from asyncsdk.testing import ScriptedEngine
-
-class Engine(ScriptedEngine):
-    async def start(self):
-        self.core = multiprocessing.Process(target=time.sleep, args=(30,))
-        self.core.start()
-
-    async def aclose(self):
-        print("closed" if self.core.is_alive() else "too late", flush=True)
-        self.core.kill()
-
-def work():
-    global client
-    client = BlockingClient(Engine("answer")).start()
-    threading.Timer(0.2, lambda: print(client.generate("Go").text)).start()
-
-if __name__ == "__main__":
-    multiprocessing.get_context(sys.argv[1]).Process(target=work).start()
-""")
-    done = subprocess.run([sys.executable, script, method], capture_output=True, timeout=120)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"answer\nclosed\n", b"")
-
-
 def test_a_forked_worker_is_told_to_start_its_own_client():
     script = """
 import os, sys

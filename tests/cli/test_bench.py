@@ -4,7 +4,7 @@ from asyncsdk import EngineError
 from asyncsdk.bench.timing import PLAIN, Round
 from asyncsdk.bench.workloads import Invoice, Row
 from asyncsdk.cli.commands import bench
-from asyncsdk.engines.embedded import installation
+from asyncsdk.support import vllm_versions
 from tests.models import SMALL
 
 
@@ -20,7 +20,7 @@ def on_a_gpu(monkeypatch):
             raise EngineError("No drafts here.")
 
     monkeypatch.setattr(bench, "rounds_of", rounds_of)
-    monkeypatch.setattr(installation, "is_cpu_build", lambda: False)
+    monkeypatch.setattr(vllm_versions, "is_cpu_build", lambda: False)
 
 
 @pytest.mark.usefixtures("on_a_gpu")

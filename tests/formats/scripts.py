@@ -12,9 +12,9 @@ from asyncsdk.decoding.preamble import Preamble
 from asyncsdk.decoding.router import Router
 from asyncsdk.decoding.tokenizers import read_tokenizer
 from asyncsdk.decoding.vocabulary import unpack
+from asyncsdk.engines import vllm_api
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.embedded import vllm_api
 from asyncsdk.engines.embedded.frontend import Frontend
 from asyncsdk.formats.tokens import Tokens
 from asyncsdk.protocol import hook

@@ -8,7 +8,7 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.tool_parsers import ToolParserManager
 
 from asyncsdk import Client
-from asyncsdk.engines.embedded import vllm_api
+from asyncsdk.engines import vllm_api
 from asyncsdk.protocol.tool_definitions import checked_definition
 from asyncsdk.tasks.tools.definitions import describe_function
 from tests.formats import checkpoints

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from asyncsdk import BlockingClient
-from asyncsdk.engines.embedded import vllm_api
+from asyncsdk.engines import vllm_api
 from asyncsdk.protocol.tool_definitions import checked_definition
 from asyncsdk.tasks.tools.definitions import describe_function
 from tests.formats import checkpoints

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from asyncsdk import Choice, LoRA, Quote
 from asyncsdk.engines.tuned_task import TunedTask
 from asyncsdk.schemas.constraint import resolve
-from asyncsdk.tuning.job import checked_rows, trained_options
+from asyncsdk.tuning.recipe import checked_rows, trained_options
 from asyncsdk.tuning.tokens import Tokeniser
 from tests.formats.families import FAMILIES
 from tests.formats.scripts import MaskedEngine

@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from asyncsdk import Client, EngineArgs, Regex, RequestError, Stats
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines import settings
 from asyncsdk.protocol import hook
 from tests.models import SMALL
 from tests.newest.clients import EXECUTOR
@@ -79,7 +79,7 @@ def test_adapters_may_change_the_embeddings(config):
 def test_a_model_that_states_no_context_gets_vllms_default(tmp_path):
     from vllm import AsyncEngineArgs
 
-    from asyncsdk.engines.embedded.vllm_api import unsuited_defaults
+    from asyncsdk.engines.vllm_api import unsuited_defaults
 
     config = {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}
     (tmp_path / "config.json").write_text(json.dumps(config))

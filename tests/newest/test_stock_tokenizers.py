@@ -7,7 +7,7 @@ from importlib.resources import files
 import pytest
 
 from asyncsdk import EngineArgs, Regex
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines import settings
 from tests.models import LANGUAGES, SMALL
 from tests.newest.clients import weightless_client
 
@@ -59,7 +59,7 @@ def models_own(_):
     ],
 )
 def test_which_tokenizers_llguidance_reads(tmp_path, make, readable):
-    from asyncsdk.engines.embedded.vllm_api import llguidance_reads_tokenizer
+    from asyncsdk.engines.vllm_api import llguidance_reads_tokenizer
 
     args = EngineArgs(SMALL, hook=False, **make(tmp_path))
     assert llguidance_reads_tokenizer(settings.vllm_arguments(args, on_cpu=False)) is readable

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from asyncsdk import Client, Regex
-from asyncsdk.engines.embedded.installation import cpu_flags
+from asyncsdk.engines.settings import cpu_flags
 from tests.adapters import ask, distance, random_weights, save_adapter
 from tests.cpus import capped
 from tests.models import SMALL

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import linear
 
-from asyncsdk.engines.embedded.installation import cpu_flags
+from asyncsdk.engines.settings import cpu_flags
 from asyncsdk.plugin.cpu import products
 
 

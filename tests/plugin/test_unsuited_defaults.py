@@ -5,13 +5,13 @@ import json
 import pytest
 
 from asyncsdk import EngineArgs
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines import settings
 
 
 def test_a_model_that_states_no_context_gets_vllms_default(tmp_path):
     from vllm import AsyncEngineArgs
 
-    from asyncsdk.engines.embedded.vllm_api import unsuited_defaults
+    from asyncsdk.engines.vllm_api import unsuited_defaults
 
     config = {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}
     (tmp_path / "config.json").write_text(json.dumps(config))

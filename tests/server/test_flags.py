@@ -3,7 +3,7 @@
 import pytest
 
 from asyncsdk import EngineArgs
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines import settings
 from asyncsdk.server.command import serve
 
 pytestmark = pytest.mark.server
@@ -16,7 +16,7 @@ def configured(*flags, base=None):
 
 
 def test_model_name_alone_gets_the_embedded_defaults():
-    from asyncsdk.engines.embedded.vllm_api import on_cpu
+    from asyncsdk.engines.vllm_api import on_cpu
 
     args, variables = configured("some/model")
     expected = settings.vllm_arguments(EngineArgs("some/model"), on_cpu=on_cpu())

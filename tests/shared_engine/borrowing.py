@@ -26,10 +26,10 @@ class BorrowedEngine(Engine):
             mailbox.abort()
 
     async def prepare(self, spec, backend):
-        return await self._host.call(lambda: self._engine.prepare(spec, backend))
+        return await self._host.run(lambda: self._engine.prepare(spec, backend))
 
     async def render(self, request):
         return await self._host.render(request)
 
     async def stats(self):
-        return await self._host.call(self._engine.stats)
+        return await self._host.run(self._engine.stats)

@@ -14,7 +14,6 @@ from asyncsdk.bench.timing import PLAIN, Round, rounds_of
 from asyncsdk.cli.arguments import parse_engine_arguments
 from asyncsdk.cli.flags import EngineFlag, flag
 from asyncsdk.cli.reporting import print_notice
-from asyncsdk.engines.embedded import installation
 from asyncsdk.support import vllm_versions
 
 _SDK = "asyncsdk"
@@ -48,8 +47,8 @@ def bench(
     """
     arguments = parse_engine_arguments(engine)
     args = EngineArgs(model, **arguments)
-    installation.require_vllm()
-    on_cpu = installation.is_cpu_build()
+    vllm_versions.require_vllm()
+    on_cpu = vllm_versions.is_cpu_build()
     setups = {_SDK: args, PLAIN: args}  # The SDK is first, as it explains a failed start better.
     if not on_cpu and args.drafts == "auto" and args.speculative_config is None:
         setups[f"{_SDK}, drafts=True"] = args.model_copy(update={"drafts": True})

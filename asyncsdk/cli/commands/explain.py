@@ -17,7 +17,7 @@ from asyncsdk.cli.flags import (
     flag,
 )
 from asyncsdk.cli.schemas import plan_for, schema_from
-from asyncsdk.engines.embedded.weightless import format_of
+from asyncsdk.engines.rendering.weightless import format_of
 from asyncsdk.formats.describing import describe, facts_of
 
 

@@ -24,7 +24,7 @@ from asyncsdk.cli.review.labels import LabelFile, pairs_of, read_labels
 from asyncsdk.cli.schemas import schema_from
 from asyncsdk.cli.tables import BadRows
 from asyncsdk.cli.templates import templates_from
-from asyncsdk.tuning.job import BadPairs
+from asyncsdk.tuning.recipe import BadPairs
 
 
 @expand_flag_groups

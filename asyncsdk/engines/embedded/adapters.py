@@ -25,7 +25,7 @@ from asyncsdk.errors import RequestError, private, privately
 from asyncsdk.types import LoRA
 
 if TYPE_CHECKING:
-    from asyncsdk.engines.embedded.vllm_api import Vllm
+    from asyncsdk.engines.vllm_api import Vllm
 
 _KEPT_COPIES = 32
 _LONGEST_MESSAGE = 600

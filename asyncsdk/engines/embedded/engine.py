@@ -11,9 +11,9 @@ from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from asyncsdk.engines import settings
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.base import Engine
-from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.trial import HookError, may_be_the_hooks_fault, try_hook
 from asyncsdk.engines.processes import environment, isolation, torch_addons
 from asyncsdk.engines.processes.early_core import EarlyCore
@@ -39,7 +39,7 @@ from asyncsdk.types import (
 
 if TYPE_CHECKING:
     from asyncsdk.engines.embedded.frontend import Frontend
-    from asyncsdk.engines.embedded.vllm_api import Vllm
+    from asyncsdk.engines.vllm_api import Vllm
 
 _HOOKLESS_WARNING = (
     "asyncsdk runs on vLLM's stock structured output. Values are still validated, but "
@@ -200,7 +200,7 @@ class EmbeddedEngine(Engine):
                 stack.callback(early_core.close)
             isolation.preload_torch()
             torch_addons.hide_broken()
-            from asyncsdk.engines.embedded import vllm_api
+            from asyncsdk.engines import vllm_api
 
             vllm_api.hide_from_model_inspection()
             if early_core is not None:
@@ -215,7 +215,8 @@ class EmbeddedEngine(Engine):
                     self._load(args)
 
     def _load(self, args: EngineArgs) -> None:
-        from asyncsdk.engines.embedded import frontend, vllm_api
+        from asyncsdk.engines import vllm_api
+        from asyncsdk.engines.embedded import frontend
 
         known, on_cpu = vllm_api.ENGINE_FIELDS, vllm_api.on_cpu()
         reject_unknown(args.extra, known, "vLLM argument in `extra`:")

@@ -9,17 +9,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asyncsdk.engines import rules
+from asyncsdk.engines import rules, settings
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import settings
 from asyncsdk.engines.embedded.adapters import Adapters
 from asyncsdk.engines.embedded.guiding import Guiding, HookGuiding, StockGuiding
-from asyncsdk.engines.embedded.prompts import Prompts
-from asyncsdk.engines.embedded.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.engines.extra import check_extra
+from asyncsdk.engines.rendering.prompts import Prompts
 from asyncsdk.engines.scoring import LabelScorer, Reading
 from asyncsdk.engines.shared_starts import SharedStarts
 from asyncsdk.engines.tuned_task import TunedTask
+from asyncsdk.engines.vllm_api import SAMPLING_FIELDS, Vllm
 from asyncsdk.errors import ConfigError
 from asyncsdk.formats.model import OVERRIDE_THINKING, UNREAD_THOUGHT
 from asyncsdk.formats.reader import TurnReader

@@ -8,7 +8,7 @@ from typing import Any
 from asyncsdk.decoding.backends.base import Compiled
 from asyncsdk.decoding.backends.llguidance import LAYOUT, lark_for
 from asyncsdk.decoding.offline import router_without_a_model
-from asyncsdk.engines.embedded.vllm_api import Vllm, VllmConstraint
+from asyncsdk.engines.vllm_api import Vllm, VllmConstraint
 from asyncsdk.protocol import hook
 from asyncsdk.support.threads import wait_for
 from asyncsdk.types import BackendName, Plan, Stats

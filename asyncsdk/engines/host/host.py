@@ -117,8 +117,6 @@ class EngineHost:
 
         return await thread.run(when_serving)
 
-    call = run  # MOVED
-
     async def while_open(self, work: Callable[[], Awaitable[T]]) -> T:
         """Await the caller's own work, such as its tools. Closing the client cancels it."""
         with anyio.CancelScope() as scope:

@@ -1,7 +1,7 @@
 import pytest
 
 from asyncsdk import Client, ConfigError, EngineArgs
-from asyncsdk.engines.embedded import settings
+from asyncsdk.engines import settings
 from asyncsdk.support import vllm_versions
 
 

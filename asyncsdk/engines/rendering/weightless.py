@@ -4,13 +4,13 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from asyncsdk.engines.args import EngineArgs
-from asyncsdk.engines.embedded import installation
 from asyncsdk.engines.processes import environment, isolation, torch_addons
 from asyncsdk.errors import ConfigError
 from asyncsdk.formats.model import ModelFormat
+from asyncsdk.support import vllm_versions
 
 if TYPE_CHECKING:
-    from asyncsdk.engines.embedded.prompts import Prompts
+    from asyncsdk.engines.rendering.prompts import Prompts
 
 _TOKENIZER_ARGUMENTS = {
     *("model", "revision", "code_revision", "trust_remote_code", "max_model_len"),
@@ -24,7 +24,7 @@ async def format_of(args: EngineArgs) -> ModelFormat:
 
 async def prompts_of(args: EngineArgs) -> "Prompts":
     """This imports vLLM and downloads the tokenizer, and blocks meanwhile."""
-    installation.require_vllm()
+    vllm_versions.require_vllm()
     with (
         isolation.restoring_environment(),
         isolation.quiet_logging(),
@@ -32,8 +32,8 @@ async def prompts_of(args: EngineArgs) -> "Prompts":
     ):
         os.environ.update(environment.variables(args))
         torch_addons.hide_broken()
-        from asyncsdk.engines.embedded import vllm_api
-        from asyncsdk.engines.embedded.prompts import Prompts
+        from asyncsdk.engines import vllm_api
+        from asyncsdk.engines.rendering.prompts import Prompts
 
         vllm_api.hide_from_model_inspection()
         arguments: dict[str, Any] = args.model_dump(include=_TOKENIZER_ARGUMENTS, exclude_none=True)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from asyncsdk.engines import prompt_rules
-from asyncsdk.engines.embedded.renderer import extend_renderer
-from asyncsdk.engines.embedded.vllm_api import chat_params
+from asyncsdk.engines.rendering.renderer import extend_renderer
+from asyncsdk.engines.vllm_api import chat_params
 from asyncsdk.errors import RequestError, private
 from asyncsdk.formats.model import ModelFormat
 from asyncsdk.types import Rendering, Request

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from asyncsdk.calls.prompt import check_prompt, compose_prompt, with_feedback
-from asyncsdk.engines.embedded.prompts import Prompts
-from asyncsdk.engines.embedded.vllm_api import renderer_for
+from asyncsdk.engines.rendering.prompts import Prompts
 from asyncsdk.engines.rules import template_arguments
+from asyncsdk.engines.vllm_api import renderer_for
 from asyncsdk.types import Request
 from tests.models import SMALL
 

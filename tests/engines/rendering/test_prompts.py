@@ -19,7 +19,7 @@ from asyncsdk.formats.tool_calls import ToolCallFormat
 from asyncsdk.formats.turn import Turn
 from asyncsdk.protocol.tool_definitions import tool_use
 from tests import toolkit
-from tests.engines.embedded.renderers import Rendering
+from tests.engines.rendering.renderers import Rendering
 from tests.models import SMALL, THINKER, VISION
 
 pytestmark = pytest.mark.xdist_group("prompts")

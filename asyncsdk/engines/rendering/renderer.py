@@ -15,16 +15,15 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
-from asyncsdk.engines import prompt_rules
-from asyncsdk.engines.embedded import vllm_api
-from asyncsdk.engines.embedded.chat_templates import (
+from asyncsdk.engines import prompt_rules, vllm_api
+from asyncsdk.engines.rendering.chat_templates import (
     Render,
     Template,
     Turns,
     find_default_system_text,
     probe_template,
 )
-from asyncsdk.engines.embedded.control_tokens import unescape
+from asyncsdk.engines.rendering.control_tokens import unescape
 from asyncsdk.errors import ConfigError, RequestError
 from asyncsdk.formats.history import describe_tools
 from asyncsdk.formats.model import ModelFormat, thinking_asked

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self
 
 from asyncsdk.engines import prompt_rules
-from asyncsdk.engines.embedded.control_tokens import ControlTokens
+from asyncsdk.engines.rendering.control_tokens import ControlTokens
 from asyncsdk.formats.finding import find_format
 from asyncsdk.formats.history import shown_history, with_calls_as_json
 from asyncsdk.formats.model import ModelFormat

@@ -1,1 +1,0 @@
-from asyncsdk.engines.processes.parent import use_child_main as use_child_main  # MOVED
