@@ -329,7 +329,7 @@ class Client:
     async def sample(
         self, prompt: PromptInput, n: int, *, schema: object = None, **options: Unpack[Options]
     ) -> list[Result[Any]]:
-        """Return a list of `n` independent answers to one prompt.
+        """Return a list of `n` independent answers to one prompt, which is processed once.
 
         Args:
             prompt: As for `generate`.

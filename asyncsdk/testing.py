@@ -61,7 +61,8 @@ class ScriptedEngine(Engine):
             request raises `EngineError`.
         token_size: How many characters count as one token.
         delay: The seconds that each token takes.
-        context_length: The most tokens of a prompt and its reply together. By default, no limit.
+        context_length: The most tokens of a prompt and its reply together. Only the messages'
+            text is counted. By default, there is no limit.
 
     Raises:
         ConfigError: A size is less than 1, or `respond` is an async function.

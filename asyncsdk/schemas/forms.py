@@ -110,7 +110,7 @@ class _Quoted:
 
 
 Quote = Annotated[str, _Quoted()]
-"""A `str` that holds one unbroken stretch of the last user message, from word edge to word edge.
+"""A `str` of whole words, copied in one stretch from the last user message.
 
 A run of whitespace is written as one space. In a JSON Schema, it is a string whose `format` is
 `quote`.

@@ -43,7 +43,7 @@ class TuneOptions(TypedDict, total=False):
     """Keyword options of `tune`. `None` means "not set".
 
     Attributes:
-        system: As in `Options`. A call with the adapter gets it by itself, and the next two too.
+        system: As in `Options`. The adapter remembers it, `show_schema` and `special_tokens`.
         show_schema: As in `Options`, but off by default: the adapter learns the schema.
         special_tokens: As in `Options`.
         epochs: How often each row is read. The default is 2 to 5, and more for fewer rows.

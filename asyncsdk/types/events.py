@@ -9,7 +9,13 @@ FinishReason = Literal["stop", "length"]
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Token counts. `cached_tokens` is the part of the prompt that the prefix cache held."""
+    """Token counts.
+
+    Attributes:
+        prompt_tokens: The tokens that the model read.
+        completion_tokens: The tokens that it wrote, thinking included.
+        cached_tokens: The part of the prompt that the prefix cache held.
+    """
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -25,7 +31,14 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Logprob:
-    """One token's log-probability. `top` holds the likeliest tokens at its position, best first."""
+    """One token's log-probability.
+
+    Attributes:
+        token_id: Its number in the vocabulary.
+        token: Its text.
+        logprob: The natural logarithm of its probability.
+        top: The likeliest tokens at its position, best first.
+    """
 
     token_id: int
     token: str
@@ -75,7 +88,14 @@ class ToolResult:
 class Delta:
     """What the model wrote in one step: part of the answer, of its thinking, or of both.
 
-    In a stream with tools, it may instead hold a finished `tool_call`, or a `tool_result`.
+    Attributes:
+        text: The next part of the answer.
+        reasoning: The next part of the thought.
+        token_ids: The tokens of this step.
+        logprobs: An entry for each token, if the `logprobs` option is set.
+        tool_call: In a stream with tools, a finished `ToolCall`. The delta then has no text.
+        tool_result: How a tool call ended. It has the `call`, the function's `value`, and whether
+            `approve` has `refused` it.
     """
 
     text: str = ""

@@ -56,11 +56,19 @@ class Options(MaskOptions, total=False):
     or `seed`, or the model thinks first.
 
     Attributes:
-        max_tokens: The most tokens to write, thinking included. The default is 1,024, and
-            for a model that thinks, 32,768 or `thinking_budget` more.
-        stop: Strings that end plain text. They cannot go with a schema.
+        max_tokens: The most tokens to write, thinking included. The default is 1,024. A model
+            that thinks also gets `thinking_budget`, or else 32,768, for its thought.
+        temperature: From 0, which always takes the likeliest token, to 2.
+        top_p: Sample from the likeliest tokens whose probabilities add up to this.
+        top_k: Sample from this many of the likeliest tokens.
+        min_p: Leave out tokens with less than this share of the likeliest one's probability.
+        seed (int): Makes sampling repeatable.
+        presence_penalty (float): From -2 to 2. Above 0, a token that was written is less likely.
+        frequency_penalty (float): The same, for each time that the token was written.
+        repetition_penalty: Above 1, a token of the prompt or the output is less likely.
+        stop (str | list[str]): Strings that end plain text. They cannot go with a schema.
         logprobs: Report each token's log-probability, and this many alternatives.
-        priority: Lower runs first. The client needs `scheduling_policy="priority"`.
+        priority (int): Lower runs first. The client needs `scheduling_policy="priority"`.
         timeout: Seconds for the whole call: queueing, compiling, writing, validation and retries.
         system: A system message.
         raw: Send the prompt as it is, with no chat template and no shown schema.
@@ -73,14 +81,15 @@ class Options(MaskOptions, total=False):
             shows the nearest to each prompt.
         evidence: Give each field's probability, and each quote's span, in `Result.evidence`.
         retries: How many more times to ask after an output fails validation.
-        on_limit: `"close"` steers the value to a valid end within `max_tokens`.
+        on_limit: `"close"` brings the value to a valid end within `max_tokens`.
         on_overflow: `"trim"` leaves out a conversation's oldest exchanges until `max_tokens` fits.
         thinking: Turn a reasoning model's thinking on or off.
         thinking_budget: The most tokens of thinking. The answer then starts.
         special_tokens: Under `"text"`, the default, a control token that a message spells is plain
             text, except in a system message. `"keep"` leaves it a token.
-        cache_salt: Calls with equal salts, such as one user's id, may share all of their cached
-            prompts. Others share only the system text, the schema, fixed examples and tools.
+        cache_salt (str | int | UUID): Calls with equal salts, such as one user's id, may share
+            all of their cached prompts. Others share only the system text, the schema, fixed
+            examples and tools.
         extra: Other fields of vLLM's `SamplingParams`, and `chat_template_kwargs`.
 
     Example:

@@ -49,7 +49,7 @@ class Result(Generic[T_co]):
         usage: The token counts of all attempts together.
         backend: The backend that enforced the schema.
         attempts: One more than the number of retries that were needed.
-        closed_early: Whether `on_limit="close"` had to steer the value to its end.
+        closed_early: Whether `on_limit="close"` had to end the value early.
         logprobs: An entry for each token, if the `logprobs` option was set.
         request_id: The id of the last attempt's request, as logs and traces give it.
         first_token_seconds: From the start of the call to the last attempt's first token.
@@ -59,7 +59,7 @@ class Result(Generic[T_co]):
         probabilities: For a classification, each label's share.
         source: The text that the spans of `evidence` count in, if the schema has a `Quote`.
         messages: From `step` and `run`, the whole conversation, with this answer last.
-        dropped_messages: How many of the oldest `on_overflow="trim"` kept from the model.
+        dropped_messages: How many of the oldest messages `on_overflow="trim"` left out.
     """
 
     value: T_co
@@ -112,7 +112,17 @@ Check = Callable[[Result[Any]], Awaitable[None]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stats:
-    """A client's figures. `in_flight` counts every unfinished request, `queued` ones too."""
+    """A client's figures.
+
+    Attributes:
+        in_flight: The unfinished requests, including those that are queued.
+        queued: The requests that wait for their turn, or for their schema to compile.
+        cache_hits: How often a compiled schema was reused.
+        cache_misses: How often a schema had to be compiled.
+        cache_size: How many compiled schemas are kept.
+        prompt_tokens: The tokens of this client's prompts so far.
+        completion_tokens: The tokens that were written for it so far.
+    """
 
     in_flight: int = 0
     queued: int = 0

@@ -16,7 +16,12 @@ class Spec(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """One rule of a schema: a JSON pointer such as `#/properties/tags`, and a keyword there."""
+    """One rule of a schema, as a named tuple.
+
+    Attributes:
+        path: A JSON pointer, such as `#/properties/tags`.
+        keyword: The rule's keyword there, such as `uniqueItems`.
+    """
 
     path: str
     keyword: str
@@ -24,7 +29,12 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Which backend serves a constraint, and the rules that only final validation checks."""
+    """How a schema will be enforced.
+
+    Attributes:
+        backend: The library that computes its masks.
+        unenforced: The rules that the masks cannot enforce, and only validation checks.
+    """
 
     backend: str
     unenforced: tuple[Rule, ...] = ()

@@ -28,7 +28,7 @@ class Step(Generic[T_co]):
         messages: The conversation with this turn. Add a `tool` message for each call, and go on.
         reasoning: What a reasoning model wrote first.
         usage: The turn's token counts.
-        dropped_messages: How many `on_overflow="trim"` kept from the model.
+        dropped_messages: How many of the oldest messages `on_overflow="trim"` left out.
     """
 
     tool_calls: tuple[ToolCall, ...]

@@ -40,3 +40,14 @@ def test_the_api_pages_have_exactly_the_public_names():
         for name in importlib.import_module(module).__all__
     ]
     assert sorted(re.findall(r"(?m)^::: (\S+)$", text)) == sorted(public)
+
+
+def test_the_files_and_names_on_the_architecture_page_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w[\w/]*(?:/|\.py))`", text)
+    assert len(paths) > 50
+    assert [x for x in paths if not ((ROOT / x).exists() or (ROOT / "asyncsdk" / x).exists())] == []
+    for module, names in re.findall(r"\| `([\w/]+)\.py`: (`.+?`) \|", text):
+        for name in re.findall(r"`(.+?)`", names):
+            code = (ROOT / "asyncsdk" / f"{module}.py").read_text(encoding="utf-8")
+            assert all(re.search(rf"(def|class) {word}\b", code) for word in name.split(".")), name

@@ -30,7 +30,7 @@ class Install(NamedTuple):
 
 WITH_ENGINE = [
     Install("pip", "wheel", "3.11", "cpu"),
-    Install("uv", "git", "3.13", "cpu"),
+    Install("uv", "git", "3.14", "cpu"),
 ]
 if os.environ.get("ASYNCSDK_TEST_ALL_INSTALLS"):  # Each takes some minutes.
     WITH_ENGINE += [Install("pip", "git", "3.11", "cpu"), Install("uv", "wheel", "3.12", "cpu")]
