@@ -604,7 +604,7 @@ class Client:
         reject_unknown(options, ExtractOptions.__annotations__, "option")
         on_limit = {**self._defaults, **options}.get("on_limit") or "close"
         given = _with_evidence({**options, "on_limit": on_limit}, "extract")
-        scores = self._host.can_score(_ANY_TEXT)
+        scores = self._engine.can_score(_ANY_TEXT)
         return await extract(document, schema, given, self._prepare_run, can_score=scores)
 
     @overload

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from asyncsdk.batch.job import Generation, Job, Outcome, PromptOrAwaitable, Row, Rows, Settings
 from asyncsdk.batch.run import Run
 from asyncsdk.errors import ClosedError, ConfigError
-from asyncsdk.support.background import start_in_background
+from asyncsdk.support.background import View
 from asyncsdk.types import Result
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Outcomes(AsyncIterator[Outcome[Row, T]]):
         self._aborted = False
 
     def __aiter__(self) -> AsyncIterator[Outcome[Row, T]]:
-        return _LoopIterator(self)
+        return View(self.__anext__, self._abort, self.aclose)
 
     async def __anext__(self) -> Outcome[Row, T]:
         if self._exhausted:
@@ -32,7 +32,7 @@ class Outcomes(AsyncIterator[Outcome[Row, T]]):
             raise ClosedError("The run was left before its end.")
         if self._run is None:
             self._run = Run(self._job)
-            start_in_background(self._run.main, self._run.mark_ended)
+            self._run.start()
         try:
             return await self._run.next_outcome()
         except GeneratorExit:  # The event loop is gone, so `aclose` cannot be awaited.
@@ -60,19 +60,6 @@ class Outcomes(AsyncIterator[Outcome[Row, T]]):
 
     def __del__(self) -> None:
         self._abort()
-
-
-class _LoopIterator(AsyncIterator[Outcome[Row, T]]):
-    """Stops the run when an `async for` is left: only the loop refers to it, so it is deleted."""
-
-    def __init__(self, outcomes: Outcomes[Row, T]) -> None:
-        self._outcomes = outcomes
-
-    async def __anext__(self) -> Outcome[Row, T]:
-        return await anext(self._outcomes)
-
-    def __del__(self) -> None:
-        self._outcomes._abort()
 
 
 def map_rows(

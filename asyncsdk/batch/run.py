@@ -14,6 +14,7 @@ from asyncsdk.batch.answering import Answerer, open_answerer
 from asyncsdk.batch.job import Job, Outcome, Rows
 from asyncsdk.batch.progress import Progress
 from asyncsdk.errors import ClosedError, ConfigError, EngineDeadError, SchemaError, add_note
+from asyncsdk.support.background import start_in_background
 from asyncsdk.support.threads import Wakeup
 from asyncsdk.types import Result
 
@@ -22,7 +23,7 @@ _FATAL_ERRORS = (EngineDeadError, ClosedError, ConfigError, SchemaError)
 
 
 class Run:
-    """One execution of a job. `main` runs in its own task while the caller awaits `next_outcome`.
+    """One execution of a job. It has a task of its own, and the caller awaits `next_outcome`.
 
     Each key with waiting rows has one task, which holds one unit of `concurrency` until that
     key's backlog is empty. A row holds one unit of `lookahead` from being read until delivery.
@@ -56,14 +57,11 @@ class Run:
         self._aborted = False
         self._ended = anyio.Event()
 
-    async def main(self) -> None:
+    def start(self) -> None:
         """Process the rows until all are done or `stop` is called."""
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._process_rows)
-            await self._shut_down.wait()
-            group.cancel_scope.cancel()
+        start_in_background(self._process_rows, self._shut_down, self._mark_ended)
 
-    def mark_ended(self) -> None:
+    def _mark_ended(self) -> None:
         self._ended.set()
         self._changed.set()
 
@@ -110,8 +108,6 @@ class Run:
                             self._failure = error  # The rows read so far still finish.
         except Exception as error:
             self._failure = error
-        finally:
-            self._shut_down.set()
 
     async def _enqueue_all(self, group: TaskGroup) -> None:
         index = 0

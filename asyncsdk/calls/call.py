@@ -14,7 +14,7 @@ from asyncsdk.calls.model_input import ModelInput, build_input, source_for
 from asyncsdk.calls.options import chooses_sampling
 from asyncsdk.calls.overflow import for_rendering
 from asyncsdk.calls.prompt import with_feedback
-from asyncsdk.calls.tools import Toolbox, as_text, assistant_turn, written_in
+from asyncsdk.calls.tools import Toolbox, assistant_turn, spelled, written_in
 from asyncsdk.calls.tracing import RequestSpan, start_span
 from asyncsdk.engines.host import EngineHost, Mailbox
 from asyncsdk.errors import (
@@ -117,7 +117,7 @@ class Call(Generic[T]):
         if self._started_at is None:
             self._started_at = time.monotonic()
             self._deadline = self._shared_deadline or Deadline.after(self._options.get("timeout"))
-            self._span = start_span(self._host.model, self._prompt, self._options)
+            self._span = start_span(self._host.engine.model, self._prompt, self._options)
         if self._schema is not None and self._constraint is None:
             with self._failing_on_error():
                 self._constraint = await self._deadline.enforce(resolve(self._schema))
@@ -240,7 +240,7 @@ class Call(Generic[T]):
             self._last_validated_at = time.monotonic()
 
     def messages_so_far(self) -> list[Message]:
-        answer = [self.turn] if isinstance(self._outcome, Result) else []
+        answer = [dict(self.turn)] if isinstance(self._outcome, Result) else []
         return [*(self._prompt.messages or ()), *answer]
 
     def usage_so_far(self) -> Usage:
@@ -304,7 +304,7 @@ class Call(Generic[T]):
             spec=spec,
             options=options,
             deadline=self._deadline,
-            tools=self._tools,
+            tools=self._tools.for_engine() if self._tools else None,
             greedy=is_typed and not (self._samples or chooses_sampling(options)),
             streamed=self._streamed,
             salt=self._salt,
@@ -328,12 +328,12 @@ class Call(Generic[T]):
         reasoning = "".join(delta.reasoning for delta in mailbox.deltas) or None
         written = written_in(mailbox.deltas) if self._tools else []
         try:
-            output = Output(text, reasoning, written, summary, self._host.context_length)
+            output = Output(text, reasoning, written, summary, self._host.engine.context_length)
             source = self._input.request.source
             answering = answer_in(output, self._constraint, self._tools, source, self._options)
             answer = await self.validate_in_time(answering)
         except OutputError as error:
-            error.text, error.reasoning = text + as_text(written), reasoning
+            error.text, error.reasoning = text + spelled(written), reasoning
             error.usage = summary.usage
             if written and self._tools:  # A retry must correct the tool call, and not answer.
                 self._tools = replace(self._tools, required=True)
@@ -385,7 +385,7 @@ class Call(Generic[T]):
             self._last_failure, self._mailbox = error, None
             if self._options.get("on_overflow") == "trim":
                 self._input = None  # The feedback needs room too.
-            self._span = start_span(self._host.model, self._prompt, self._options)
+            self._span = start_span(self._host.engine.model, self._prompt, self._options)
         else:
             self._finish(error)
 

@@ -60,7 +60,7 @@ async def build_input(
         with privately():
             chosen = await choose_examples(given, constraint, prompt.user_text(), labels)
     wording = Wording.choose(
-        prompt, constraint, options, tools, is_scored=bool(labels), can_think=host.can_think
+        prompt, constraint, options, tools, is_scored=bool(labels), can_think=host.engine.can_think
     )
     if task and task.schema_prompt and constraint and task.is_for(constraint.spec):
         wording = replace(wording, schema_prompt=task.schema_prompt)
@@ -68,17 +68,19 @@ async def build_input(
     shown = [
         Example(await with_images_loaded(each.prompt), each.answer) for each in chosen.examples
     ]
-    request = replace(Request.new(prompt, None, options), tools=tools)
+    request = replace(
+        Request.new(prompt, None, options), tools=tools.for_engine() if tools else None
+    )
     if constraint and not (tools and tools.required):
         request = replace(request, spec=constraint.spec)
-    given_count, context = len(prompt.messages or ()), host.context_length
+    given_count, context = len(prompt.messages or ()), host.engine.context_length
     if context and options.get("on_overflow") == "trim":
 
         def as_sent(kept: Prompt) -> Prompt:
             composed = wording.compose(kept, shown)
             return with_feedback(composed, failure) if failure else composed
 
-        sizes = tokens_for_history(options, context, can_think=host.can_think)
+        sizes = tokens_for_history(options, context, can_think=host.engine.can_think)
         prompt = await trimmed(prompt, as_sent, [Room(host, request, size) for size in sizes])
     if context and isinstance(given, ExamplePool):
         room = Room(host, request, tokens_beside_examples(options, context))
@@ -122,7 +124,7 @@ def source_for(prompt: Prompt, constraint: Constraint | None) -> str | None:
 
 def can_score(host: EngineHost, constraint: Constraint | None, prompt: Prompt) -> bool:
     """Whether the constraint is a `Choice`, and the engine can find its likeliest whole label."""
-    if constraint is None or not constraint.labels or not host.can_score(prompt):
+    if constraint is None or not constraint.labels or not host.engine.can_score(prompt):
         return False
     try:
         scorable_labels(constraint)

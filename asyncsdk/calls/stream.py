@@ -5,10 +5,11 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
-from asyncsdk.calls.views import ItemReader, JsonReader, PartialReader, View
+from asyncsdk.calls.readers import ItemReader, JsonReader, PartialReader
 from asyncsdk.engines.host import Mailbox
 from asyncsdk.errors import ConfigError, OutputError, TruncatedOutputError
 from asyncsdk.schemas.constraint import Constraint
+from asyncsdk.support.background import View
 from asyncsdk.support.threads import offload
 from asyncsdk.types import Delta, Message, Partial, Result, Usage
 

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.schemas.constraint import Constraint
 from asyncsdk.types import Delta, Message, Result, ToolCall, ToolUse
 from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT, texts_of
-from asyncsdk.types.tools import REFUSAL, joined_tool_calls, new_tool_call_id
+from asyncsdk.types.tools import REFUSAL, assistant_message, joined_tool_calls, new_tool_call_id
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Toolbox(ToolUse):
     @property
     def has_quotes(self) -> bool:
         return any(self.constraints[name].has_quotes for name in self.callable_schemas())
+
+    def for_engine(self) -> ToolUse:
+        """The plain data, without the validators."""
+        return ToolUse(**{each.name: getattr(self, each.name) for each in fields(ToolUse)})
 
     def offered(self) -> "Toolbox":
         """The same tools, which the model may use as it likes."""
@@ -65,7 +69,7 @@ def written_in(deltas: Iterable[Delta]) -> list[tuple[str, str]]:
     return joined_tool_calls(piece for delta in deltas for piece in delta.tool_call_pieces)
 
 
-def as_text(written: Iterable[tuple[str, str]]) -> str:
+def spelled(written: Iterable[tuple[str, str]]) -> str:
     """Spell tool calls for an error's `text`, whatever format the model wrote them in."""
     return "\n".join(
         f'{{"name": {json.dumps(name)}, "arguments": {text}}}' for name, text in written
@@ -76,13 +80,6 @@ def assistant_turn(
     result: Result[Any], tool_calls: Sequence[ToolCall], deltas: Iterable[Delta]
 ) -> Message:
     """Return the message that stands for a result in the rest of its conversation."""
-    if not tool_calls:
-        return {"role": "assistant", "content": result.text}
-    sent = [
-        {"id": tool_call.id, "type": "function", "function": {"name": name, "arguments": text}}
-        for tool_call, (name, text) in zip(tool_calls, written_in(deltas), strict=True)
-    ]
-    turn = {"role": "assistant", "content": result.text.strip() or None, "tool_calls": sent}
-    if result.reasoning:  # Within a run, a thinking model's template shows it its earlier thoughts.
-        turn["reasoning"] = result.reasoning
-    return turn
+    written = written_in(deltas) if tool_calls else []
+    sent = ((each.id, name, text) for each, (name, text) in zip(tool_calls, written, strict=True))
+    return assistant_message(result.text, result.reasoning, sent)

@@ -57,7 +57,7 @@ def shape_of(schema: object) -> Shape | None:
 
 
 def is_json(schema: object) -> bool:
-    return schema is not None and constraint_for(schema).spec.kind == "json"
+    return shape_of(schema) is not None
 
 
 def holds_quotes(schema: object, field: str | None) -> bool:

@@ -3,6 +3,7 @@
 A queue decides which compiles run, so that slow ones do not hold up a quick one.
 """
 
+import copy
 import math
 import threading
 import time
@@ -11,12 +12,14 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
+from asyncsdk.decoding.backends.base import Compiled
 from asyncsdk.errors import OverloadedError, SchemaError
 from asyncsdk.support.threads import Abandoned, Computation, settle
+from asyncsdk.types import Stats
 
 MAX_ENTRIES = 1024
 MAX_BYTES = 256 * 2**20
@@ -24,14 +27,6 @@ COMPILE_SECONDS = 60.0
 MAX_WAITING = 1024
 THREADS_PER_END = 4
 SLOW_SECONDS = 1.0
-
-
-class Sized(Protocol):
-    @property
-    def size(self) -> int: ...
-
-
-T = TypeVar("T", bound=Sized)
 
 
 @dataclass(eq=False)
@@ -99,7 +94,7 @@ class _Queue:
         return compile
 
 
-class CompileCache(Generic[T]):
+class CompileCache:
     """A least-recently-used cache of compiled constraints and of failures to compile.
 
     Each backend has its own queue, so a slow backend delays neither another one nor a cache hit.
@@ -115,7 +110,7 @@ class CompileCache(Generic[T]):
         self._lock = threading.Lock()
         self._pending: dict[Hashable, _Compile] = {}
         # Holds outcomes, not futures, whose callbacks would keep finished requests alive.
-        self._done: LRUCache[Hashable, T | SchemaError] = LRUCache(MAX_BYTES, _size)
+        self._done: LRUCache[Hashable, Compiled | SchemaError] = LRUCache(MAX_BYTES, _size)
         self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
 
     def __len__(self) -> int:
@@ -128,12 +123,24 @@ class CompileCache(Generic[T]):
                 compile.is_slow and not compile.waiters for compile in self._pending.values()
             )
 
-    def get(self, key: Hashable, backend: str, function: Callable[[], T]) -> Future[T]:
+    def stats(self, requests: int, queued: int = 0) -> Stats:
+        """Add the cache's figures to an engine's count of unfinished requests."""
+        return Stats(
+            in_flight=requests + self.count_abandoned(),
+            queued=queued,
+            cache_hits=self.hits,
+            cache_misses=self.misses,
+            cache_size=len(self),
+        )
+
+    def get(
+        self, key: Hashable, backend: str, function: Callable[[], Compiled]
+    ) -> Future[Compiled]:
         """Return a future of the result, and queue `function` if the key is new.
 
         Each caller gets its own future, which it may cancel, and its own exception to raise.
         """
-        waiter: Future[T] = Future()
+        waiter: Future[Compiled] = Future()
         with self._lock:
             queue, compile = self._queues[backend], self._pending.get(key)
             outcome = self._done.get(key)
@@ -158,7 +165,7 @@ class CompileCache(Generic[T]):
         self._start_waiting(backend)
         return waiter
 
-    def _forget_waiter(self, key: Hashable, waiter: Future[T]) -> None:
+    def _forget_waiter(self, key: Hashable, waiter: Future[Compiled]) -> None:
         """Give up a compile whose last waiter has been cancelled."""
         if not waiter.cancelled():
             return
@@ -174,7 +181,7 @@ class CompileCache(Generic[T]):
                     del self._pending[key]
 
     def _start_waiting(self, backend: str) -> None:
-        refused: list[Future[T]] = []
+        refused: list[Future[Compiled]] = []
         with self._lock:
             queue = self._queues[backend]
             starting = list(iter(queue.start_next, None))
@@ -189,7 +196,7 @@ class CompileCache(Generic[T]):
     def _run(self, compile: _Compile) -> None:
         ended = threading.Event()
         threading.Thread(target=self._watch, args=(compile, ended), daemon=True).start()
-        outcome: T | SchemaError | None = None
+        outcome: Compiled | SchemaError | None = None
         try:
             outcome = compile.work.run(compile.function)
         except Abandoned:
@@ -197,7 +204,7 @@ class CompileCache(Generic[T]):
             if compile.timed_out and time.thread_time() > self._seconds / 2:
                 outcome = self._timeout_error(compile.backend)
         except SchemaError as error:
-            outcome = _without_traceback(error)
+            outcome = copy.copy(error)
         except BaseException as error:  # A Rust panic does not derive from `Exception`.
             message = f"{compile.backend} cannot compile the constraint: {error!s:.500}"
             outcome = SchemaError(message, backend=compile.backend)
@@ -234,23 +241,18 @@ class CompileCache(Generic[T]):
         message = f"{backend} did not compile the constraint within {self._seconds:g} s."
         return SchemaError(message, backend=backend)
 
-    def _store(self, key: Hashable, outcome: T | SchemaError) -> None:
+    def _store(self, key: Hashable, outcome: Compiled | SchemaError) -> None:
         self._done[key] = outcome
         if len(self._done) > self._max_entries:
             self._done.popitem()
 
 
-def _size(outcome: Sized | SchemaError) -> int:
+def _size(outcome: Compiled | SchemaError) -> int:
     if isinstance(outcome, SchemaError):
         return 0
     return min(outcome.size, MAX_BYTES)  # One that is larger takes the whole cache, but is kept.
 
 
-def _resolve(waiters: list[Future[T]], outcome: T | SchemaError) -> None:
-    for waiter in waiters:
-        settle(waiter, _without_traceback(outcome) if isinstance(outcome, SchemaError) else outcome)
-
-
-def _without_traceback(error: SchemaError) -> SchemaError:
-    """Copy an error. A cached one is never raised, as its traceback would keep frames alive."""
-    return SchemaError(str(error), **vars(error))
+def _resolve(waiters: list[Future[Compiled]], outcome: Compiled | SchemaError) -> None:
+    for waiter in waiters:  # A cached error is never raised: its traceback would keep frames alive.
+        settle(waiter, copy.copy(outcome) if isinstance(outcome, SchemaError) else outcome)

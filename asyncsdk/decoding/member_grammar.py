@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 
-from asyncsdk.decoding.backends.llguidance import LAYOUT
 from asyncsdk.formats.tool_calls import BARE_KEY, Members
 from asyncsdk.schemas.json.as_grammar import GrammarWriter, length_count, literal, pattern_terminals
 from asyncsdk.schemas.json.lowering import any_value
@@ -46,7 +45,7 @@ class _MembersWriter(GrammarWriter):
     """Writes values in the notation that `members` describes."""
 
     def __init__(self, members: Members, definitions: JsonSchema, source: str | None) -> None:
-        super().__init__(LAYOUT, source)
+        super().__init__(source)
         self._members = members
         self._definitions = definitions
         if members.quote:

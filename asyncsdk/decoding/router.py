@@ -1,8 +1,7 @@
 """Picks each request's backend from its constraint alone, and compiles the constraint."""
 
-import hashlib
-import importlib
 import json
+import pkgutil
 import threading
 from collections import defaultdict
 from concurrent.futures import Future, wait
@@ -17,14 +16,15 @@ from asyncsdk.decoding.vocabulary import Vocabulary
 from asyncsdk.errors import SchemaError
 from asyncsdk.formats.tool_calls import ToolCallRules
 from asyncsdk.protocol.hook import Guidance
+from asyncsdk.support.fingerprints import short_digest
 from asyncsdk.support.threads import settle, take_turns
 from asyncsdk.types import Backend, BackendName, MaskOptions, Spec
 
-_MODULES: dict[BackendName, str] = {
-    "llguidance": "llguidance",
-    "xgrammar": "xgrammar",
-    "outlines": "outlines",
-    "lm-format-enforcer": "enforcer",
+_COMPILERS: dict[BackendName, str] = {
+    "llguidance": "llguidance:LlguidanceCompiler",
+    "xgrammar": "xgrammar:XgrammarCompiler",
+    "outlines": "outlines:OutlinesCompiler",
+    "lm-format-enforcer": "enforcer:EnforcerCompiler",
 }
 _QUOTING_ENTRIES = 8  # Enough for retries and samples. Nothing else repeats a source.
 _CALLING_ENTRIES = 64
@@ -33,8 +33,8 @@ _POLL_SECONDS = 0.02
 
 def import_compiler(name: BackendName) -> type[Compiler]:
     """Import a backend's compiler. Raises `ImportError` if its library is not installed."""
-    module = importlib.import_module(f"asyncsdk.decoding.backends.{_MODULES[name]}")
-    compiler: type[Compiler] = module.COMPILER
+    location = f"asyncsdk.decoding.backends.{_COMPILERS[name]}"
+    compiler: type[Compiler] = pkgutil.resolve_name(location)
     return compiler
 
 
@@ -43,11 +43,11 @@ class Router:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.cache: CompileCache[Compiled] = CompileCache()
+        self.cache = CompileCache()
         # Kept apart, so that a stream of new sources does not push the constraints out.
-        self._quoting: CompileCache[Compiled] = CompileCache(entries=_QUOTING_ENTRIES)
+        self._quoting = CompileCache(entries=_QUOTING_ENTRIES)
         # Its compiles wait for those of the other two, so they cannot share a queue with them.
-        self._calling: CompileCache[Compiled] = CompileCache(entries=_CALLING_ENTRIES)
+        self._calling = CompileCache(entries=_CALLING_ENTRIES)
         self._auto_order: tuple[BackendName, ...] = (
             ("llguidance", "xgrammar") if vocabulary.tokenizer else ("xgrammar",)
         )
@@ -77,10 +77,14 @@ class Router:
         )
         if guidance.tool_calls is not None:
             compile_calls = partial(self._with_calls, guidance, guidance.tool_calls, owner)
-            return self._calling.get((_digest(guidance.encode()), owner), "tools", compile_calls)
+            return self._calling.get(
+                (short_digest(guidance.encode()), owner), "tools", compile_calls
+            )
         if guidance.source is not None:
             compile_quotes = partial(self._with_quotes, guidance, guidance.source)
-            return self._quoting.get((_digest(guidance.encode()), owner), "quotes", compile_quotes)
+            return self._quoting.get(
+                (short_digest(guidance.encode()), owner), "quotes", compile_quotes
+            )
         assert guidance.spec is not None
         wanted = self._lookup(guidance.spec, backend)
         if while_compiling is None or wanted.done():
@@ -135,7 +139,7 @@ class Router:
 
     def _lookup(self, spec: Spec, backend: Backend) -> Future[Compiled]:
         candidates = self._auto_order if backend == "auto" else (backend,)
-        key = (candidates, spec.kind, _digest(spec.source))
+        key = (candidates, spec.kind, short_digest(spec.source))
         return self.cache.get(key, candidates[0], lambda: self._compile(spec, candidates))
 
     def _compile(self, spec: Spec, candidates: tuple[BackendName, ...]) -> Compiled:
@@ -158,10 +162,6 @@ class Router:
             if name not in self._compilers:
                 self._compilers[name] = import_compiler(name)(self.vocabulary)
             return self._compilers[name]
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="surrogatepass")).digest()
 
 
 def _copy_outcome(done: Future[Compiled], target: Future[Compiled]) -> None:

@@ -1,14 +1,13 @@
 """The rules for `extra`, the option that passes vLLM's other sampling parameters through."""
 
 from collections.abc import Collection, Mapping
-from functools import cache
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from asyncsdk.errors import ConfigError
-from asyncsdk.support.checks import config_error, reject_unknown
+from asyncsdk.support.checks import reject_unknown, validated
 from asyncsdk.types import Options, Request
 
 AT_ODDS_WITH_A_SCHEMA = ("ignore_eos", "min_tokens", "allowed_token_ids")
@@ -42,11 +41,6 @@ class _Types(TypedDict, total=False):
     chat_template_kwargs: dict[str, Any]
 
 
-@cache
-def _adapter() -> TypeAdapter[_Types]:
-    return TypeAdapter(_Types)
-
-
 def without_effect(options: Mapping[str, Any]) -> dict[str, str]:
     """Map each entry of `extra` that cannot change the result to the reason why."""
     reasons = _NEVER_EFFECTIVE
@@ -75,7 +69,4 @@ def extra_to_send(options: Mapping[str, Any]) -> Mapping[str, Any]:
     ignored = without_effect(options)
     given = (options.get("extra") or {}).items()
     extra = {name: value for name, value in given if value is not None and name not in ignored}
-    try:
-        return _adapter().validate_python(extra) if extra else {}
-    except ValidationError as error:
-        raise config_error(error, "sampling parameter in `extra`:") from None
+    return validated(_Types, extra, "sampling parameter in `extra`:") if extra else {}

@@ -7,16 +7,18 @@ whole label. The prefix cache holds the prompt meanwhile.
 """
 
 import asyncio
-import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from cachetools import FIFOCache
+
 from asyncsdk.engines.prompt_rules import too_long
 from asyncsdk.engines.rules import template_arguments
 from asyncsdk.errors import EngineError
+from asyncsdk.support.fingerprints import short_digest
 from asyncsdk.types import Delta, Request, Summary, Usage
 
 NEGLIGIBLE_SHARE = 0.01
@@ -29,7 +31,7 @@ _MEANT_PROBABILITY = 0.1
 _MOST_CORRECTED_LABELS = 200  # A corrected label is seldom negligible, so nearly all are read.
 _LEAST_PROBABILITY = 1e-30
 
-Tokens = tuple[int, ...]
+TokenIds = tuple[int, ...]
 
 
 class Reading(NamedTuple):
@@ -58,8 +60,8 @@ class LabelScorer:
         tokenize: Callable[[Request], Awaitable[list[int]]],
     ) -> None:
         self._encode, self._tokenize = encode, tokenize
-        self._tokens: dict[str, Tokens] = {}
-        self._biases: dict[bytes, _Bias] = {}
+        self._tokens: FIFOCache[str, TokenIds] = FIFOCache(_MAX_CACHED_LABELS)
+        self._biases: FIFOCache[bytes, _Bias] = FIFOCache(_MAX_CACHED_BIASES)
 
     async def answer(
         self, request: Request, prompt: list[int], context_length: int | None, read: Read
@@ -84,17 +86,14 @@ class LabelScorer:
         return Delta(text=winner), Summary(finish_reason="stop", usage=usage, shares=shares)
 
     async def _against_bias(
-        self, request: Request, tokens: Mapping[str, Tokens], read: Read
+        self, request: Request, tokens: Mapping[str, TokenIds], read: Read
     ) -> Mapping[str, float]:
         """Return log-weights that make the labels equally likely after texts that say nothing.
 
         The method is contextual calibration (Zhao et al., arXiv:2102.09690).
         """
         task = (request.blanks, tokens, template_arguments(request.options))
-        key = hashlib.blake2b(repr(task).encode()).digest()
-        if len(self._biases) >= _MAX_CACHED_BIASES:
-            self._biases.clear()
-        bias = self._biases.setdefault(key, _Bias())
+        bias = self._biases.setdefault(short_digest(repr(task)), _Bias())
         async with bias.measuring:  # If the call that measures is cancelled, the next one does.
             if bias.priors is None:
                 priors = dict.fromkeys(tokens, 0.0)
@@ -107,24 +106,21 @@ class LabelScorer:
                 bias.priors = priors
         return bias.priors
 
-    async def _tokens_of(self, label: str) -> Tokens:
+    async def _tokens_of(self, label: str) -> TokenIds:
         if (tokens := self._tokens.get(label)) is None:
-            tokens = tuple(await self._encode(label))
-            if len(self._tokens) >= _MAX_CACHED_LABELS:
-                self._tokens.clear()
-            self._tokens[label] = tokens
+            tokens = self._tokens[label] = tuple(await self._encode(label))
         return tokens
 
 
 class _LabelTree:
     """The labels' tokens, and what is known of their probabilities. A node is a run of tokens."""
 
-    def __init__(self, tokens: Mapping[str, Tokens], priors: Mapping[str, float]) -> None:
+    def __init__(self, tokens: Mapping[str, TokenIds], priors: Mapping[str, float]) -> None:
         self._tokens = tokens
         self.priors = priors
-        self._unread: defaultdict[Tokens, set[int]] = defaultdict(set)
+        self._unread: defaultdict[TokenIds, set[int]] = defaultdict(set)
         """The branches of each node whose probabilities are not known yet."""
-        self._logprobs: defaultdict[Tokens, dict[int, float]] = defaultdict(dict)
+        self._logprobs: defaultdict[TokenIds, dict[int, float]] = defaultdict(dict)
         for path in tokens.values():
             for depth, token in enumerate(path):
                 self._unread[path[:depth]].add(token)
@@ -159,14 +155,14 @@ class _LabelTree:
         progress = {label: self._progress(label) for label in self._tokens}
         finished = [score for score, node in progress.values() if node is None]
         least = max(finished, default=-math.inf) + math.log(NEGLIGIBLE_SHARE)
-        chosen: dict[Tokens, str] = {}
+        chosen: dict[TokenIds, str] = {}
         for label, (bound, node) in sorted(progress.items(), key=lambda item: -item[1][0]):
             if node is not None and (to_the_end or bound > least):
                 chosen.setdefault(node, label)
         # Until one label is finished, nothing shows which others can be skipped.
         return list(chosen.values())[: _REQUESTS_AT_ONCE if finished else 1]
 
-    def _request_for(self, label: str) -> tuple[Tokens, dict[str, Any]]:
+    def _request_for(self, label: str) -> tuple[TokenIds, dict[str, Any]]:
         """Return the node to start from, and the parameters that read the rest of the label."""
         nodes = [node for node in self._nodes(label) if self._unread[node]]
         start, last = nodes[0], nodes[-1]
@@ -181,7 +177,7 @@ class _LabelTree:
             "logprob_token_ids": named,
         }
 
-    def _record(self, node: Tokens, named: list[int], reading: Reading) -> None:
+    def _record(self, node: TokenIds, named: list[int], reading: Reading) -> None:
         if not reading.steps or not reading.steps[0][1].keys() >= set(named):
             raise EngineError("The engine did not report the probabilities of the labels' tokens.")
         for written, logprobs in reading.steps:  # Past a wrong turn, no node has a branch.
@@ -202,11 +198,11 @@ class _LabelTree:
         total = sum(weights.values())
         return {label: weight / total for label, weight in weights.items()}
 
-    def _nodes(self, label: str) -> list[Tokens]:
+    def _nodes(self, label: str) -> list[TokenIds]:
         path = self._tokens[label]
         return [path[:depth] for depth in range(len(path) + 1)]
 
-    def _progress(self, label: str) -> tuple[float, Tokens | None]:
+    def _progress(self, label: str) -> tuple[float, TokenIds | None]:
         """Return a label's score and `None`, or else a bound on it and the node that is unread."""
         path, score = self._tokens[label], self.priors[label]
         for depth, node in enumerate(self._nodes(label)):

@@ -1,6 +1,5 @@
 """Finds the tokens at the start of a prompt that the program wrote, and no user."""
 
-import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import date
@@ -11,6 +10,7 @@ from cachetools import LRUCache
 from asyncsdk.engines.rules import template_arguments
 from asyncsdk.errors import RequestError
 from asyncsdk.protocol.cache_salts import mark_for
+from asyncsdk.support.fingerprints import short_digest
 from asyncsdk.types import Request
 
 _MAX_MARKS = 4096
@@ -46,4 +46,4 @@ def _key(request: Request) -> bytes:
     """Hash all that the rendered stand-ins depend on. A template may write the date."""
     shown = (request.stand_ins[0], request.tools and request.tools.definitions, bool(request.spec))
     how = (template_arguments(request.options), request.options.get("special_tokens"), date.today())
-    return hashlib.blake2b(repr((shown, how)).encode()).digest()
+    return short_digest(repr((shown, how)))

@@ -283,10 +283,6 @@ class Vllm:
         except Exception as error:
             raise self._translate(error) from error
 
-    async def ask_hook(self, question: str, *arguments: str) -> str:
-        """Ask a question that the hook of every replica answers alike."""
-        return (await self.ask_each_hook(question, *arguments))[0]
-
     async def ask_each_hook(self, question: str, *arguments: str) -> list[str]:
         """Ask the hook in each data-parallel replica, through the method it adds to the core."""
         asking = self._llm.engine_core.call_utility_all_async(hook.UTILITY, question, *arguments)

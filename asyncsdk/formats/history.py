@@ -9,10 +9,11 @@ from typing import Any
 
 from asyncsdk.errors import RequestError
 from asyncsdk.formats.model import ToolFormat
+from asyncsdk.formats.tool_calls import ID_PATTERN
 from asyncsdk.types import Message
 from asyncsdk.types.messages import Content, Part, is_image, join_contents, parts_of, texts_of
 
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral's templates take no other.
+_PORTABLE_ID = re.compile(ID_PATTERN)
 _NO_RESULT = "This call has no result."
 _PICTURE_FOLLOWS = "The result is the picture that follows."
 _PICTURES_HEADING = "This is what the tool returned:"

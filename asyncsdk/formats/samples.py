@@ -11,7 +11,7 @@ from asyncsdk.formats.tool_calls import TAG
 from asyncsdk.types import Message
 
 Render = Callable[..., str | None]
-"""Takes messages and a template's arguments. Returns `None` if the template refuses them."""
+"""Takes messages and a template's arguments. It blocks, and gives `None` for a refusal."""
 
 # No template writes any of these by itself.
 QUESTION, ANSWER, THOUGHT, RESULT = "Why jackdaws?", "Jackdaws", "Sphinxes", "Quartzes"

@@ -13,7 +13,8 @@ CALL_ID = "\x02"
 BARE_KEY = r"[^,:<\[\]{}\x00-\x1f]+"
 """A key that needs no quotes, in a format that allows that."""
 _ID_MEMBER = f', "id": "{CALL_ID}"'
-_ID_PATTERN = "[A-Za-z0-9]{9}"
+ID_PATTERN = "[A-Za-z0-9]{9}"
+"""The ids that every template takes. Mistral's take no other."""
 _MAY_START_AN_ANSWER = re.compile(r"[{\[]|.{,4}\Z")
 
 
@@ -107,9 +108,9 @@ def pattern_of(text: str) -> str:
     """Write part of a format as a regular expression, which Python and llguidance both read."""
     if _ID_MEMBER in text:  # A template writes it, but a model often does not.
         before, _, after = text.partition(_ID_MEMBER)
-        return f'{pattern_of(before)}(?:, "id": "{_ID_PATTERN}")?{pattern_of(after)}'
+        return f'{pattern_of(before)}(?:, "id": "{ID_PATTERN}")?{pattern_of(after)}'
     escaped = re.sub(r"[!-/:-@\[-^`{-~\n\t]", lambda found: f"\\x{ord(found[0]):02x}", text)
-    return escaped.replace(CALL_ID, _ID_PATTERN)
+    return escaped.replace(CALL_ID, ID_PATTERN)
 
 
 def shortest_text(text: str) -> str:

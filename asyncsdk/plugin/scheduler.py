@@ -27,7 +27,6 @@ from asyncsdk.plugin.drafts.writer import install_drafts
 from asyncsdk.plugin.grammar import GuidedGrammar, guide_of
 from asyncsdk.protocol import hook
 from asyncsdk.support import vllm_versions
-from asyncsdk.types import Stats
 
 T = TypeVar("T")
 
@@ -154,15 +153,7 @@ class _Hook:
             return ""
         running, queued = self._scheduler.get_request_counts()
         queued += len(self._preparing)  # vLLM has counted the requests that wait for a compile.
-        cache = self._router.cache
-        stats = Stats(
-            in_flight=running + queued + cache.count_abandoned(),
-            queued=queued,
-            cache_hits=cache.hits,
-            cache_misses=cache.misses,
-            cache_size=len(cache),
-        )
-        return hook.encode_stats(stats)
+        return hook.encode_stats(self._router.cache.stats(running + queued, queued))
 
 
 def _bans(params: Any, vocabulary: Vocabulary) -> Bans | None:

@@ -139,8 +139,8 @@ _cancellations: set[asyncio.Task[None]] = set()
 """Holds each task that sends a "cancel", as the event loop would not."""
 
 
-async def ask_to_prepare(ask: Callable[..., Awaitable[str]], guidance: Guidance) -> str:
-    """Put "prepare" to the hook through `ask`. vLLM would not pass a cancellation on."""
+async def ask_to_prepare(ask: Callable[..., Awaitable[list[str]]], guidance: Guidance) -> str:
+    """Put "prepare" to each replica's hook. vLLM would not pass a cancellation on."""
     ticket = uuid.uuid4().hex
 
     async def cancel() -> None:
@@ -148,7 +148,7 @@ async def ask_to_prepare(ask: Callable[..., Awaitable[str]], guidance: Guidance)
             await ask("cancel", ticket)
 
     try:
-        return await ask("prepare", guidance.encode(), ticket)
+        return (await ask("prepare", guidance.encode(), ticket))[0]  # All answer alike.
     except asyncio.CancelledError:
         _cancellations.add(task := asyncio.create_task(cancel()))
         task.add_done_callback(_cancellations.discard)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from asyncsdk.schemas.json import Shape, dumps
+from asyncsdk.schemas.source import single_spaced
 
 _MAX_CHARACTERS = 4000
 _MAX_EXAMPLES = 3
@@ -63,7 +64,7 @@ def describe_schema(root: Shape) -> str:
 def describe_choice(options: Iterable[str], descriptions: Mapping[str, str]) -> str | None:
     """List the options, unless the list would be too long, and then any descriptions."""
     listed = f"Answer with one of: {', '.join(options)}"
-    notes = [f"{option}: {_one_line(text)}" for option, text in descriptions.items()]
+    notes = [f"{option}: {single_spaced(text)}" for option, text in descriptions.items()]
     if len(listed) > _MAX_CHARACTERS:
         return "\n".join(notes) or None
     return "\n".join([listed, *notes])
@@ -196,7 +197,7 @@ class _Outline:
         note = shape.description or ""
         if shape.given_examples:
             note += f" (such as {' or '.join(map(dumps, shape.given_examples[:_MAX_EXAMPLES]))})"
-        if note := _one_line(note):
+        if note := single_spaced(note):
             self._notes[f"{name}: {note}" if name else note] = None
 
 
@@ -219,7 +220,3 @@ def _has_named_members(shape: Shape) -> bool:
 def _spelled(member: str) -> str:
     """Quote one member of a list only if it would blur the list."""
     return member if _PLAIN_MEMBER.fullmatch(member) else dumps(member)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

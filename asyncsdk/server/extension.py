@@ -165,11 +165,7 @@ async def prepare(preparation: server.Preparation, raw_request: Request) -> str 
     state = raw_request.app.state
     backend = preparation.backend or state.args.guided_decoding_backend
     guidance = hook.Guidance(preparation.spec, {"backend": backend})
-    return await hook.ask_to_prepare(partial(_ask_hook, state.engine_client), guidance)
-
-
-async def _ask_hook(engine: Any, *question: str) -> str:
-    return (await _ask_each_hook(engine, *question))[0]
+    return await hook.ask_to_prepare(partial(_ask_each_hook, state.engine_client), guidance)
 
 
 async def _ask_each_hook(engine: Any, *question: str) -> list[str]:

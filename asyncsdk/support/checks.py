@@ -15,10 +15,14 @@ T = TypeVar("T")
 def checked_options(kind: type[T], options: Mapping[str, Any]) -> T:
     """Check names, types and ranges against a `TypedDict`, and return a copy."""
     reject_unknown(options, kind.__annotations__, "option")
+    return validated(kind, options, "option")
+
+
+def validated(kind: type[T], given: Mapping[str, Any], what: str) -> T:
     try:
-        checked: T = _adapter(cast(type, kind)).validate_python(dict(options))
+        checked: T = _adapter(cast(type, kind)).validate_python(dict(given))
     except ValidationError as error:
-        raise config_error(error, "option") from None
+        raise config_error(error, what) from None
     return checked
 
 

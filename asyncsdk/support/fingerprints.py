@@ -1,4 +1,4 @@
-"""Tells a model's files apart by their content. Checkpoints and adapters store the results."""
+"""Tells files and texts apart by their content. Checkpoints and adapters store those of files."""
 
 import hashlib
 import os
@@ -29,3 +29,8 @@ def _file_digest(path: Path) -> str:
             file.seek(offset)
             digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()
+
+
+def short_digest(text: str) -> bytes:
+    """Return a key for a cache that must not keep the text itself."""
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

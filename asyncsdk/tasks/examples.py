@@ -198,7 +198,7 @@ class _PoolWithout(ExamplePool):
         return [each for each in found if each.position not in self._hidden][:count]
 
 
-def pairs_of(examples: Sequence[Pair] | ExamplePool) -> Sequence[Pair]:
+def pairs_in_pool(examples: Sequence[Pair] | ExamplePool) -> Sequence[Pair]:
     """Return all the pairs of an `examples` option."""
     return examples.pairs if isinstance(examples, ExamplePool) else examples
 
@@ -212,7 +212,7 @@ def leaving_out(
     """
     if not (examples := options.get("examples")):
         return lambda _: options
-    pairs = pairs_of(examples)
+    pairs = pairs_in_pool(examples)
     positions = defaultdict(set)
     for position, (prompt, _) in enumerate(pairs):
         positions[prompt_key(prompt)].add(position)

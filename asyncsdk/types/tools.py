@@ -67,6 +67,22 @@ def new_tool_call_id() -> str:
     return uuid.uuid4().hex[:9]  # Mistral's templates take only nine letters or digits.
 
 
+def assistant_message(
+    text: str, reasoning: str | None, tool_calls: Iterable[tuple[str, str, str]]
+) -> dict[str, Any]:
+    """Write a model's turn, given the id, the name and the JSON text of each tool call."""
+    sent = [
+        {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for id_, name, arguments in tool_calls
+    ]
+    if not sent:
+        return {"role": "assistant", "content": text}
+    message = {"role": "assistant", "content": text.strip() or None, "tool_calls": sent}
+    if reasoning:  # A template shows the thought before tool calls, and not that of an answer.
+        message["reasoning"] = reasoning
+    return message
+
+
 def joined_tool_calls(pieces: Iterable[ToolCallPiece]) -> list[tuple[str, str]]:
     """Return the name and the JSON text of each call."""
     calls: dict[int, tuple[str, str]] = {}

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import pickle
 import threading
 from datetime import date
 
@@ -227,3 +228,20 @@ async def test_a_call_is_repeated_only_if_the_schema_did_not_force_it(with_no_sc
     assert result.value == 12
     assert [message["role"] for message in result.messages].count("tool") == calls
     assert [bool(request.spec) for request in engine.requests] == [True, True, False, True]
+
+
+async def test_a_recorded_request_with_tools_is_plain_data():
+    def double(number: int):
+        return 2 * number
+
+    engine = ScriptedEngine(ToolCall("", "double", {"number": 2}), "4")
+    async with Client(engine) as client:
+        await client.run("Double 2.", tools=[double])
+    assert pickle.loads(pickle.dumps(engine.requests)) == engine.requests
+
+
+async def test_editing_a_streams_messages_does_not_change_the_stream():
+    async with Client(ScriptedEngine("Hello")) as client, client.stream("Hi") as stream:
+        await stream.result()
+        stream.messages[-1]["content"] = "edited"
+        assert stream.messages[-1]["content"] == "Hello"

@@ -42,8 +42,8 @@ from asyncsdk.cli.templates import templates_from
 from asyncsdk.tasks.evaluation.report import (
     MISTAKES_SHOWN,
     PRECISIONS_SHOWN,
-    as_text,
     mistake_cells,
+    table_text,
 )
 
 _SCORES = ("precision", "recall", "f1", "accuracy")
@@ -112,7 +112,7 @@ def _as_tables(report: Report, rows: list[Label]) -> str:
         for each in report.mistakes[:MISTAKES_SHOWN]
     ]
     header = ["Where", "Field", "Expected", "Answer", "Probability"]
-    return f"{scores}\n\n{as_text([header, *mistakes])}"
+    return f"{scores}\n\n{table_text([header, *mistakes])}"
 
 
 def _as_data(report: Report, input_path: Path, rows: list[Label]) -> dict[str, Any]:

@@ -297,6 +297,3 @@ class EnforcerCompiler(Compiler):
                 self._masks.clear()
             self._masks[key] = mask
         return mask
-
-
-COMPILER = EnforcerCompiler

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
@@ -19,12 +18,11 @@ from asyncsdk.schemas.json import (
     has_only_simple_strings,
     has_quotes,
 )
+from asyncsdk.schemas.json.as_grammar import LAYOUT
 from asyncsdk.schemas.programs import Program, program_for
 from asyncsdk.schemas.source import Source
 from asyncsdk.types import Spec
 
-LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-"""The one JSON layout that every backend writes, as llguidance's options."""
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000,
     initial_lexer_fuel=20_000_000,
@@ -279,12 +277,9 @@ def lark_for(program: Program) -> str:
     if program.kind == "json":
         schema = json.loads(program.text)
         if program.source is not None or has_negative_multiples(schema):
-            return as_lark(schema, LAYOUT, program.source)
+            return as_lark(schema, program.source)
         return f"start: %json {json.dumps(schema | {'x-guidance': LAYOUT})}"
     if program.kind != "regex":
         return program.text
     terms = (f"/{pattern}/" if pattern else '""' for pattern in (program.text, *program.also))
     return f"start: TEXT\nTEXT: {' & '.join(terms)}"
-
-
-COMPILER = LlguidanceCompiler

@@ -107,6 +107,3 @@ def _estimate_size(index: outlines_core.Index, vocabulary: Vocabulary) -> int:
         index.get_next_state(state, token) is not None for state in states for token in sample
     )
     return 16 * (512 * found + 64 * len(states))
-
-
-COMPILER = OutlinesCompiler

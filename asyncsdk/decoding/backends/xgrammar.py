@@ -59,6 +59,3 @@ class XgrammarCompiler(Compiler):
             case _:
                 grammar = self._compiler.compile_lark(program.text)
         return lambda: XgrammarMatcher(grammar, self.vocabulary), grammar.memory_size_bytes
-
-
-COMPILER = XgrammarCompiler

@@ -12,7 +12,7 @@ from asyncsdk.types import LoRA
 _CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
 
-Stamp = tuple[tuple[str, int, int, int], ...]
+Version = tuple[tuple[str, int, int, int], ...]
 """The name, inode, size and change time of each file. It identifies a version of an adapter."""
 
 
@@ -54,7 +54,7 @@ def highest_rank(lora: LoRA) -> int:
         raise refusal(lora, f"its {_CONFIG} is missing or wrong ({error})") from None
 
 
-def stamp(folder: Path) -> Stamp:
+def version_of(folder: Path) -> Version:
     found = [(file.name, file.stat()) for file in _files(folder)]
     return tuple((name, stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in found)
 

@@ -19,7 +19,7 @@ from cachetools import LRUCache
 
 from asyncsdk.engines.args import EngineArgs
 from asyncsdk.engines.embedded import adapter_files
-from asyncsdk.engines.embedded.adapter_files import Stamp, refusal
+from asyncsdk.engines.embedded.adapter_files import Version, refusal
 from asyncsdk.engines.tuned_task import FILE_NAME, ModelId, TunedTask
 from asyncsdk.errors import RequestError, private, privately
 from asyncsdk.types import LoRA
@@ -37,7 +37,7 @@ class Adapter:
 
     number: int
     copy: Path
-    stamp: Stamp
+    version: Version
     loading: "asyncio.Task[str | None]" = field(init=False)
     """Its result says what is wrong with the adapter, or is `None` if the adapter loaded."""
     task: TunedTask | None = None
@@ -98,28 +98,28 @@ class Adapters:
         if not isinstance(lora.revision, str | None) or lora.revision == "":
             raise RequestError(f"An adapter's revision cannot be {lora.revision!r:.80}.")
         try:
-            folder, stamp = await asyncio.to_thread(self._find_files, lora)
+            folder, version = await asyncio.to_thread(self._find_files, lora)
         except RequestError:
             # If the files are gone, perhaps while they are rewritten, keep using the last version.
             if (in_use := self._folder_in_use(lora)) is None:
                 raise
-            folder, stamp = in_use, self._current[in_use].stamp
+            folder, version = in_use, self._current[in_use].version
         if known := self._current.get(folder):
-            if known.stamp == stamp and not _worth_retrying(known):
+            if known.version == version and not _worth_retrying(known):
                 return known
             self._retired.append(known)
         elif len(self._current) == _KEPT_COPIES:  # The cache would drop one without unloading it.
             self._retired.append(self._current.popitem()[1])
-        self._current[folder] = adapter = self._start_loading(folder, stamp)
+        self._current[folder] = adapter = self._start_loading(folder, version)
         return adapter
 
-    def _find_files(self, lora: LoRA) -> tuple[Path, Stamp]:
+    def _find_files(self, lora: LoRA) -> tuple[Path, Version]:
         try:
             # Do not search the hub for a local folder that was in use and has been removed.
             folder = self._folder_in_use(lora) or adapter_files.locate(lora)
             if folder != adapter_files.local_path(lora):
                 self._downloads[lora.path, lora.revision] = folder
-            return folder, adapter_files.stamp(folder)
+            return folder, adapter_files.version_of(folder)
         except (OSError, ValueError) as error:
             raise refusal(lora, error) from error
 
@@ -129,13 +129,13 @@ class Adapters:
             folder = adapter_files.local_path(lora)
         return folder if folder in self._current else None
 
-    def _start_loading(self, folder: Path, stamp: Stamp) -> Adapter:
+    def _start_loading(self, folder: Path, version: Version) -> Adapter:
         if self._copies_folder is None:
             self._copies_folder = tempfile.TemporaryDirectory(
                 prefix="asyncsdk-adapters-", ignore_cleanup_errors=True
             )
         number = next(self._numbers)
-        adapter = Adapter(number, Path(self._copies_folder.name, str(number)), stamp)
+        adapter = Adapter(number, Path(self._copies_folder.name, str(number)), version)
         adapter.loading = asyncio.create_task(self._load(folder, adapter))
         return adapter
 

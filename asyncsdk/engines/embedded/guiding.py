@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from asyncsdk.decoding.backends.base import Compiled
-from asyncsdk.decoding.backends.llguidance import LAYOUT, lark_for
+from asyncsdk.decoding.backends.llguidance import lark_for
 from asyncsdk.decoding.offline import router_without_a_model
 from asyncsdk.engines.vllm_api import Vllm, VllmConstraint
 from asyncsdk.protocol import hook
+from asyncsdk.schemas.json.as_grammar import LAYOUT
 from asyncsdk.support.threads import wait_for
 from asyncsdk.types import BackendName, Plan, Stats
 
@@ -47,7 +48,7 @@ class HookGuiding(Guiding):
         return hook.Enforcement.from_stop_reason(stop_reason)
 
     async def prepare(self, guidance: hook.Guidance) -> Plan:
-        answer = await hook.ask_to_prepare(self._vllm.ask_hook, guidance)
+        answer = await hook.ask_to_prepare(self._vllm.ask_each_hook, guidance)
         return hook.Enforcement.decode(answer).plan()
 
     async def stats(self) -> Stats:
@@ -74,13 +75,7 @@ class StockGuiding(Guiding):
         return Plan(self._backend, (await self._compile(guidance)).program.unenforced)
 
     async def stats(self) -> Stats:
-        cache = self._router.cache
-        return Stats(
-            in_flight=await self._vllm.count_requests() + cache.count_abandoned(),
-            cache_hits=cache.hits,
-            cache_misses=cache.misses,
-            cache_size=len(cache),
-        )
+        return self._router.cache.stats(await self._vllm.count_requests())
 
     async def _compile(self, guidance: hook.Guidance, salt: str | None = None) -> Compiled:
         compiled = self._router.route(

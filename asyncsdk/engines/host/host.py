@@ -23,7 +23,6 @@ from asyncsdk.types import (
     Delta,
     LoRA,
     Plan,
-    Prompt,
     Rendering,
     Request,
     Spec,
@@ -46,7 +45,7 @@ class EngineHost:
 
     def __init__(self, engine: Engine, max_in_flight: int, *, auto_restart: bool) -> None:
         self.salts = Salts()
-        self._engine = engine
+        self.engine = engine
         self._auto_restart = auto_restart
         self._max_in_flight = max_in_flight
         self._lock = threading.Lock()
@@ -54,18 +53,6 @@ class EngineHost:
         self._starters = 0
         self._totals = _Totals()
         self._close_listeners: set[Callable[[], None]] = set()
-
-    @property
-    def model(self) -> str:
-        return self._engine.model
-
-    @property
-    def context_length(self) -> int | None:
-        return self._engine.context_length
-
-    @property
-    def can_think(self) -> bool:
-        return self._engine.can_think
 
     async def start(self) -> None:
         self._refuse_fork()
@@ -101,7 +88,7 @@ class EngineHost:
                 )
             thread.requests.add(request.id)
         mailbox = Mailbox(partial(thread.cancel, request.id))
-        relay = partial(_relay, thread, self._engine, self._totals, request, mailbox)
+        relay = partial(_relay, thread, self.engine, self._totals, request, mailbox)
         thread.spawn(request.id, relay, mailbox.finish)
         return mailbox
 
@@ -129,20 +116,17 @@ class EngineHost:
         raise ClosedError("The client was closed during the call.")
 
     async def prepare(self, spec: Spec, backend: Backend | None) -> Plan:
-        return await self.run(lambda: self._engine.prepare(spec, backend))
+        return await self.run(lambda: self.engine.prepare(spec, backend))
 
     async def render(self, request: Request) -> Rendering:
-        return await self.run(lambda: self._engine.render(request))
+        return await self.run(lambda: self.engine.render(request))
 
     async def task_of(self, lora: LoRA) -> TunedTask | None:
-        return await self.run(lambda: self._engine.task_of(lora))
-
-    def can_score(self, prompt: Prompt) -> bool:
-        return self._engine.can_score(prompt)
+        return await self.run(lambda: self.engine.task_of(lora))
 
     async def healthy(self) -> bool:
         with anyio.move_on_after(ANSWER_SECONDS), suppress(AsyncSDKError):
-            self._totals.latest = await self.run(self._engine.stats, wait_for_restart=False)
+            self._totals.latest = await self.run(self.engine.stats, wait_for_restart=False)
             return True
         return False
 
@@ -164,7 +148,7 @@ class EngineHost:
             with self._lock:
                 thread = self._thread
                 if thread is None or thread.stopped.done():
-                    thread = EngineThread(self._engine, owner=self, auto_restart=self._auto_restart)
+                    thread = EngineThread(self.engine, owner=self, auto_restart=self._auto_restart)
                     self._thread = thread
                 elif thread.stopping or thread.is_dead_for_good:
                     thread = None

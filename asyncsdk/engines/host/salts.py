@@ -1,12 +1,12 @@
 """Chooses a call's salt, which decides whose cached prompts it may read."""
 
-import hashlib
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cachetools import FIFOCache
 
+from asyncsdk.support.fingerprints import short_digest
 from asyncsdk.types import Message, Options, Prompt
 from asyncsdk.types.messages import texts_of
 from asyncsdk.types.request import new_salt
@@ -34,7 +34,7 @@ class Salts:
 
     def choose(self, options: Options, prompt: Prompt) -> str:
         if (given := options.get("cache_salt")) is not None:
-            return _hashed(str(given)).hex()  # vLLM limits a salt's length and characters.
+            return short_digest(str(given)).hex()  # vLLM limits a salt's length and characters.
         history = list(prompt.messages or ())
         while history and history[-1]["role"] != "assistant":
             history.pop()
@@ -68,8 +68,4 @@ def _key(messages: Sequence[Message]) -> bytes:
         )
         for message in messages
     ]
-    return _hashed(repr(turns))
-
-
-def _hashed(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+    return short_digest(repr(turns))

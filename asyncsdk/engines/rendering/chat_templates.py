@@ -2,26 +2,21 @@
 
 import asyncio
 import copy
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 from asyncsdk.engines import prompt_rules
 from asyncsdk.engines.rendering.control_tokens import ControlTokens
 from asyncsdk.formats.finding import find_format
 from asyncsdk.formats.history import shown_history, with_calls_as_json
 from asyncsdk.formats.model import ModelFormat
+from asyncsdk.formats.samples import Render
 from asyncsdk.formats.tokens import Tokens
 from asyncsdk.types import Message
 from asyncsdk.types.messages import SYSTEM_ROLES, with_system_text
 
 _USER = {"role": "user", "content": "Hi"}
 _SYSTEM_TEXT = "Be brief"
-
-
-class Render(Protocol):
-    def __call__(self, messages: list[Message], **arguments: Any) -> str | None:
-        """Return a conversation's prompt, or `None` if the template refuses it. This blocks."""
 
 
 class Template(NamedTuple):
@@ -90,7 +85,7 @@ async def probe_template(
             return None
 
     is_hugging_faces = hasattr(tokenizer, "added_tokens_decoder")
-    as_given: Callable[..., str | None] = directly if is_hugging_faces else render
+    as_given: Render = directly if is_hugging_faces else render
     format = await asyncio.to_thread(find_format, tokens, render, as_given, markers)
     support = await prompt_rules.find_system_support(lambda x: asyncio.to_thread(render, x))
     control_tokens = await asyncio.to_thread(ControlTokens, tokenizer, format.control_tokens)

@@ -17,7 +17,6 @@ from cachetools import LRUCache
 
 from asyncsdk.engines import prompt_rules, vllm_api
 from asyncsdk.engines.rendering.chat_templates import (
-    Render,
     Template,
     Turns,
     find_default_system_text,
@@ -27,6 +26,7 @@ from asyncsdk.engines.rendering.control_tokens import unescape
 from asyncsdk.errors import ConfigError, RequestError
 from asyncsdk.formats.history import describe_tools
 from asyncsdk.formats.model import ModelFormat, thinking_asked
+from asyncsdk.formats.samples import Render
 from asyncsdk.formats.tokens import Tokens
 from asyncsdk.formats.tool_calls import TAG
 from asyncsdk.protocol.server import ADDED_SYSTEM, HAS_SCHEMA, KEEP_TOKENS, SHOWN_TOOLS

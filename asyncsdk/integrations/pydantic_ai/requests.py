@@ -20,6 +20,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ToolOrOutput
 
 from asyncsdk import Image
+from asyncsdk.types.tools import assistant_message
 
 Message = dict[str, Any]
 
@@ -138,17 +139,5 @@ def _part(item: object) -> str | Image:
 
 
 def _response(response: ModelResponse) -> Message:
-    """Only the thought before calls goes back. Templates leave out that of a finished answer."""
-    calls = [
-        {
-            "id": call.tool_call_id,
-            "type": "function",
-            "function": {"name": call.tool_name, "arguments": call.args_as_json_str()},
-        }
-        for call in response.tool_calls
-    ]
-    text = response.text or ""
-    if not calls:
-        return {"role": "assistant", "content": text}
-    thought = {"reasoning": response.thinking} if response.thinking else {}
-    return {"role": "assistant", "content": text.strip() or None, "tool_calls": calls, **thought}
+    sent = ((x.tool_call_id, x.tool_name, x.args_as_json_str()) for x in response.tool_calls)
+    return assistant_message(response.text or "", response.thinking, sent)

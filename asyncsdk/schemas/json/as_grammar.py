@@ -15,6 +15,8 @@ from asyncsdk.schemas.json.subschemas import JsonSchema, definition_name, walk
 from asyncsdk.schemas.source import Source
 from asyncsdk.types.messages import NOT_TEXT
 
+LAYOUT: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+"""The one JSON layout that every backend writes, as llguidance's options."""
 _PLAIN_TEXT = r"/[^\x22\x5c\x00-\x1f]*/"
 # Only the escapes that a key needs, so that a declared key has no second spelling.
 _ANY_TEXT = r"/([^\x22\x5c\x00-\x1f]|\x5c[\x22\x5cbfnrt])*/"
@@ -59,12 +61,12 @@ def _may_hold_a_string(schema: Any) -> bool:
     return kind not in ("null", "boolean", "integer", "number")
 
 
-def as_lark(schema: JsonSchema, layout: Mapping[str, Any], source: str | None = None) -> str:
-    """Write a lowered schema. `layout` holds llguidance's options for JSON.
+def as_lark(schema: JsonSchema, source: str | None = None) -> str:
+    """Write a lowered schema.
 
     Without a `source`, a quote is any string.
     """
-    writer = GrammarWriter(layout, source)
+    writer = GrammarWriter(source)
     return writer.grammar({"start": writer.value(schema)}, schema)
 
 
@@ -73,10 +75,9 @@ class GrammarWriter:
 
     comma = '", "'
 
-    def __init__(self, layout: Mapping[str, Any], source: str | None) -> None:
+    def __init__(self, source: str | None) -> None:
         self._names: dict[str, str] = {}
         """The name of each rule or terminal, by its body."""
-        self._layout = layout
         self.source_units = None if source is None else Source(source).units()
         self._quote_rules: list[str] = []
         """What the text of a quote must match, as it is written inside a JSON string."""
@@ -117,7 +118,7 @@ class GrammarWriter:
         return self._embedded(schema)
 
     def _embedded(self, schema: JsonSchema) -> str:
-        return self.named(f"%json {json.dumps(schema | {'x-guidance': self._layout})}")
+        return self.named(f"%json {json.dumps(schema | {'x-guidance': LAYOUT})}")
 
     def named(self, body: str, prefix: str = "r") -> str:
         return self._names.setdefault(body, f"{prefix}{len(self._names)}")

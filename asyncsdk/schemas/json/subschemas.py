@@ -14,6 +14,7 @@ from referencing.exceptions import Unresolvable
 
 from asyncsdk.errors import SchemaError
 from asyncsdk.schemas import limits
+from asyncsdk.types.paths import Path, pointer_of
 
 JsonSchema = dict[str, Any]
 
@@ -66,11 +67,8 @@ _SPECIFICATIONS: dict[int, Specification[Any]] = {
     3: drafts.DRAFT3,
 }
 
-_Route = tuple[str | int, ...]
-"""The keys and indexes that lead from a schema to one of its subschemas."""
 
-
-def _held_by(schema: Mapping[str, Any], keyword: str) -> list[tuple[_Route, Any]]:
+def _held_by(schema: Mapping[str, Any], keyword: str) -> list[tuple[Path, Any]]:
     """Return each subschema under a keyword, with the route to it."""
     value = schema.get(keyword)
     if keyword in _NAMING:
@@ -149,8 +147,7 @@ class Node(NamedTuple):
         resolver = self.resolver
         if isinstance(schema, dict):
             resolver = resolver.in_subresource(_SPECIFICATIONS[self.draft].create_resource(schema))
-        escaped = (str(key).replace("~", "~0").replace("/", "~1") for key in route)
-        return Node(_keywords_of(schema), "/".join((self.path, *escaped)), self.draft, resolver)
+        return Node(_keywords_of(schema), self.path + pointer_of(route), self.draft, resolver)
 
     def children(self, *keywords: str) -> list["Node"]:
         """Return the subschemas under some keywords, in that order."""

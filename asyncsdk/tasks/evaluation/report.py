@@ -205,7 +205,7 @@ class Report(Scores):
         return point.threshold if point else math.inf
 
     def __str__(self) -> str:
-        return "\n\n".join(map(as_text, self._tables()))
+        return "\n\n".join(map(table_text, self._tables()))
 
     def _repr_html_(self) -> str:
         tables = "".join(table_html(header, lines) for header, *lines in self._tables())
@@ -271,7 +271,7 @@ def _cell(text: str) -> str:
     return text if len(text) <= _CELL_CHARACTERS else text[: _CELL_CHARACTERS - 3] + "..."
 
 
-def as_text(rows: Sequence[Sequence[str]]) -> str:
+def table_text(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

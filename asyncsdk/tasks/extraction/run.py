@@ -41,8 +41,8 @@ _RUNNING_ON_TOKENS = 256
 
 _SHORTER_BY, _SHORTEST_PIECE = 3, 60  # For the pieces of a second look.
 
-Run = tuple[Generation, Settings]
-PrepareRun = Callable[[object, Mapping[str, Any]], Run]
+PreparedRun = tuple[Generation, Settings]
+PrepareRun = Callable[[object, Mapping[str, Any]], PreparedRun]
 """Checks a schema and a caller's options, and merges the client's defaults into them."""
 
 
@@ -100,7 +100,9 @@ class _Reader:
         prepare: Makes the runs of a second look.
     """
 
-    def __init__(self, document: str, shape: Shape, listing: Run, prepare: PrepareRun) -> None:
+    def __init__(
+        self, document: str, shape: Shape, listing: PreparedRun, prepare: PrepareRun
+    ) -> None:
         self.ran_on: list[Piece] = []
         self._document = document
         self._shape = shape
@@ -210,7 +212,7 @@ class _Reader:
         return items
 
 
-def _outcomes(prompts: Sequence[PromptInput], run: Run) -> Outcomes[PromptInput, Any]:
+def _outcomes(prompts: Sequence[PromptInput], run: PreparedRun) -> Outcomes[PromptInput, Any]:
     return map_rows(prompts, lambda prompt: prompt, *run)
 
 

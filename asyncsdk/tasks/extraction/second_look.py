@@ -21,7 +21,7 @@ from asyncsdk.schemas.constraint import resolve
 from asyncsdk.schemas.forms import Choice
 from asyncsdk.schemas.json import dumps
 from asyncsdk.support.threads import offload
-from asyncsdk.tasks.examples import pairs_of
+from asyncsdk.tasks.examples import pairs_in_pool
 from asyncsdk.types import Message, Options, Pair, Result
 
 _MOST_EXAMPLES = 8
@@ -44,12 +44,12 @@ _KNOWN_KINDS = {
 _FIRST_TOKEN = {"max_tokens": 1, "logprobs": 20, "temperature": 0, "thinking": False}
 _NO_TASK = dict.fromkeys(("system", "evidence", "stop"))  # Unsets the client's defaults too.
 
-Conversation = list[Message]
+Messages = list[Message]
 Answers = list[Result[Any] | None]
 """One for each conversation. A failed answer is `None`."""
-Ask = Callable[[Sequence[Conversation], object, Mapping[str, Any]], Awaitable[Answers]]
+Ask = Callable[[Sequence[Messages], object, Mapping[str, Any]], Awaitable[Answers]]
 """Takes conversations, a schema and options, and asks the model."""
-Scores = dict[str, float]
+ScoreByName = dict[str, float]
 Vector = Mapping[int, float]
 
 
@@ -63,7 +63,7 @@ def examples_for(options: Options, is_wanted: object, can_score: bool) -> Sequen
         raise ConfigError("`second_look` needs `examples`, no `lora`, and an engine that scores.")
     if is_wanted is False or not is_possible:
         return ()
-    return pairs_of(examples)
+    return pairs_in_pool(examples)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class SecondLook:
         if len(examples) < 2 or len(true) < _FEWEST_NAMES:
             return None
 
-        async def listed(conversations: list[Conversation]) -> list[str]:
+        async def listed(conversations: list[Messages]) -> list[str]:
             results = await ask(conversations, schema, options)
             return [
                 name for each in results if each for name in dict.fromkeys(json.loads(each.text))
@@ -127,7 +127,7 @@ class SecondLook:
             name for name in names if by_kind[name] + (by_even[name] + by_odd[name]) / 2 >= 0
         }
 
-    async def _log_odds(self, names: list[str], true: list[str], false: list[str]) -> Scores:
+    async def _log_odds(self, names: list[str], true: list[str], false: list[str]) -> ScoreByName:
         """How likely the model is to list each name, in a text that holds nothing else."""
         shown = [(name, dumps([name] if name in true else [])) for name in (*true, *false)]
         random.Random(0).shuffle(shown)
@@ -156,10 +156,10 @@ class SecondLook:
         return dict(zip(names, map(vector, results), strict=True))
 
 
-def _likeness(vectors: Mapping[str, Vector], true: Collection[str]) -> Scores:
+def _likeness(vectors: Mapping[str, Vector], true: Collection[str]) -> ScoreByName:
     """How much more like the true names each name is than like all names, itself left out."""
 
-    def mean_similarity(group: Collection[str]) -> Scores:
+    def mean_similarity(group: Collection[str]) -> ScoreByName:
         total: Counter[int] = Counter()
         for name in group:
             total.update(vectors[name])
@@ -173,7 +173,7 @@ def _likeness(vectors: Mapping[str, Vector], true: Collection[str]) -> Scores:
     return {name: to_true[name] - to_all[name] for name in vectors}
 
 
-def _margins(scores: Scores, true: Sequence[str], false: Sequence[str]) -> Scores:
+def _margins(scores: ScoreByName, true: Sequence[str], false: Sequence[str]) -> ScoreByName:
     """How far above the line each score is, in standard deviations of the known names' scores."""
     high, low = (fmean(scores[name] for name in known) for known in (true, false))
     if high <= low + _ROUNDING:  # The scores say nothing.
@@ -191,8 +191,8 @@ def _judging_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _turns(examples: Sequence[tuple[str, str]], text: str) -> Conversation:
-    turns: Conversation = []
+def _turns(examples: Sequence[tuple[str, str]], text: str) -> Messages:
+    turns: Messages = []
     for prompt, answer in examples:
         turns += [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
     return [*turns, {"role": "user", "content": text}]

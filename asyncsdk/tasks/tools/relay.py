@@ -80,7 +80,7 @@ class Relay:
     async def send(self) -> Mailbox:
         if self._stop is None and self._mailbox.ended_at is None:
             self._stop = Wakeup()
-            start_in_background(self._main, self._mark_ended)
+            start_in_background(self._do_work, self._stop, self._mark_ended)
         return self._mailbox
 
     async def result(self) -> Result[Any]:
@@ -115,15 +115,8 @@ class Relay:
             with anyio.CancelScope(shield=_running.get() is not self):
                 await wait_for(self._ended)
 
-    async def _main(self) -> None:
-        assert self._stop is not None
+    async def _do_work(self) -> None:
         _running.set(self)
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._do_work, self._stop)
-            await self._stop.wait()
-            group.cancel_scope.cancel()
-
-    async def _do_work(self, stop: Wakeup) -> None:
         try:
             self._result = result = await self._work(self)
             self._mailbox.finish(Summary(finish_reason=result.finish_reason, usage=result.usage))
@@ -133,8 +126,6 @@ class Relay:
             self._mailbox.finish(failure)
         except Exception as error:
             self._mailbox.finish(error)
-        finally:
-            stop.set()
 
     def _mark_ended(self) -> None:
         self.abort()  # With no outcome by now, the task was cancelled, as when its loop closes.

@@ -15,7 +15,7 @@ import anyio.lowlevel
 import anyio.to_thread
 from pydantic_core import PydanticSerializationError, to_json
 
-from asyncsdk.errors import ClosedError, ConfigError, add_note, private
+from asyncsdk.errors import ClosedError, ConfigError, add_note, private, privately
 from asyncsdk.support.threads import offload
 from asyncsdk.tasks.tools.definitions import open_signature
 from asyncsdk.types import Delta, Image, Message, ToolCall, ToolResult
@@ -51,11 +51,8 @@ class ToolRunner:
     async def _is_approved(self, call: ToolCall) -> bool:
         if self.approve is None:
             return True
-        try:
+        with privately():
             verdict = await _called(self.approve, call)
-        except Exception as error:
-            private(error)
-            raise
         if verdict not in (True, False):  # As a condition, the answer "no" would be a yes.
             raise private(ConfigError(f"`approve` must return a bool (got {verdict!r:.60})."))
         return bool(verdict)

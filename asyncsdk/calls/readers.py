@@ -1,10 +1,9 @@
-"""The iterators that a stream returns, and the readers that parse its JSON for them."""
+"""The readers that parse a stream's JSON, for its `partials` and its `items`."""
 
 import io
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -16,42 +15,6 @@ from asyncsdk.types import Partial
 
 if TYPE_CHECKING:
     from asyncsdk.schemas.partial import Elements, JsonStructure
-
-Item = TypeVar("Item")
-
-
-class View(AsyncIterator[Item]):
-    """An iterator that calls `release` as soon as the loop over it ends or is left.
-
-    An async generator would only be finalised some time after `break`.
-    """
-
-    def __init__(
-        self,
-        advance: Callable[[], Awaitable[Item]],
-        release: Callable[[], None],
-        stopped: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._advance = advance
-        self._release = release
-        self._stopped = stopped
-
-    async def __anext__(self) -> Item:
-        try:
-            return await self._advance()
-        except GeneratorExit:  # The event loop is gone, so nothing can be awaited.
-            self._release()
-            raise
-        except BaseException:
-            await self.aclose()
-            raise
-
-    async def aclose(self) -> None:
-        self._release()
-        await self._stopped()
-
-    def __del__(self) -> None:
-        self._release()
 
 
 class JsonReader(ABC):
