@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import asyncsdk
+from asyncsdk.schemas.constraint import constraint_for
 from asyncsdk.testing import Request, ScriptedEngine
 from tests.api.surface import MODULES, surface
 
@@ -27,11 +28,13 @@ async def test_a_recorded_request_has_the_documented_fields():
     typed, raw, conversation = engine.requests
     assert isinstance(typed, Request)
     assert typed.id == result.request_id
+    shown = constraint_for(int).schema_prompt
+    assert "integer" in shown
     assert typed.prompt.messages == (
-        {"role": "system", "content": "Be brief.\n\nAnswer in JSON: integer"},
+        {"role": "system", "content": f"Be brief.\n\n{shown}"},
         {"role": "user", "content": "Count."},
     )
-    assert typed.prompt.text == "Answer in JSON: integer\n\nBe brief.\n\nCount."
+    assert typed.prompt.text == f"{shown}\n\nBe brief.\n\nCount."
     assert typed.options == {"seed": 1, "system": "Be brief."}
     assert (typed.spec.kind, typed.spec.source) == ("json", '{"type":"integer"}')
     assert (raw.prompt.messages, raw.prompt.text, raw.spec) == (None, "Plain", None)

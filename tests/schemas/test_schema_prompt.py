@@ -8,26 +8,29 @@ from asyncsdk.schemas.constraint import constraint_for
 
 
 def shown(**fields):
-    return constraint_for(create_model("Answer", **fields)).schema_prompt.splitlines()
+    """The lines after the opening words, which the benchmark judges and no test."""
+    prompt = constraint_for(create_model("Answer", **fields)).schema_prompt
+    return prompt[prompt.index("{") :].splitlines()
 
 
 def test_enums_dates_descriptions_and_examples():
-    assert shown(
+    *lines, last = shown(
         vendor=(Quote, Field(description="Who sent\n it", examples=["Acme"])),
         status=Literal["paid", "due"],
         kind=Literal["bill"],
         due=date | None,
-    ) == [
-        'Answer in JSON: {"vendor": "...", "status": "...", "kind": "bill", "due": "YYYY-MM-DD"}',
+    )
+    assert "null" in last
+    assert lines == [
+        '{"vendor": "...", "status": "...", "kind": "bill", "due": "YYYY-MM-DD"}',
         'vendor: Who sent it (such as "Acme")',
         "status is one of: paid, due.",
-        "Use null for what the text does not say.",
     ]
 
 
 def test_an_enum_is_listed_whole_or_not_at_all():
     assert shown(label=Literal[*map(str, range(200))])[1].endswith("198, 199.")
-    assert shown(label=Literal[*map(str, range(2000))]) == ['Answer in JSON: {"label": "..."}']
+    assert shown(label=Literal[*map(str, range(2000))]) == ['{"label": "..."}']
 
 
 def test_the_members_of_a_union_have_their_names():
@@ -37,9 +40,7 @@ def test_the_members_of_a_union_have_their_names():
     class Dog(BaseModel):
         tricks: int
 
-    assert shown(pet=Cat | Dog) == [
-        'Answer in JSON: {"pet": Cat {"lives": integer} or Dog {"tricks": integer}}'
-    ]
+    assert shown(pet=Cat | Dog) == ['{"pet": Cat {"lives": integer} or Dog {"tricks": integer}}']
 
 
 def test_a_field_that_two_models_share_has_one_list_and_commas_are_quoted():

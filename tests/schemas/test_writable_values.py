@@ -144,7 +144,7 @@ def test_nullable_does_not_loosen_another_subschema(schema):
 @pytest.mark.parametrize("kind", ["string", ["string", "null"]])
 def test_null_is_shown_once(kind):
     prompt = constraint_for({"type": kind} | NULLABLE).schema_prompt
-    assert prompt == "Answer in JSON: string or null"
+    assert prompt.endswith(": string or null")
 
 
 RUST_PATTERNS = [
