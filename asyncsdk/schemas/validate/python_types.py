@@ -83,7 +83,7 @@ class TypeValidator:
             self._schema, self._config, lambda node, _: unions.with_discriminator(node, definitions)
         )
         validator = _without_class_validators(schema, self._config)
-        return None if validator is None else TypeValidator(schema, self._config, validator)
+        return TypeValidator(schema, self._config, validator)
 
     def _accepts(self, choice: CoreSchema, value: Any) -> bool:
         """Whether one choice of a union accepts plain data."""
@@ -118,13 +118,10 @@ def _validation_function(schema: CoreSchema, config: Any, existing: Any) -> Call
     return validate
 
 
-def _without_class_validators(schema: CoreSchema, config: Any) -> SchemaValidator | None:
+def _without_class_validators(schema: CoreSchema, config: Any) -> SchemaValidator:
     """Build a validator in which a change to a model's schema takes effect."""
-    try:
-        # By default each model keeps the validator of its class. No public argument turns that off.
-        return SchemaValidator(schema, config, _use_prebuilt=False)
-    except TypeError:  # Pydantic 2.12 has no such argument.
-        return None
+    # By default each model keeps the validator of its class. No public argument turns that off.
+    return SchemaValidator(schema, config, _use_prebuilt=False)
 
 
 def _has_only_alias_paths(field: CoreSchema) -> bool:
