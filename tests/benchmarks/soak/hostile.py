@@ -35,7 +35,7 @@ class B(BaseModel):
 
 class HostileTraffic:
     KINDS: ClassVar = {
-        "thinking_budget": (4, NoneType),
+        "thinking_budget": (4, (NoneType, InvalidOutputError)),  # A thought may have no answer.
         "logprob_token_ids": (2, (NoneType, TruncatedOutputError)),
         "forged_turn": (1, NoneType),
         "huge_prompt": (0.5, RequestError),
