@@ -14,7 +14,7 @@ from asyncsdk.calls.model_input import ModelInput, build_input, source_for
 from asyncsdk.calls.options import chooses_sampling
 from asyncsdk.calls.overflow import for_rendering
 from asyncsdk.calls.prompt import with_feedback
-from asyncsdk.calls.tools import Toolbox, assistant_turn, spelled, written_in
+from asyncsdk.calls.tools import Toolbox, spelled, written_in
 from asyncsdk.calls.tracing import RequestSpan, start_span
 from asyncsdk.engines.host import EngineHost, Mailbox
 from asyncsdk.errors import (
@@ -42,6 +42,7 @@ from asyncsdk.types import (
 )
 from asyncsdk.types.request import new_id
 from asyncsdk.types.result import Check
+from asyncsdk.types.tools import assistant_message
 
 T = TypeVar("T")
 Value = TypeVar("Value")
@@ -145,12 +146,10 @@ class Call(Generic[T]):
         """Wait for the output and validate it. An invalid one is asked for `retries` more times."""
         while self._outcome is None:
             try:
-                mailbox = await self.send()
-                result = await self._validated_result(mailbox)
+                result = await self._validated_result(await self.send())
                 if check:
                     await self.validate_in_time(check(result))
                 self._end_span(result)
-                self.turn = assistant_turn(result, self.tool_calls, mailbox.deltas)
                 self._remember_salt()
                 self._finish(replace(result, usage=self._earlier_usage + result.usage))
             except OutputError as error:
@@ -339,6 +338,8 @@ class Call(Generic[T]):
                 self._tools = replace(self._tools, required=True)
             raise
         self.tool_calls = answer.tool_calls
+        sent = [(each.id, *call) for each, call in zip(self.tool_calls, written, strict=True)]
+        self.turn = assistant_message(answer.text, reasoning, sent)
         evidence: dict[str, Any] = {}
         if not written and (self._options.get("evidence") or self._input.request.labels):
             evidence = await self.validate_in_time(self._evidence(answer, mailbox, summary))

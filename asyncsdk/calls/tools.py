@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Self
 
 from asyncsdk.errors import InvalidOutputError, privately
 from asyncsdk.schemas.constraint import Constraint
-from asyncsdk.types import Delta, Message, Result, ToolCall, ToolUse
+from asyncsdk.types import Delta, Message, ToolCall, ToolUse
 from asyncsdk.types.messages import BETWEEN_TEXTS, NOT_TEXT, texts_of
-from asyncsdk.types.tools import REFUSAL, assistant_message, joined_tool_calls, new_tool_call_id
+from asyncsdk.types.tools import REFUSAL, joined_tool_calls, new_tool_call_id
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,3 @@ def spelled(written: Iterable[tuple[str, str]]) -> str:
     return "\n".join(
         f'{{"name": {json.dumps(name)}, "arguments": {text}}}' for name, text in written
     )
-
-
-def assistant_turn(
-    result: Result[Any], tool_calls: Sequence[ToolCall], deltas: Iterable[Delta]
-) -> Message:
-    """Return the message that stands for a result in the rest of its conversation."""
-    written = written_in(deltas) if tool_calls else []
-    sent = ((each.id, name, text) for each, (name, text) in zip(tool_calls, written, strict=True))
-    return assistant_message(result.text, result.reasoning, sent)

@@ -70,21 +70,14 @@ class Router:
         # What does not change the compiled form must stay out of the caches' keys.
         options = MaskOptions(backend=backend, while_compiling=while_compiling)
         guidance = replace(guidance, options=options, framing=None)
-        owner = (
-            salt
-            if guidance.source or (guidance.tool_calls and guidance.tool_calls.source)
-            else None
-        )
-        if guidance.tool_calls is not None:
-            compile_calls = partial(self._with_calls, guidance, guidance.tool_calls, owner)
-            return self._calling.get(
-                (short_digest(guidance.encode()), owner), "tools", compile_calls
-            )
-        if guidance.source is not None:
-            compile_quotes = partial(self._with_quotes, guidance, guidance.source)
-            return self._quoting.get(
-                (short_digest(guidance.encode()), owner), "quotes", compile_quotes
-            )
+        rules, source = guidance.tool_calls, guidance.source
+        if rules is not None:
+            owner = salt if source or rules.source else None
+            compile_calls = partial(self._with_calls, guidance, rules, owner)
+            return self._calling.get(_key(guidance, owner), "tools", compile_calls)
+        if source is not None:
+            compile_quotes = partial(self._with_quotes, guidance, source)
+            return self._quoting.get(_key(guidance, salt), "quotes", compile_quotes)
         assert guidance.spec is not None
         wanted = self._lookup(guidance.spec, backend)
         if while_compiling is None or wanted.done():
@@ -162,6 +155,10 @@ class Router:
             if name not in self._compilers:
                 self._compilers[name] = import_compiler(name)(self.vocabulary)
             return self._compilers[name]
+
+
+def _key(guidance: Guidance, owner: str | None) -> tuple[bytes, str | None]:
+    return short_digest(guidance.encode()), owner
 
 
 def _copy_outcome(done: Future[Compiled], target: Future[Compiled]) -> None:

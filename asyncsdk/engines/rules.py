@@ -63,7 +63,7 @@ def option_needing_hook(options: Options, stock_backend: BackendName | None = No
     `stock_backend` is the backend that serves without the hook, if it is known.
     """
     for name, value in mask_options(options).items():
-        if value not in (*_ASK_FOR_NOTHING, stock_backend if name == "backend" else None):
+        if value not in _ASK_FOR_NOTHING and (name, value) != ("backend", stock_backend):
             return f"{name}={json.dumps(value)}"
     return None
 
